@@ -1,0 +1,7 @@
+#!/usr/bin/env python3
+"""SuspendProgram and ResumeFailProgram: delete the VMs of a hostlist."""
+
+from slurm_gcp.cli.hook import run
+
+if __name__ == "__main__":
+    raise SystemExit(run("suspend"))

@@ -1,0 +1,1 @@
+"""Pure decisions about capacity: constraints, demand, limits and reclaim."""

@@ -1,0 +1,1 @@
+"""The commands. This is the only place that builds adapters or prints."""

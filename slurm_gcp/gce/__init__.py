@@ -1,0 +1,1 @@
+"""The adapter for Compute Engine. Nothing outside it sees the Google client."""

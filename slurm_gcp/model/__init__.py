@@ -1,0 +1,1 @@
+"""Frozen values and error types that every layer shares."""

@@ -1,0 +1,83 @@
+"""Errors, typed by what the caller does next. Any other exception is a bug of ours."""
+
+from typing import ClassVar
+
+
+class SlurmGcpError(Exception):
+    """A failure that earns a message and no traceback."""
+
+
+class UsageError(SlurmGcpError, ValueError):
+    """The input is wrong, and the person who gave it can put it right."""
+
+
+class ConfigError(UsageError):
+    """The configuration is wrong. The message names the file, key, value and remedy."""
+
+
+class SlurmError(SlurmGcpError):
+    """A Slurm command is missing, failed, hung, or gave an answer that cannot be trusted."""
+
+
+class StateError(SlurmGcpError):
+    """The state folder or its database cannot be used."""
+
+
+class CloudError(SlurmGcpError):
+    """Compute Engine refused or failed. The message holds its own words."""
+
+    kind: ClassVar[str] = "invalid"
+
+    def __init__(self, message: str, *, code: str = "", zone: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.zone = zone
+
+
+class Transient(CloudError):
+    """The same request may work in a moment, and may already have taken effect."""
+
+    kind = "transient"
+
+
+class Throttled(Transient):
+    """A rate limit. The request had no effect, and says nothing about capacity."""
+
+
+class Stockout(CloudError):
+    """Another zone, machine type or provisioning model may work."""
+
+    kind = "stockout"
+
+
+class QuotaExceeded(CloudError):
+    """Only an offering under a different quota may work."""
+
+    kind = "quota"
+
+    def __init__(
+        self, message: str, *, code: str = "", metric: str = "", limit: float | None = None
+    ) -> None:
+        super().__init__(message, code=code)
+        self.metric = metric
+        self.limit = limit
+
+
+class Invalid(CloudError):
+    """Nothing will work until somebody fixes the request or the project."""
+
+
+class Forbidden(Invalid):
+    """The credentials are missing, revoked or lack a permission."""
+
+
+class NotFound(Invalid):
+    """The resource does not exist, which for a delete is success."""
+
+
+class AlreadyExists(Invalid):
+    """The name is taken."""
+
+
+class InUse(Invalid):
+    """Another resource still depends on this one."""

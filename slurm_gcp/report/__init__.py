@@ -1,0 +1,1 @@
+"""Answers for people and monitors. Values come out; nothing is printed here."""

@@ -1,0 +1,1 @@
+"""From a hostlist to running VMs: plan, admit, launch, release."""

@@ -1,0 +1,1 @@
+"""A Compute Engine emulator and a private Slurm cluster, for rehearsal and tests."""

@@ -1,0 +1,1 @@
+"""A Compute Engine emulator on loopback."""

@@ -1,0 +1,1 @@
+"""The adapter for Slurm: hostlists, the resume file, its commands and its files."""

@@ -1,0 +1,1 @@
+"""The pass that makes Slurm and the cloud agree: observe, decide, apply."""
