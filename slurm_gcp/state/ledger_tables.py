@@ -1,0 +1,229 @@
+"""How the ledger is stored, so that its totals follow from its entries.
+
+Entries that cost the same in the same place share one *charge*, and triggers count them. Each
+write ends by posting the change in those counts to the totals. A thousand like entries thus
+move a total once, and reading a total costs the same however many entries there are.
+"""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal, NamedTuple
+
+Queue = tuple[str, ...]
+Resources = Mapping[str, int]
+State = Literal["requested", "placed", "lost", "foreign"]
+Column = Literal["queue_used", "queue_pending", "pool_used", "pool_foreign"]
+
+ANY = "*"
+"""In place of a partition's name: ("root", ANY, "physics") is that account everywhere."""
+
+NOBODY = ""
+"""The owner of foreign entries."""
+
+SCHEMA: tuple[str, ...] = (
+    "CREATE TABLE ledger_owners (owner TEXT PRIMARY KEY, queue TEXT NOT NULL) WITHOUT ROWID",
+    """CREATE TABLE ledger_pools (
+        pool TEXT PRIMARY KEY, capacity TEXT NOT NULL, open_ended INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    """CREATE TABLE ledger_charges (
+        id INTEGER PRIMARY KEY, terms TEXT NOT NULL UNIQUE,
+        entries INTEGER NOT NULL DEFAULT 0, posted INTEGER NOT NULL DEFAULT 0
+    )""",
+    "CREATE INDEX ledger_charges_unposted ON ledger_charges (id) WHERE entries != posted",
+    """CREATE TABLE ledger_entries (
+        key TEXT NOT NULL, owner TEXT NOT NULL, charge INTEGER NOT NULL, PRIMARY KEY (key, owner)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX ledger_entries_by_owner ON ledger_entries (owner)",
+    """CREATE TABLE ledger_totals (
+        kind TEXT NOT NULL, name TEXT NOT NULL, resource TEXT NOT NULL, amount INTEGER NOT NULL,
+        PRIMARY KEY (kind, name, resource)
+    ) WITHOUT ROWID""",
+    """CREATE TRIGGER ledger_entry_added AFTER INSERT ON ledger_entries BEGIN
+        UPDATE ledger_charges SET entries = entries + 1 WHERE id = new.charge;
+    END""",
+    """CREATE TRIGGER ledger_entry_changed AFTER UPDATE OF charge ON ledger_entries BEGIN
+        UPDATE ledger_charges SET entries = entries + 1 WHERE id = new.charge;
+        UPDATE ledger_charges SET entries = entries - 1 WHERE id = old.charge;
+    END""",
+    """CREATE TRIGGER ledger_entry_removed AFTER DELETE ON ledger_entries BEGIN
+        UPDATE ledger_charges SET entries = entries - 1 WHERE id = old.charge;
+    END""",
+)
+
+_MAX_PARAMETERS = 999  # SQLite before 3.32 allows no more in one statement.
+
+EntryId = tuple[str, str]
+"""An entry's key and owner."""
+
+
+def lineage(queue: Queue) -> list[Queue]:
+    """Return every queue that is charged along with this one, from leaf to root.
+
+    >>> lineage(("root", "gpu", "bio"))
+    [('root', 'gpu', 'bio'), ('root', '*', 'bio'), ('root', 'gpu'), ('root',)]
+    """
+    queues = []
+    for depth in range(len(queue), 0, -1):
+        queues.append(queue[:depth])
+        if depth > 2 and queue[1] != ANY:
+            queues.append((queue[0], ANY, *queue[2:depth]))
+    return queues
+
+
+def queue_name(queue: Queue) -> str:
+    return json.dumps(queue)
+
+
+class Charge(NamedTuple):
+    """All that an entry is, but for its key and owner."""
+
+    state: State
+    queue: Queue
+    pool: str | None
+    amounts: tuple[tuple[str, int], ...]
+    placeholder: bool = False
+
+    def totals(self) -> list[tuple[Column, str]]:
+        """Name the totals to which an entry with this charge adds."""
+        if self.state == "lost":
+            return []
+        queues = map(queue_name, lineage(self.queue))
+        if self.pool is None:
+            return [("queue_pending", name) for name in queues]
+        if self.state == "foreign":
+            return [("pool_foreign", self.pool)]
+        return [("pool_used", self.pool), *(("queue_used", name) for name in queues)]
+
+
+class Pool(NamedTuple):
+    capacity: dict[str, int]
+    open_ended: bool
+
+
+def _charge(terms: str) -> Charge:
+    state, queue, pool, amounts, placeholder = json.loads(terms)
+    return Charge(state, tuple(queue), pool, tuple(map(tuple, amounts)), placeholder)
+
+
+class Tables:
+    """Reads and writes rows. The rules are the ledger's."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._db = connection
+
+    def queue_of(self, owner: str) -> Queue | None:
+        row = self._db.execute("SELECT queue FROM ledger_owners WHERE owner = ?", (owner,))
+        return next((tuple(json.loads(queue)) for (queue,) in row.fetchall()), None)
+
+    def owners(self) -> set[str]:
+        return {owner for (owner,) in self._db.execute("SELECT owner FROM ledger_owners")}
+
+    def put_owners(self, owners: Mapping[str, Queue]) -> None:
+        rows = [(owner, queue_name(queue)) for owner, queue in owners.items()]
+        self._db.executemany("INSERT OR REPLACE INTO ledger_owners VALUES (?, ?)", rows)
+
+    def drop_owners(self, owners: Iterable[str]) -> None:
+        self._db.executemany("DELETE FROM ledger_owners WHERE owner = ?", zip(owners))
+
+    def pool(self, name: str) -> Pool | None:
+        query = "SELECT capacity, open_ended FROM ledger_pools WHERE pool = ?"
+        row = self._db.execute(query, (name,)).fetchone()
+        return None if row is None else Pool(json.loads(row[0]), bool(row[1]))
+
+    def pools(self) -> dict[str, Pool]:
+        rows = self._db.execute("SELECT pool, capacity, open_ended FROM ledger_pools")
+        return {name: Pool(json.loads(capacity), bool(flag)) for name, capacity, flag in rows}
+
+    def put_pool(self, name: str, pool: Pool) -> None:
+        row = (name, json.dumps(pool.capacity), pool.open_ended)
+        self._db.execute("INSERT OR REPLACE INTO ledger_pools VALUES (?, ?, ?)", row)
+
+    def drop_pool(self, name: str) -> None:
+        self._db.execute("DELETE FROM ledger_pools WHERE pool = ?", (name,))
+
+    def total(self, column: Column, name: str) -> dict[str, int]:
+        query = "SELECT resource, amount FROM ledger_totals WHERE kind = ? AND name = ?"
+        return dict(self._db.execute(query, (column, name)))
+
+    def queue_totals(self, column: Column) -> dict[Queue, dict[str, int]]:
+        totals: dict[str, dict[str, int]] = {}
+        query = "SELECT name, resource, amount FROM ledger_totals WHERE kind = ?"
+        for name, resource, amount in self._db.execute(query, (column,)):
+            totals.setdefault(name, {})[resource] = amount
+        return {tuple(json.loads(name)): total for name, total in totals.items()}
+
+    def charge_counts(self) -> dict[Charge, int]:
+        rows = self._db.execute("SELECT terms, entries FROM ledger_charges")
+        return {_charge(terms): entries for terms, entries in rows}
+
+    def entries(self) -> dict[EntryId, Charge]:
+        return self._select("", ())
+
+    def entries_of(self, owner: str) -> dict[EntryId, Charge]:
+        return self._select("WHERE owner = ?", (owner,))
+
+    def entry(self, key: str, owner: str) -> Charge | None:
+        return self._select("WHERE key = ? AND owner = ?", (key, owner)).get((key, owner))
+
+    def owned_entries(self, keys: Collection[str]) -> dict[EntryId, Charge]:
+        """Find the entries with these keys, whoever owns them, leaving out foreign ones."""
+        found: dict[EntryId, Charge] = {}
+        ordered = sorted(keys)
+        for start in range(0, len(ordered), _MAX_PARAMETERS):
+            chunk = ordered[start : start + _MAX_PARAMETERS]
+            found |= self._select(f"WHERE key IN ({','.join('?' * len(chunk))})", tuple(chunk))
+        return {entry: charge for entry, charge in found.items() if entry[1] != NOBODY}
+
+    def write(
+        self, *, drop: Iterable[EntryId] = (), put: Mapping[EntryId, Charge] | None = None
+    ) -> None:
+        """Drop some entries, add or replace others, and bring the totals up to date."""
+        self._db.executemany("DELETE FROM ledger_entries WHERE key = ? AND owner = ?", drop)
+        if put:
+            ids = {charge: self._charge_id(charge) for charge in set(put.values())}
+            self._db.executemany(
+                "INSERT INTO ledger_entries VALUES (?, ?, ?)"
+                " ON CONFLICT (key, owner) DO UPDATE SET charge = excluded.charge",
+                [(key, owner, ids[charge]) for (key, owner), charge in put.items()],
+            )
+        self._post()
+
+    def _select(self, where: str, parameters: tuple[str, ...]) -> dict[EntryId, Charge]:
+        query = "SELECT key, owner, terms FROM ledger_entries JOIN ledger_charges ON id = charge "
+        rows = self._db.execute(query + where, parameters).fetchall()
+        charges = {terms: _charge(terms) for terms in {row[2] for row in rows}}
+        return {(key, owner): charges[terms] for key, owner, terms in rows}
+
+    def _charge_id(self, charge: Charge) -> int:
+        terms = (json.dumps(charge),)
+        self._db.execute("INSERT OR IGNORE INTO ledger_charges (terms) VALUES (?)", terms)
+        row = self._db.execute("SELECT id FROM ledger_charges WHERE terms = ?", terms).fetchone()
+        return int(row[0])
+
+    def _post(self) -> None:
+        unposted = self._db.execute(
+            "SELECT id, terms, entries, posted FROM ledger_charges WHERE entries != posted"
+        ).fetchall()
+        changes: dict[tuple[Column, str, str], int] = {}
+        for charge_id, terms, entries, posted in unposted:
+            charge = _charge(terms)
+            for column, name in charge.totals():
+                for resource, amount in charge.amounts:
+                    total = (column, name, resource)
+                    changes[total] = changes.get(total, 0) + amount * (entries - posted)
+            self._db.execute(
+                "UPDATE ledger_charges SET posted = entries WHERE id = ?"
+                if entries
+                else "DELETE FROM ledger_charges WHERE id = ?",
+                (charge_id,),
+            )
+        self._db.executemany(
+            "INSERT INTO ledger_totals VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (kind, name, resource) DO UPDATE SET amount = amount + excluded.amount",
+            [(*total, change) for total, change in changes.items() if change],
+        )
+        self._db.executemany(
+            "DELETE FROM ledger_totals WHERE kind = ? AND name = ? AND resource = ? AND amount = 0",
+            [total for total, change in changes.items() if change < 0],
+        )
