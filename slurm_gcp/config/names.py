@@ -1,0 +1,52 @@
+"""Node names: `<cluster>-<nodeset>-<index>`, resolved against the configuration."""
+
+from typing import NamedTuple
+
+from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
+
+
+class NodeName(NamedTuple):
+    nodeset: str
+    number: int
+
+
+def split_name(cluster: str, name: str) -> NodeName | None:
+    """Read a name that has the form of this cluster's nodes, whether or not it is configured.
+
+    >>> split_name("my-lab", "my-lab-gpu-12")
+    NodeName(nodeset='gpu', number=12)
+    """
+    if not name.startswith(f"{cluster}-"):
+        return None
+    nodeset, _, digits = name[len(cluster) + 1 :].rpartition("-")
+    canonical = digits.isascii() and digits.isdigit() and (digits == "0" or digits[0] != "0")
+    return NodeName(nodeset, int(digits)) if nodeset and canonical and len(digits) < 10 else None
+
+
+def nodeset_of(config: Config, node: str) -> Nodeset | TpuNodeset | None:
+    """Return the nodeset whose node this is, or None if the node is not ours to power."""
+    name = split_name(config.slurm_cluster_name, node)
+    if name is None:
+        return None
+    nodeset = config.nodeset.get(name.nodeset) or config.nodeset_tpu.get(name.nodeset)
+    if nodeset is None or name.number >= nodeset.size:
+        return None
+    return None if isinstance(nodeset, Nodeset) and nodeset.gke_nodepool else nodeset
+
+
+def managed_nodesets(config: Config) -> list[Nodeset]:
+    """Return the nodesets whose VMs we create and delete."""
+    return [nodeset for nodeset in config.nodeset.values() if not nodeset.gke_nodepool]
+
+
+def node_number(node: str) -> int:
+    return int(node.rpartition("-")[2])
+
+
+def node_names(config: Config, nodeset: Nodeset | TpuNodeset) -> list[str]:
+    prefix = f"{config.slurm_cluster_name}-{nodeset.nodeset_name}"
+    return [f"{prefix}-{number}" for number in range(nodeset.size)]
+
+
+def short_name(host: str) -> str:
+    return host.partition(".")[0]

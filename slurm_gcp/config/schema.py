@@ -1,0 +1,211 @@
+"""The configuration as typed, frozen values. Times are seconds; None means "not set"."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Seconds = Annotated[int, msgspec.Meta(ge=0, extra={"duration": True})]
+Money = Annotated[float, msgspec.Meta(ge=0)]
+ProvisioningModel = Literal["STANDARD", "SPOT"]
+# Settings for a line of slurm.conf. The loader turns values to text and drops the null ones.
+SlurmSettings = dict[str, str]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """The base of every section."""
+
+
+class Mount(Settings, frozen=True, kw_only=True):
+    server_ip: str | None = None
+    remote_mount: str
+    local_mount: str | None = None
+    fs_type: str = "nfs"
+    mount_options: str | None = None
+
+
+class Fallback(Settings, frozen=True, kw_only=True):
+    """Changes to a nodeset, tried when it has no capacity as configured."""
+
+    machine_type: str | None = None
+    match: Any = None
+    provisioning_model: ProvisioningModel | None = None
+    zones: tuple[str, ...] = ()
+    # None keeps the nodeset's reservation; "" leaves it.
+    reservation_name: str | None = None
+    instance_template: str | None = None
+    only_for: Any = None
+
+
+class FlexStart(Settings, frozen=True, kw_only=True):
+    enabled: bool = False
+    max_run_duration: Seconds = 604800
+    use_job_duration: bool = False
+    use_bulk_insert: bool = False
+
+
+class Nodeset(Settings, frozen=True, kw_only=True):
+    nodeset_name: str
+    instance_template: str
+    subnetwork: str
+    node_count_static: Count = 0
+    node_count_dynamic_max: Count = 0
+    node_conf: SlurmSettings = {}
+    zone_policy_allow: tuple[str, ...] = ()
+    zone_policy_deny: tuple[str, ...] = ()
+    zone_target_shape: Literal["ANY_SINGLE_ZONE", "ANY", "BALANCED"] = "ANY_SINGLE_ZONE"
+    enable_placement: bool = False
+    placement_max_distance: Annotated[int, msgspec.Meta(ge=1, le=3)] | None = None
+    accelerator_topology: str | None = None
+    reservation_name: str | None = None
+    future_reservation: str | None = None
+    maintenance_interval: str | None = None
+    dws_flex: FlexStart = FlexStart()
+    instance_properties: dict[str, Any] = {}
+    enable_maintenance_reservation: bool = False
+    enable_opportunistic_maintenance: bool = False
+    network_storage: tuple[Mount, ...] = ()
+    gke_nodepool: str | None = None
+    launch_strategy: Literal["all_or_nothing", "best_effort"] = "all_or_nothing"
+    fallback: tuple[Fallback, ...] = ()
+    capacity_cooldown: Seconds = 300
+    max_boot_failures: Positive = 10
+    boot_allowance: Seconds | None = None
+
+    @property
+    def size(self) -> int:
+        return self.node_count_static + self.node_count_dynamic_max
+
+    @property
+    def region(self) -> str:
+        return self.subnetwork.partition("regions/")[2].partition("/")[0]
+
+
+class DynamicNodeset(Settings, frozen=True, kw_only=True):
+    nodeset_name: str
+    nodeset_feature: str
+
+
+class TpuNodeset(Settings, frozen=True, kw_only=True):
+    nodeset_name: str
+    node_count_static: Count = 0
+    node_count_dynamic_max: Count = 0
+    node_conf: SlurmSettings = {}
+
+    @property
+    def size(self) -> int:
+        return self.node_count_static + self.node_count_dynamic_max
+
+
+class Partition(Settings, frozen=True, kw_only=True):
+    partition_name: str
+    partition_nodeset: tuple[str, ...] = ()
+    partition_nodeset_dyn: tuple[str, ...] = ()
+    partition_nodeset_tpu: tuple[str, ...] = ()
+    enable_job_exclusive: bool = False
+    partition_conf: SlurmSettings = {}
+
+
+class CloudParameters(Settings, frozen=True, kw_only=True):
+    no_comma_params: bool = False
+    resume_rate: Count | None = None
+    suspend_rate: Count | None = None
+    resume_timeout: Seconds | None = None
+    suspend_timeout: Seconds | None = None
+    topology_plugin: str | None = None
+    topology_param: str | None = None
+    tree_width: Positive | None = None
+    slurmd_timeout: Seconds | None = None
+    unkillable_step_timeout: Seconds | None = None
+    scheduler_parameters: tuple[str, ...] = ()
+    private_data: tuple[str, ...] = ()
+    prolog_flags: str | None = None
+    switch_type: str | None = None
+
+
+class Maxima(Settings, frozen=True, kw_only=True):
+    max_nodes: Count | None = None
+    max_vcpus: Count | None = None
+    max_gpus: Count | None = None
+    max_hourly_cost: Money | None = None
+
+
+class PartitionLimits(Maxima, frozen=True, kw_only=True):
+    accounts: dict[str, Maxima] = {}
+
+
+class Limits(Maxima, frozen=True, kw_only=True):
+    partitions: dict[str, PartitionLimits] = {}
+    accounts: dict[str, Maxima] = {}
+
+
+class Reclaim(Settings, frozen=True, kw_only=True):
+    """Whose jobs `reclaim --requeue` may end. With neither list, any requeueable batch job."""
+
+    partitions: tuple[str, ...] = ()
+    qos: tuple[str, ...] = ()
+
+
+class EndpointVersions(Settings, frozen=True, kw_only=True):
+    compute: Literal["v1", "beta"] | None = None
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    project: str
+    slurm_cluster_name: str
+    nodeset: dict[str, Nodeset] = {}
+    nodeset_dyn: dict[str, DynamicNodeset] = {}
+    nodeset_tpu: dict[str, TpuNodeset] = {}
+    partitions: dict[str, Partition] = {}
+    cloud_parameters: CloudParameters = CloudParameters()
+    enable_debug_logging: bool = False
+    extra_logging_flags: dict[str, bool] = {}
+    endpoint_versions: EndpointVersions = EndpointVersions()
+    google_app_cred_path: str | None = None
+    slurm_bin_dir: str | None = None
+    slurm_log_dir: str = "/var/log/slurm"
+    slurm_scripts_dir: str | None = None
+    output_dir: str | None = None
+    install_dir: str | None = None
+    slurm_control_host: str | None = None
+    slurm_control_addr: str | None = None
+    slurm_control_host_port: str | None = None
+    slurm_backup_controller_name: str | None = None
+    slurm_backup_controller_ip: str | None = None
+    prolog_scripts: tuple[str, ...] = ()
+    epilog_scripts: tuple[str, ...] = ()
+    task_prolog_scripts: tuple[str, ...] = ()
+    task_epilog_scripts: tuple[str, ...] = ()
+    compute_startup_scripts_timeout: Seconds = 300
+    network_storage: tuple[Mount, ...] = ()
+    disable_default_mounts: bool = False
+    munge_mount: Mount | None = None
+    enable_slurm_auth: bool = False
+    slurm_key_mount: Mount | None = None
+
+    compute_endpoint: str | None = None
+    universe_domain: str = "googleapis.com"
+    slurm_state_dir: str = "/var/lib/slurm-gcp"
+    max_concurrent_inserts: Positive = 10
+    orphan_grace: Seconds = 90
+    max_deletions_per_sync: Count = 100
+    limits: Limits = Limits()
+    # Machine type, then provisioning model, to the price of one VM for an hour.
+    prices: dict[str, dict[ProvisioningModel, Money]] = {}
+    reclaim: Reclaim = Reclaim()
+    metrics_file: str | None = None
+    enable_topology: bool = False
+    enable_shutdown_script: bool = False
+    auth_key_secret: str | None = None
+
+    @property
+    def has_limits(self) -> bool:
+        return self.limits != Limits()
+
+    def partitions_of(self, nodeset: str) -> list[Partition]:
+        return [each for each in self.partitions.values() if nodeset in each.partition_nodeset]
+
+    def price(self, machine_type: str, model: str) -> float | None:
+        """Return the hourly price of one VM. Every model but Spot is priced as standard."""
+        return self.prices.get(machine_type, {}).get("SPOT" if model == "SPOT" else "STANDARD")

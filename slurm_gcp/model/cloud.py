@@ -1,0 +1,169 @@
+"""What Compute Engine holds, as far as we care. Times are seconds since the epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from slurm_gcp.model.errors import CloudError
+
+Json = dict[str, Any]
+
+
+def last_segment(link: str) -> str:
+    return link.rpartition("/")[2]
+
+
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]
+
+
+def family_of(machine_type: str) -> str:
+    """Return the machine series. Custom types with no prefix are N1.
+
+    >>> family_of("c2d-standard-112"), family_of("custom-4-8192")
+    ('c2d', 'n1')
+    """
+    family = machine_type.partition("-")[0]
+    return "n1" if family == "custom" else family
+
+
+@dataclass(frozen=True, slots=True)
+class Maintenance:
+    start: float
+    end: float
+    ongoing: bool
+    can_reschedule: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    name: str
+    id: str
+    zone: str
+    status: str
+    created: float
+    labels: Mapping[str, str]
+    machine_type: str = ""
+    model: str = "STANDARD"
+    physical_host: str | None = None
+    maintenance: Maintenance | None = None
+
+    @property
+    def stopped(self) -> bool:
+        """Whether it can no longer run a job. A VM under repair may yet come back."""
+        return self.status in ("STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED")
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    link: str
+    properties: Mapping[str, Any]
+
+    @property
+    def machine_type(self) -> str:
+        return last_segment(self.properties.get("machineType", ""))
+
+    @property
+    def model(self) -> str:
+        return model_of(self.properties.get("scheduling") or {})
+
+    @property
+    def attached_gpus(self) -> tuple[str, int]:
+        """Return the model and count of GPUs added to the machine type's own."""
+        for each in self.properties.get("guestAccelerators") or ():
+            return last_segment(each.get("acceleratorType", "")), int(each["acceleratorCount"])
+        return "", 0
+
+
+def model_of(scheduling: Mapping[str, Any]) -> str:
+    """Return the provisioning model. The older preemptible VMs count as Spot."""
+    if scheduling.get("preemptible"):
+        return "SPOT"
+    return str(scheduling.get("provisioningModel") or "STANDARD")
+
+
+@dataclass(frozen=True, slots=True)
+class MachineType:
+    name: str
+    vcpus: int
+    memory_mb: int
+    gpus: int = 0
+    gpu_model: str = ""
+    architecture: str = "X86_64"
+
+    @property
+    def family(self) -> str:
+        return family_of(self.name)
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """A reservation as VMs name it. Without the right to read it, only `name` is known."""
+
+    name: str
+    readable: bool = True
+    policies: tuple[str, ...] = ()
+    dense: bool = False
+    calendar: bool = False
+    status: str = "READY"
+    machine_type: str = ""
+    capacity: int | None = None
+    in_use: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class FutureReservation:
+    name: str
+    zone: str
+    start: float
+    end: float
+    calendar: bool
+    status: str
+    # The reservation that VMs must name. It appears when the window opens.
+    reservation: str | None
+
+    def is_open(self, now: float) -> bool:
+        return self.start <= now < self.end and self.reservation is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """A compact placement policy."""
+
+    name: str
+    region: str
+    max_distance: int | None = None
+    gpu_topology: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    limit: float
+    usage: float
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    zones: tuple[str, ...]
+    quotas: Mapping[str, Quota]
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """`location` is `zones/Z` or `regions/R`."""
+
+    name: str
+    location: str
+    done: bool
+    error: CloudError | None = None
+    group_id: str = ""
+    # For a bulk insert: the zones in which it tried to make VMs.
+    zones: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """VMs, and the zones that did not answer: a VM missing from those is unknown, not gone."""
+
+    instances: list[Instance] = field(default_factory=list)
+    unreachable: frozenset[str] = frozenset()

@@ -1,0 +1,135 @@
+"""What Slurm holds, as far as we care. Times are seconds since the epoch."""
+
+from dataclasses import dataclass
+
+OUR_MARK = "slurm-gcp: "
+LAUNCH_ERROR = "GCP Error: "
+PREEMPTED = "Preempted instance"
+STOPPED = "Instance terminated"
+VANISHED = "Unbacked instance"
+# Sites that come from Google's scripts watch for these words, and have nodes down with them.
+_OUR_REASONS = (OUR_MARK, LAUNCH_ERROR, PREEMPTED, STOPPED, VANISHED, "Instance stopped/deleted")
+RESUME_TIMEOUT = "ResumeTimeout reached"
+_SLURMS_REASONS = (RESUME_TIMEOUT, "Not responding", "Node unexpectedly rebooted")
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    # The base state and its flags, in lower case.
+    state: frozenset[str]
+    reason: str = ""
+    slurmd_started: float | None = None
+
+    @property
+    def off(self) -> bool:
+        # A job shows on a powered-down node for a second before ResumeProgram is called.
+        return "powered_down" in self.state and not self.busy and not self.booting
+
+    @property
+    def booting(self) -> bool:
+        return "powering_up" in self.state
+
+    @property
+    def going_down(self) -> bool:
+        return "powering_down" in self.state
+
+    @property
+    def up(self) -> bool:
+        return self.state.isdisjoint(("powered_down", "powering_up", "powering_down"))
+
+    @property
+    def busy(self) -> bool:
+        return not self.state.isdisjoint(("allocated", "mixed", "completing"))
+
+    @property
+    def working(self) -> bool:
+        """Whether a job may be running there, as opposed to waiting for it to boot."""
+        return self.busy and self.up
+
+    @property
+    def down(self) -> bool:
+        return "down" in self.state
+
+    @property
+    def drained(self) -> bool:
+        return "drain" in self.state or "fail" in self.state
+
+    @property
+    def invalid(self) -> bool:
+        return "invalid_reg" in self.state
+
+    @property
+    def timed_out(self) -> bool:
+        return self.down and RESUME_TIMEOUT in self.reason
+
+    @property
+    def marked_by_us(self) -> bool:
+        return (self.down or self.drained) and self.reason.startswith(_OUR_REASONS)
+
+    @property
+    def marked_by_administrator(self) -> bool:
+        """Whether it is down or drained by anyone but us and Slurm's own timers."""
+        if self.invalid or self.marked_by_us:
+            return False
+        return self.drained or (self.down and not self.reason.startswith(_SLURMS_REASONS))
+
+
+@dataclass(frozen=True, slots=True)
+class NodeResources:
+    """A node's size and use."""
+
+    name: str
+    cpus: int
+    cpus_in_use: int
+    memory_mb: int
+    memory_in_use_mb: int
+    gpus: int
+    gpus_in_use: int
+    features: tuple[str, ...]
+    partitions: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int
+    # How to name it to scontrol. The bare number of an array would mean every task.
+    handle: str
+    state: str = "CONFIGURING"
+    reason: str = ""
+    partition: str = ""
+    nodes: tuple[str, ...] = ()
+    user: str = ""
+    account: str = ""
+    qos: str = ""
+    array_id: int | None = None
+    het_id: int | None = None
+    batch: bool = True
+    may_requeue: bool = True
+    restarts: int = 0
+    priority: int = 0
+    batch_host: str = ""
+    submitted: float | None = None
+    eligible: float | None = None
+    started: float | None = None
+    ends: float | None = None
+    time_limit: int | None = None
+    admin_comment: str = ""
+    name: str = ""
+
+    @property
+    def survives_release(self) -> bool:
+        """Whether Slurm requeues it when a node fails. Otherwise it ends."""
+        return self.batch and self.may_requeue
+
+    @property
+    def holds_nodes(self) -> bool:
+        return self.state in ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmReservation:
+    name: str
+    nodes: tuple[str, ...]
+    start: float
+    end: float
