@@ -1,0 +1,191 @@
+"""slurm.conf and the files that it includes, read without asking the controller."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from slurm_gcp.config.names import short_name
+from slurm_gcp.model.errors import SlurmError
+
+MAX_BYTES = 64 * 2**20
+MAX_FILES = 10_000
+MAX_INCLUDE_DEPTH = 32
+
+_USUAL_PLACES = (
+    "/etc/slurm/slurm.conf",
+    "/usr/local/etc/slurm.conf",
+    "/usr/local/etc/slurm/slurm.conf",
+    "/etc/slurm-llnl/slurm.conf",
+    # Where a configless slurmd keeps its copy.
+    "/run/slurm/conf/slurm.conf",
+    "/var/spool/slurmd/conf-cache/slurm.conf",
+)
+# After one of these keys, the rest of the line describes the thing that it names.
+_RECORDS = frozenset({"nodename", "nodeset", "partitionname", "downnodes", "frontendname"})
+_PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"(?!\S)|(\S*))')
+_INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
+_BEFORE_COMMENT = re.compile(r"(?:[^\\#]+|\\.?)*")
+_ESCAPE = re.compile(r"\\(.)")
+
+
+class Setting(NamedTuple):
+    """`key` is spelled as in the file. `rest` follows the name on a node or partition line."""
+
+    key: str
+    value: str
+    file: Path
+    line: int
+    rest: str = ""
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """Return the other settings of a node or partition line, by lower-case key."""
+        return {key.lower(): value for key, value, _ in _pairs(self.rest)}
+
+
+@dataclass(frozen=True)
+class SlurmConf:
+    path: Path
+    # In the order in which Slurm meets them.
+    settings: tuple[Setting, ...]
+    # A sentence for each Include that could not be followed.
+    skipped: tuple[str, ...] = ()
+
+    def get(self, key: str) -> str | None:
+        """Return a setting's value, whatever the case of its key. As in Slurm, the last wins."""
+        found = self.find(key)
+        return found[-1].value if found else None
+
+    def find(self, key: str) -> list[Setting]:
+        return list(self._by_key.get(key.lower(), ()))
+
+    @cached_property
+    def controllers(self) -> list[str]:
+        """Return the controllers' short host names, the primary first."""
+        values = [each.value for each in self.find("SlurmctldHost")] or [
+            self.get("ControlMachine") or "",
+            self.get("BackupController") or "",
+        ]
+        hosts = (host.partition("(")[0] for value in values for host in value.split(","))
+        return [short_name(host) for host in hosts if host]
+
+    @cached_property
+    def partitions(self) -> dict[str, dict[str, str]]:
+        """Return each partition's settings by lower-case key, with the defaults before it."""
+        defaults: dict[str, str] = {}
+        partitions = {}
+        for setting in self.find("PartitionName"):
+            if setting.value.upper() == "DEFAULT":
+                defaults |= setting.attributes
+            else:
+                partitions[setting.value] = defaults | setting.attributes
+        return partitions
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Setting]]:
+        by_key: dict[str, list[Setting]] = {}
+        for setting in self.settings:
+            by_key.setdefault(setting.key.lower(), []).append(setting)
+        return by_key
+
+
+def find_slurm_conf() -> Path | None:
+    """Return `$SLURM_CONF`, whether or not it exists, or else the first of the usual places."""
+    if named := os.environ.get("SLURM_CONF"):
+        return Path(named)
+    return next((Path(place) for place in _USUAL_PLACES if os.access(place, os.F_OK)), None)
+
+
+def read(path: Path) -> SlurmConf:
+    reader = _Reader()
+    try:
+        reader.read(path, parents=())
+    except OSError as error:
+        raise SlurmError(
+            f"Cannot read {path}: {error.strerror}. Set SLURM_CONF to the cluster's slurm.conf."
+        ) from None
+    return SlurmConf(path, tuple(reader.settings), tuple(reader.skipped))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.settings: list[Setting] = []
+        self.skipped: list[str] = []
+        self._cluster = ""
+        self._bytes_left = MAX_BYTES
+        self._files_left = MAX_FILES
+
+    def read(self, path: Path, parents: tuple[str, ...]) -> None:
+        for number, line in _lines(self._text(path)):
+            if include := _INCLUDE.match(line):
+                self._include(include[1].strip('"'), path, number, parents)
+                continue
+            for key, value, end in _pairs(line):
+                if key.lower() in _RECORDS:
+                    self.settings.append(Setting(key, value, path, number, line[end:]))
+                    break
+                if key.lower() == "clustername":
+                    self._cluster = value.lower()
+                self.settings.append(Setting(key, value, path, number))
+
+    def _text(self, path: Path) -> str:
+        with path.open("rb") as file:
+            data = file.read(self._bytes_left + 1)
+        self._bytes_left -= len(data)
+        if self._bytes_left < 0:
+            raise SlurmError(f"{path}: slurm.conf and its includes exceed {MAX_BYTES >> 20} MiB.")
+        return data.decode("utf-8-sig", errors="replace")
+
+    def _include(self, name: str, source: Path, line: int, parents: tuple[str, ...]) -> None:
+        where = f"{source}:{line}"
+        parents = (*parents, os.path.realpath(source))
+        for path in _matching(source.parent, name.replace("%c", self._cluster)):
+            self._files_left -= 1
+            if self._files_left < 0 or len(parents) > MAX_INCLUDE_DEPTH:
+                raise SlurmError(
+                    f"{where}: slurm.conf may include at most {MAX_FILES:,} files, "
+                    f"{MAX_INCLUDE_DEPTH} levels deep."
+                )
+            try:
+                if not path.is_file():
+                    self.skipped.append(f"{where}: there is no file {path}.")
+                elif os.path.realpath(path) in parents:
+                    self.skipped.append(f"{where}: {path} includes itself.")
+                else:
+                    self.read(path, parents)
+            except OSError as error:
+                self.skipped.append(f"{where}: cannot read {path}: {error.strerror}.")
+
+
+def _matching(folder: Path, name: str) -> list[Path]:
+    if "*" not in name or "\0" in name:
+        return [folder / name]
+    # Path.glob takes no absolute pattern, and matches hidden files.
+    return [folder / each for each in sorted(glob.glob(name, root_dir=folder))]  # noqa: PTH207
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each line and where it starts: comments dropped, continuations joined."""
+    pieces: list[str] = []
+    for number, raw in enumerate([*text.split("\n"), ""], start=1):
+        before_comment = _BEFORE_COMMENT.match(raw) if "#" in raw else None
+        piece = (before_comment[0] if before_comment else raw).rstrip()
+        if (len(piece) - len(piece.rstrip("\\"))) % 2:
+            pieces.append(piece[:-1])
+            continue
+        if line := "".join(pieces) + piece:
+            yield number - len(pieces), _ESCAPE.sub(r"\1", line) if "\\" in line else line
+        pieces.clear()
+
+
+def _pairs(line: str) -> Iterator[tuple[str, str, int]]:
+    """Yield each key, its value and where the value ends, up to the first text that is neither."""
+    end = 0
+    while pair := _PAIR.match(line, end):
+        end = pair.end()
+        yield pair[1], pair[2] or pair[3] or "", end
