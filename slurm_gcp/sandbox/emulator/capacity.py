@@ -1,0 +1,142 @@
+"""What VMs use up: stock in a zone, quota in a region, and room in a reservation or policy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from slurm_gcp.sandbox.emulator.catalogue import MachineType
+from slurm_gcp.sandbox.emulator.errors import ApiError, quota_exceeded, stockout
+from slurm_gcp.sandbox.emulator.wire import Json, region_of
+
+PLENTY = 100_000_000
+FAMILY_METRICS = {f: f"{f.upper()}_CPUS" for f in "a2 c2 c2d c3 e2 n2 n2d t2a t2d".split()}  # noqa: SIM905
+GPU_METRICS = {
+    "nvidia-l4": "NVIDIA_L4_GPUS",
+    "nvidia-tesla-a100": "NVIDIA_A100_GPUS",
+    "nvidia-a100-80gb": "NVIDIA_A100_80GB_GPUS",
+    "nvidia-tesla-t4": "NVIDIA_T4_GPUS",
+    "nvidia-tesla-v100": "NVIDIA_V100_GPUS",
+    "nvidia-tesla-p100": "NVIDIA_P100_GPUS",
+    "nvidia-tesla-p4": "NVIDIA_P4_GPUS",
+}
+PREEMPTIBLE_GPU_METRICS = {
+    "nvidia-h100-80gb": "PREEMPTIBLE_NVIDIA_H100_GPUS",
+    **{gpu: f"PREEMPTIBLE_{metric}" for gpu, metric in GPU_METRICS.items()},
+}
+LISTED_METRICS = (
+    "CPUS",
+    "PREEMPTIBLE_CPUS",
+    "INSTANCES",
+    *FAMILY_METRICS.values(),
+    *GPU_METRICS.values(),
+    *PREEMPTIBLE_GPU_METRICS.values(),
+)
+# Counted for each family apart, and absent from regions.get.
+PER_FAMILY_METRICS = {"CPUS_PER_VM_FAMILY": "vm_family", "GPUS_PER_GPU_FAMILY": "gpu_family"}
+
+
+@dataclass
+class Pool:
+    limit: float
+    used: int = 0
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What one VM takes from one pool, and what is said when the pool cannot give it."""
+
+    pool: Pool
+    amount: int
+    refusal: Callable[[], ApiError]
+    outlasts_stop: bool = False
+
+    @property
+    def room(self) -> int:
+        return max(0, int(self.pool.limit - self.pool.used) // self.amount)
+
+
+def room(claims: list[Claim]) -> int:
+    return min((claim.room for claim in claims), default=PLENTY)
+
+
+def refusal(claims: list[Claim]) -> ApiError:
+    return min(claims, key=lambda claim: claim.room).refusal()
+
+
+def take(claims: list[Claim], vms: int = 1) -> None:
+    for claim in claims:
+        claim.pool.used += claim.amount * vms
+
+
+def give_back(claims: list[Claim], vms: int = 1) -> None:
+    take(claims, -vms)
+
+
+@dataclass
+class Stock:
+    """Pools of scarce VMs, by zone, machine type and provisioning model; None means any."""
+
+    scarce: dict[tuple[str | None, str | None, str | None], Pool] = field(default_factory=dict)
+
+    def claims(self, project: str, zone: str, machine_type: str, model: str) -> list[Claim]:
+        wanted = (zone, machine_type, model)
+        return [
+            Claim(pool, 1, lambda: stockout(project, zone, machine_type))
+            for key, pool in self.scarce.items()
+            if all(part in (None, ours) for part, ours in zip(key, wanted, strict=True))
+        ]
+
+
+class Quotas:
+    def __init__(self) -> None:
+        self._limits: dict[tuple[str, str], float] = {}
+        self._pools: dict[tuple[str, str, str], Pool] = {}
+
+    def set_limit(self, region: str, metric: str, limit: float) -> None:
+        known = (*LISTED_METRICS, *PER_FAMILY_METRICS)
+        if metric not in known:
+            raise ValueError(f"No VM counts against {metric}. Use one of {', '.join(known)}.")
+        self._limits[region, metric] = limit
+        for key, pool in self._pools.items():
+            if key[:2] == (region, metric):
+                pool.limit = limit
+
+    def listed(self, region: str) -> list[Json]:
+        pools = {metric: self._pool(region, metric, "") for metric in LISTED_METRICS}
+        return [
+            {"metric": metric, "limit": float(pool.limit), "usage": float(pool.used)}
+            for metric, pool in pools.items()
+        ]
+
+    def claims(
+        self, zone: str, machine: MachineType, gpus: dict[str, int], model: str
+    ) -> list[Claim]:
+        region = region_of(zone)
+        claims = [self._claim(region, "INSTANCES", 1)]
+        if preemptible := model in ("SPOT", "FLEX_START"):
+            claims.append(self._claim(region, "PREEMPTIBLE_CPUS", machine.cpus))
+        else:
+            if machine.family != "n1":
+                metric = FAMILY_METRICS.get(machine.family, "CPUS_PER_VM_FAMILY")
+                claims.append(self._claim(region, metric, machine.cpus, machine.family))
+            claims.append(self._claim(region, "CPUS", machine.cpus))
+        gpu_metrics = PREEMPTIBLE_GPU_METRICS if preemptible else GPU_METRICS
+        for gpu, count in gpus.items():
+            metric = gpu_metrics.get(gpu, "GPUS_PER_GPU_FAMILY")
+            claims.append(self._claim(region, metric, count, gpu))
+        return claims
+
+    def _claim(self, region: str, metric: str, amount: int, family: str = "") -> Claim:
+        dimensions = {"region": region}
+        if metric in PER_FAMILY_METRICS:
+            dimensions[PER_FAMILY_METRICS[metric]] = family.upper()
+        pool = self._pool(region, metric, family if metric in PER_FAMILY_METRICS else "")
+        return Claim(
+            pool,
+            amount,
+            lambda: quota_exceeded(metric, pool.limit, dimensions),
+            outlasts_stop=metric == "INSTANCES",
+        )
+
+    def _pool(self, region: str, metric: str, family: str) -> Pool:
+        limit = self._limits.get((region, metric), PLENTY)
+        return self._pools.setdefault((region, metric, family), Pool(limit))

@@ -1,0 +1,243 @@
+"""The emulator as tests and the sandbox see it."""
+
+import copy
+import json
+from collections import Counter
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from slurm_gcp.sandbox.emulator import credentials, lifecycle
+from slurm_gcp.sandbox.emulator.api import TOKEN_PATH, Api
+from slurm_gcp.sandbox.emulator.arranging import Arranging, Moment, epoch_seconds
+from slurm_gcp.sandbox.emulator.capacity import Pool
+from slurm_gcp.sandbox.emulator.cloud import HOME_REGION, Cloud, Vm
+from slurm_gcp.sandbox.emulator.faults import Fault, FaultName
+from slurm_gcp.sandbox.emulator.server import Server
+from slurm_gcp.sandbox.emulator.switches import Switches
+from slurm_gcp.sandbox.emulator.wire import Json, name_of, utc_time
+
+Listener = Callable[[Json], object]
+MODELS = ("STANDARD", "SPOT", "FLEX_START")
+
+
+class Emulator(Arranging):
+    """Compute Engine on loopback, served from construction to `close`.
+
+    `on_start` and `on_stop` hear of each VM that boots or goes down, one at a time and outside
+    the lock. `created` and `deleted` hold every VM that a client's request made or removed,
+    rollbacks included. Resources that are handed out share nested values: read, don't change.
+    """
+
+    def __init__(
+        self,
+        project: str = "demo",
+        on_start: Listener | None = None,
+        on_stop: Listener | None = None,
+    ) -> None:
+        self.project = project
+        self.on_start = on_start
+        self.on_stop = on_stop
+        self._cloud = Cloud(
+            project,
+            on_start=lambda vm: self.on_start and self.on_start(vm),
+            on_stop=lambda vm: self.on_stop and self.on_stop(vm),
+        )
+        self._api = Api(self._cloud)
+        self._server = Server(self._api)
+        self._transaction = self._cloud.clock.transaction
+        self.url = self._server.url
+        self.calls = self._api.calls
+        self.created = self._cloud.created
+        self.deleted = self._cloud.deleted
+
+    def __enter__(self) -> "Emulator":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop serving. A crash on a server thread is raised here, so that no retry hides it."""
+        self._server.close()
+        if crashes := self._cloud.clock.crashes:
+            raise RuntimeError("The emulator or one of its callbacks failed") from crashes[0]
+
+    @property
+    def switches(self) -> Switches:
+        return self._cloud.switches
+
+    # Credentials and permissions
+
+    def write_key_file(self, path: Path | str) -> Path:
+        key = credentials.key_file(self.project, self._cloud.account, self.url + TOKEN_PATH)
+        path = Path(path)
+        path.write_text(json.dumps(key))
+        return path
+
+    def revoke_credentials(self) -> None:
+        self._api.revoked = True
+
+    def restore_credentials(self) -> None:
+        self._api.revoked = False
+
+    def deny(self, permission: str) -> None:
+        """Withhold a permission such as "compute.instances.delete", or a shell pattern of them."""
+        with self._transaction():
+            self._cloud.denied.add(permission)
+
+    def allow(self, permission: str) -> None:
+        with self._transaction():
+            self._cloud.denied.remove(permission)
+
+    # Scarcity
+
+    def exhaust(
+        self,
+        zone: str | None = None,
+        *,
+        machine_type: str | None = None,
+        model: str | None = None,
+        remaining: int = 0,
+    ) -> None:
+        """Leave `remaining` more VMs of this description, in all. Deleting one frees its place."""
+        if model not in (None, *MODELS):
+            raise ValueError(f"model must be one of {MODELS}, not {model!r}")
+        with self._transaction():
+            self._cloud.stock.scarce[zone, machine_type, model] = Pool(remaining)
+
+    def restock(self) -> None:
+        with self._transaction():
+            self._cloud.stock.scarce.clear()
+
+    def set_quota(self, metric: str, limit: float, region: str = HOME_REGION) -> None:
+        with self._transaction():
+            self._cloud.quotas.set_limit(region, metric, limit)
+
+    def make_unreachable(self, zone: str) -> None:
+        with self._transaction():
+            self._zone_path(zone, None)
+            self._cloud.unreachable.add(zone)
+
+    def make_reachable(self, zone: str) -> None:
+        with self._transaction():
+            self._cloud.unreachable.remove(zone)
+
+    def enforce_limits(
+        self, operations: int | None = 10, per_second: int | None = 20, vms: int | None = 8000
+    ) -> None:
+        """Limit bulk inserts: by default, as Google documents."""
+        self.switches.max_bulk_operations = operations
+        self.switches.max_bulk_requests_per_second = per_second
+        self.switches.max_vms_being_created = vms
+
+    # Events
+
+    def preempt(self, name: str) -> None:
+        with self._transaction():
+            lifecycle.terminate(self._cloud, self._vm(name), "compute.instances.preempted")
+
+    def stop(self, name: str) -> None:
+        with self._transaction():
+            lifecycle.stop(self._cloud, self._vm(name))
+
+    def vanish(self, name: str) -> None:
+        with self._transaction():
+            lifecycle.remove(self._cloud, self._vm(name))
+
+    def hide_once(self, name: str) -> None:
+        """Leave a VM out of the next listing that should have shown it."""
+        with self._transaction():
+            self._cloud.hidden.add(name)
+
+    def write_console(self, name: str, text: str) -> None:
+        with self._transaction():
+            self._vm(name).console += text.encode()
+
+    def announce_maintenance(
+        self, name: str, start: Moment, end: Moment, can_reschedule: bool = True
+    ) -> None:
+        upcoming = {
+            "type": "SCHEDULED",
+            "maintenanceStatus": "PENDING",
+            "canReschedule": can_reschedule,
+            "windowStartTime": utc_time(epoch_seconds(start)),
+            "latestWindowStartTime": utc_time(epoch_seconds(start)),
+            "windowEndTime": utc_time(epoch_seconds(end)),
+        }
+        self._set_resource_status(name, {"upcomingMaintenance": upcoming})
+
+    def end_maintenance(self, name: str) -> None:
+        self._set_resource_status(name, {"upcomingMaintenance": None})
+
+    def move(self, name: str, block: str, subblock: str, host: str) -> None:
+        """Put a VM on a physical host of the test's choosing."""
+        topology = {"block": block, "subblock": subblock, "host": host}
+        place = {"physicalHost": f"/{block}/{subblock}/{host}", "physicalHostTopology": topology}
+        self._set_resource_status(name, place)
+
+    # Faults
+
+    def inject(self, method: str, *faults: Fault | FaultName) -> None:
+        """Spend one fault on each of the next calls of `method`, which may be a shell pattern.
+
+        "batch" is a batch as a whole, and "token" is the token endpoint.
+        """
+        self._api.faults.plant(method, faults)
+
+    def clear_faults(self) -> None:
+        self._api.faults.clear()
+
+    # Observing
+
+    def instances(self) -> list[Json]:
+        return self._every("instances")
+
+    def instance(self, name: str) -> Json | None:
+        with self._transaction():
+            vm = self._find(name)
+            return copy.deepcopy(self._cloud.store.get(vm.path)) if vm else None
+
+    def names(self) -> list[str]:
+        with self._transaction():
+            return sorted(map(name_of, self._cloud.vms))
+
+    def vms_by_zone(self) -> dict[str, int]:
+        return dict(Counter(name_of(vm["zone"]) for vm in self.instances()))
+
+    def policies(self) -> list[Json]:
+        return self._every("resourcePolicies")
+
+    def groups(self) -> list[Json]:
+        return self._every("instanceGroupManagers")
+
+    def resize_requests(self) -> list[Json]:
+        return self._every("resizeRequests")
+
+    def count(self, method: str = "*") -> int:
+        return sum(fnmatchcase(call.method, method) for call in self.calls.copy())
+
+    @property
+    def peak_bulk_operations(self) -> int:
+        return self._cloud.peak_bulk_operations
+
+    def _every(self, kind: str) -> list[Json]:
+        with self._transaction():
+            resources = self._cloud.store.every(kind)
+        return sorted(map(dict, resources), key=lambda resource: resource["name"])
+
+    def _find(self, name: str) -> Vm | None:
+        for path, collection in self._cloud.store.collections.items():
+            if path.endswith("/instances") and name in collection.by_name:
+                return self._cloud.vms[f"{path}/{name}"]
+        return None
+
+    def _vm(self, name: str) -> Vm:
+        vm = self._find(name)
+        if vm is None:
+            raise LookupError(f"There is no VM named {name}")
+        return vm
+
+    def _set_resource_status(self, name: str, change: Json) -> None:
+        with self._transaction():
+            lifecycle.patch(self._cloud, self._vm(name), {"resourceStatus": change})

@@ -1,0 +1,40 @@
+"""HTTP requests and answers, whether they travel alone or inside a batch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http.client import responses
+
+import msgspec
+
+from slurm_gcp.sandbox.emulator.errors import ApiError
+from slurm_gcp.sandbox.emulator.wire import Json
+
+
+@dataclass(frozen=True)
+class HttpRequest:
+    verb: str
+    target: str
+    headers: Mapping[str, str]  # with lower-case names
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    body: bytes
+    content_type: str = "application/json; charset=UTF-8"
+
+    @classmethod
+    def of(cls, content: Json, status: int = 200) -> "Answer":
+        return cls(status, msgspec.json.encode(content))
+
+    @classmethod
+    def refusing(cls, error: ApiError) -> "Answer":
+        return cls.of(error.as_answer(), error.status)
+
+    def encode(self) -> bytes:
+        head = (
+            f"HTTP/1.1 {self.status} {responses.get(self.status, 'Unknown')}\r\n"
+            f"Content-Type: {self.content_type}\r\nContent-Length: {len(self.body)}\r\n\r\n"
+        )
+        return head.encode() + self.body

@@ -1,0 +1,66 @@
+"""Choosing a zone for each VM of a request."""
+
+from dataclasses import dataclass
+
+from slurm_gcp.sandbox.emulator.blueprint import Site
+from slurm_gcp.sandbox.emulator.capacity import PLENTY, room
+from slurm_gcp.sandbox.emulator.cloud import Cloud
+from slurm_gcp.sandbox.emulator.errors import invalid
+from slurm_gcp.sandbox.emulator.wire import Json, Request, name_of
+
+FIELD = "resource.locationPolicy"
+
+
+def permitted_zones(cloud: Cloud, request: Request) -> dict[str, int]:
+    """The zones that a bulk insert may use, with the most VMs that each may get."""
+    policy: Json = request.body.get("locationPolicy") or {}
+    if request.zone:
+        if policy:
+            raise invalid(FIELD, "", "A zonal request cannot have a location policy.")
+        return {request.zone: PLENTY}
+    zones = cloud.zones(request.region)
+    locations = policy.get("locations") or {}
+    listed = [entry.get("zone") or "" for entry in policy.get("zones") or []]
+    for location in (*locations, *listed):
+        if not location.startswith("zones/") or name_of(location) not in zones:
+            raise invalid(FIELD, location, f"Must be zones/ZONE, for a zone of {request.region}.")
+    permitted = {}
+    for zone in zones:
+        location = locations.get(f"zones/{zone}") or {}
+        if location.get("preference") != "DENY" and (not listed or f"zones/{zone}" in listed):
+            permitted[zone] = (location.get("constraints") or {}).get("maxCount") or PLENTY
+    if not permitted:
+        raise invalid(FIELD, "", "At least one zone must be allowed.")
+    return permitted
+
+
+@dataclass
+class Spread:
+    """Deals VMs out to sites, one at a time, in the way that a target shape asks for."""
+
+    sites: list[Site]
+    allowance: dict[str, int]
+    balanced: bool
+    _turn: int = 0
+
+    @classmethod
+    def choose(
+        cls, cloud: Cloud, sites: list[Site], allowance: dict[str, int], shape: str, count: int
+    ) -> "Spread":
+        switches = cloud.switches
+        confined = sites[0].blueprint.policy and switches.policy_needs_one_zone
+        if shape == "ANY_SINGLE_ZONE" or confined:
+            tried = sites[:1] if switches.regional_tries_one_zone else sites
+            sites = [max(tried, key=lambda s: min(room(s.claims), allowance[s.zone], count))]
+        return cls(sites, allowance, balanced=shape != "ANY")
+
+    def next_site(self) -> Site | None:
+        """The site for one more VM, or None if all are full."""
+        for step in range(len(self.sites)):
+            at = (self._turn + step) % len(self.sites)
+            site = self.sites[at]
+            if self.allowance[site.zone] > 0 and room(site.claims):
+                self._turn = at + self.balanced
+                self.allowance[site.zone] -= 1
+                return site
+        return None

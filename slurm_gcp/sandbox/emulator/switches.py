@@ -1,0 +1,45 @@
+"""What a test may change about the emulator's behaviour."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(slots=True)
+class Switches:
+    """Timing, limits, and both sides of what Google's documentation leaves open."""
+
+    latency: float = 0  # seconds per HTTP request; a batch is one request
+    operation_seconds: float = 0
+    delete_seconds: float | None = None  # for deleting a VM; None means operation_seconds
+    page_size: int = 500
+    max_bulk_operations: int | None = None
+    max_bulk_requests_per_second: int | None = None
+    max_vms_being_created: int | None = None
+    token_required: bool = False
+
+    # Bulk inserts
+    errors_in_operation: bool = False  # a stockout or quota error is not in the HTTP answer
+    regional_tries_one_zone: bool = False  # the first permitted one, with capacity or without
+    regional_checks_sibling_zones: bool = False  # for names that are taken
+    skips_names_silently: bool = False  # a name beyond capacity gets no operation of its own
+    skips_first_names: bool = False  # rather than the last ones
+    bare_min_count_error: bool = False  # the cause is only in the per-VM operations
+    boots_before_rollback: bool = False
+    rollback_lowers_created_count: bool = False
+    empty_list_clears_template: bool = True
+    bulk_accepts_regional_template: bool = True
+    bulk_accepts_flex_start: bool = True
+    policy_needs_one_zone: bool = True
+
+    # Operations
+    repeated_request_runs_again: bool = False  # rather than returning the original operation
+    first_status: Literal["PENDING", "RUNNING", "DONE"] = "RUNNING"  # DONE only once it is
+    wait_returns_early: bool = False
+    refuses_delete_during_creation: bool = False  # rather than queueing it
+    refuses_second_delete: bool = False
+
+    # Answers
+    empty_pages: bool = False  # an empty page with a token comes before each real one
+    unreachables_listed: bool = True  # otherwise only the zone's warning tells
+    reverses_batch_answers: bool = False
+    v1_drops_beta_fields: bool = False  # rather than refusing them
