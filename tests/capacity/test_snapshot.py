@@ -1,0 +1,112 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from slurm_gcp.capacity.language import InvalidConstraint
+from slurm_gcp.capacity.snapshot import (
+    forecast_snapshot,
+    match_snapshot,
+    read_demand,
+    reclaim_snapshot,
+    write_demand,
+)
+from slurm_gcp.model.errors import UsageError
+
+READERS = {"constraints": match_snapshot, "demand": forecast_snapshot, "reclaim": reclaim_snapshot}
+BUCKET = {"id": "b", "vcpu_count": 4, "resources": {"ncpus": 4}}
+JOB = {"id": "j", "constraints": [{"ncpus": 1}], "slots": 5}
+VM = {"name": "n", "bucket": "b"}
+
+
+def cases(name):
+    return json.loads((Path(__file__).parents[1] / f"cases/capacity/{name}.json").read_text())[
+        "cases"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reader", "case"),
+    [pytest.param(read, c, id=c["id"]) for name, read in READERS.items() for c in cases(name)],
+)
+def test_each_case_gives_the_expected_answer(reader, case):
+    try:
+        answer = json.loads(json.dumps(reader(case)))
+    except InvalidConstraint:
+        answer = {"invalid": True}
+    assert {key: answer.get(key, "absent") for key in case["expect"]} == case["expect"]
+
+
+def test_a_saved_demand_reads_back_the_same():
+    extended = {
+        "buckets": [BUCKET | {"draws": {"GPUS": 2}, "zone": "z", "hourly_cost": 0.5}],
+        "limits": {"named": {"GPUS": {"limit": 4, "used": 1}}},
+        "nodes": [VM | {"keep_alive": True}],
+        "shared": {"licence": 3},
+        "jobs": [JOB],
+    }
+    for case in [*cases("demand"), extended]:
+        demand = read_demand(case)
+        assert read_demand(json.loads(json.dumps(write_demand(demand)))) == demand
+
+
+def test_reclaim_does_not_depend_on_the_order_of_the_input():
+    for case in cases("reclaim"):
+        backwards = case | {"nodes": case["nodes"][::-1], "tasks": case["tasks"][::-1]}
+        assert reclaim_snapshot(backwards) == case["expect"]
+
+
+def test_reclaim_breaks_ties_that_floats_would_miss():
+    def task(node, priority):
+        return {"node": node, "state": "running", "priority": priority, "preemptible": True}
+
+    tasks = [task("a", 0.1), task("a", 0.2), task("b", 0.3), task("b", 0)]
+    assert reclaim_snapshot({"now": 0, "nodes": ["b", "a"], "tasks": tasks})["order"] == ["a", "b"]
+
+
+def test_a_task_is_protected_unless_it_says_otherwise():
+    snapshot = {"now": 0, "nodes": ["a"], "tasks": [{"node": "a", "state": "RUNNING"}]}
+    assert reclaim_snapshot(snapshot) == {"order": [], "excluded": ["a"]}
+
+
+def test_quoted_numbers_and_nulls_read_like_clean_ones():
+    typed = {
+        "buckets": [BUCKET | {"vcpu_count": "4", "max_nodes": None, "available": None}],
+        "jobs": [JOB | {"slots": "5", "colocated": "false"}],
+        "limits": {"nodesets": None, "region_vcpus": {"limit": "4", "used": None}},
+        "nodes": None,
+    }
+    clean = {"buckets": [BUCKET], "jobs": [JOB], "limits": {"region_vcpus": {"limit": 4}}}
+    assert forecast_snapshot(typed) == forecast_snapshot(clean)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"jobs": [JOB | {"slots": -1}]}, r"^jobs\[0\]\.slots: "),
+        ({"jobs": [JOB | {"nodes": 1}]}, r"^jobs\[0\]: give either slots or nodes"),
+        ({"jobs": [JOB, JOB]}, r"^jobs\[1\]\.id: 'j' is listed twice"),
+        ({"jobs": [JOB | {"constraints": [{"or": []}]}]}, r"^jobs\[0\]\.constraints\[0\]\.or: "),
+        ({"jobs": [JOB | {"slots": 10**12}]}, "past 1,000,000 new nodes"),
+        ({"buckets": [BUCKET, BUCKET]}, r"^buckets\[1\]\.id: "),
+        ({"buckets": [BUCKET | {"max_node": 1}]}, r"^buckets\[0\]: .*max_node"),
+        ({"buckets": [BUCKET | {"memory": "4g"}]}, r"^buckets\[0\]\.memory: .*memory::4g"),
+        ({"buckets": [BUCKET | {"resources": {"a": {}}}]}, r"^buckets\[0\]\.resources\.a: "),
+        ({"buckets": [BUCKET | {"draws": {"GPUS": 1}}]}, "'GPUS', which is not in limits.named"),
+        ({"nodes": [VM | {"bucket": "c"}]}, r"^nodes\[0\]\.bucket: "),
+        ({"nodes": [VM, VM]}, r"^nodes\[1\]\.name: "),
+        ({"limits": {"region_vcpus": {"limit": float("nan")}}}, r"^limits\.region_vcpus\.limit: "),
+        ({"limit": {}}, "^snapshot: .*limit"),
+        ({"cases": []}, "Give one object"),
+    ],
+)
+def test_a_malformed_snapshot_names_the_faulty_part(change, message):
+    with pytest.raises(UsageError, match=message):
+        forecast_snapshot({"buckets": [BUCKET], "jobs": [JOB]} | change)
+
+
+@pytest.mark.parametrize("reader", READERS.values())
+@pytest.mark.parametrize("data", [None, [], {}, "text", {"constraint": {}}])
+def test_something_that_is_no_snapshot_is_a_usage_error(reader, data):
+    with pytest.raises(UsageError):
+        reader(data)
