@@ -1,0 +1,67 @@
+"""A second real client, gcloud, agrees with the emulator."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from slurm_gcp.sandbox.emulator import Emulator
+
+pytestmark = pytest.mark.skipif(not shutil.which("gcloud"), reason="gcloud is not installed")
+
+
+def loopback_environment(cloud, home):
+    """Everything that gcloud could contact is the emulator, the metadata server included."""
+    address = cloud.url.removeprefix("http://")
+    return {
+        "PATH": os.environ["PATH"],
+        "HOME": str(home),
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{cloud.url}/",
+        "CLOUDSDK_AUTH_ACCESS_TOKEN": "emulated",
+        "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true",
+        "CLOUDSDK_CONFIG": str(home / "gcloud"),
+        "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
+        "CLOUDSDK_CORE_DISABLE_PROMPTS": "true",
+        "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING": "true",
+        "CLOUDSDK_CORE_PROJECT": cloud.project,
+        "CLOUDSDK_METRICS_ENVIRONMENT": "test",
+        "CLOUDSDK_SURVEY_DISABLE_PROMPTS": "true",
+        "GCE_METADATA_HOST": address,
+        "GCE_METADATA_IP": address,
+        "GCE_METADATA_ROOT": address,
+        "GOOGLE_APPLICATION_CREDENTIALS": str(cloud.write_key_file(home / "key.json")),
+        "NO_GCE_CHECK": "true",
+    }
+
+
+def test_gcloud_creates_lists_and_deletes_vms(tmp_path):
+    with Emulator() as cloud:
+        environment = loopback_environment(cloud, tmp_path)
+
+        def instances(*arguments):
+            command = ["gcloud", "compute", "instances", *arguments]
+            result = subprocess.run(command, env=environment, capture_output=True, text=True)
+            assert result.returncode == 0, result.stderr
+            return result
+
+        cloud.add_template("cpu")
+        cloud.add_instance("other", "us-central1-a")
+        cloud.exhaust("us-central1-a")
+        cloud.exhaust(remaining=2)
+        cloud.switches.page_size = 1
+
+        creation = instances(
+            *("bulk", "create", "--region=us-central1", "--source-instance-template=cpu"),
+            *("--predefined-names=n-0,n-1,n-2", "--min-count=1", "--labels=cluster=demo"),
+        )
+        assert "created: 2, failed: 1" in creation.stderr
+        assert cloud.names() == ["n-0", "n-1", "other"]
+
+        listing = instances(
+            "list", "--filter=labels.cluster=demo", "--format=value(name,zone.basename(),status)"
+        )
+        assert listing.stdout.splitlines() == [f"n-{n}\tus-central1-b\tRUNNING" for n in (0, 1)]
+
+        instances("delete", "n-0", "n-1", "--zone=us-central1-b")
+        assert cloud.names() == ["other"]
