@@ -1,0 +1,301 @@
+"""A real Slurm cluster on this machine, for this user alone. Each booted node is a slurmd."""
+
+import fcntl
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from slurm_gcp.model.errors import SlurmError, UsageError
+from slurm_gcp.sandbox import network, slurm_conf
+from slurm_gcp.sandbox.install import SlurmInstall
+from slurm_gcp.sandbox.job_gate import JobGate
+from slurm_gcp.sandbox.slurm_conf import Nodes, Partition, Settings
+from slurm_gcp.sandbox.supervisor import Supervisor, start_munged, tail
+from slurm_gcp.slurm import hostlist
+
+__all__ = ["Nodes", "Partition", "PrivateCluster"]
+
+T = TypeVar("T")
+
+# A job step's socket has the node's name twice in its path, which ends at 107 bytes.
+_LONGEST_NODE_NAME = 36
+_FOREIGN_VARIABLES = ("SLURM_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SINFO_", "SCANCEL_")
+
+
+class PrivateCluster:
+    """A context manager. No process of the cluster outlives it, even if its owner is killed.
+
+    `settings` replaces keys of slurm.conf, and `extra_conf` is added at the end. Nodes that
+    `extra_conf` itself defines can boot. Those in files that it includes cannot, as they have
+    no port of their own. The first partition is the default one.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        install: SlurmInstall,
+        *,
+        nodes: Sequence[Nodes] = (),
+        partitions: Sequence[Partition] = (),
+        resume_program: Path | str,
+        suspend_program: Path | str,
+        settings: Settings | None = None,
+        extra_conf: str = "",
+    ) -> None:
+        self.folder = folder.resolve()
+        self.install = install
+        self.bin_dir = install.bin_dir
+        self.conf = self.folder / "slurm.conf"
+        self.log_dir = self.folder / "log"
+        self.controller_log = self.log_dir / "slurmctld.log"
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN_VARIABLES)}
+        self.env["SLURM_CONF"] = str(self.conf)
+        self.env["PATH"] = f"{self.bin_dir}:{os.environ.get('PATH', os.defpath)}"
+
+        self._daemon_env = {"SLURM_CONF": str(self.conf), "PATH": os.defpath}
+        self._nodes = nodes
+        self._partitions = partitions
+        self._settings = settings or {}
+        self._extra_conf = extra_conf
+        self._on_premises = [
+            name
+            for n in nodes
+            if n.bootable and not n.cloud
+            for name in hostlist.expand(n.hostlist)
+        ]
+        self._hooks: Settings = {
+            "ResumeProgram": Path(resume_program).absolute(),
+            "SuspendProgram": Path(suspend_program).absolute(),
+            "ResumeFailProgram": Path(suspend_program).absolute(),
+            "SuspendExcNodes": ",".join(n.hostlist for n in nodes if not n.cloud) or None,
+        }
+        self._loopback = network.can_bind_to_loopback()
+        self._ports: dict[str, int] = {}
+        self._booted: set[str] = set()
+        self._broken: set[str] = set()
+        self._boot_lock = threading.Lock()
+        self._controller_starts = 0
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> "PrivateCluster":
+        try:
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._boot_lock:
+            self._ports.clear()
+            self._booted.clear()
+        self._cleanup.close()
+
+    @property
+    def exposure(self) -> str:
+        """A sentence for the user if other machines can reach Slurm's ports, else nothing."""
+        if self._loopback:
+            return ""
+        return (
+            f"This machine's name does not resolve to {network.LOOPBACK}, so Slurm listens on "
+            "every interface; it obeys only holders of a key that nobody else can read."
+        )
+
+    def boot(self, name: str) -> None:
+        """Start the node's slurmd within a second, unless it is unknown or already booted."""
+        with self._boot_lock:
+            if name not in self._ports or name in self._booted:
+                return
+            self._booted.add(name)
+            if name in self._broken:
+                return
+            sbin = self.install.sbin_dir
+            self._supervisor.start(
+                f"{name}.slurmd",
+                # Slurm believes only in a boot (-b) of a later second than its resume request.
+                [sbin / "slurmd", "-D", "-b", "-N", name, "-d", sbin / "slurmstepd"],
+                self._daemon_env,
+                not_before=int(time.time()) + 1.05,
+                scratch=self._supervisor.runtime_dir / name,
+            )
+
+    def halt(self, name: str) -> None:
+        """Make the node vanish with all that runs on it, or cancel its boot. Does not wait."""
+        with self._boot_lock:
+            if name in self._booted:
+                self._booted.remove(name)
+                self._supervisor.kill(f"{name}.slurmd")
+
+    def break_boot(self, nodes: str) -> None:
+        """From now on, the nodes of this host list boot but never register.
+
+        For INVALID_REG instead, declare more RealMemory than this machine has and set
+        SlurmdParameters to None: slurmd always reports the true memory, and Slurm then checks it.
+        """
+        self._broken.update(hostlist.expand(nodes))
+
+    def repair_boot(self, nodes: str) -> None:
+        """Let later boots of these nodes register again."""
+        self._broken.difference_update(hostlist.expand(nodes))
+
+    def run(self, *argv: str | Path, check: bool = True, timeout: float = 60) -> str:
+        """Run a command, Slurm's or any other, in the cluster's folder, and return its output."""
+        command = " ".join(map(str, argv))
+        try:
+            done = subprocess.run(
+                argv,
+                env=self.env,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=timeout,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise SlurmError(f"{command}: {error}") from error
+        if check and done.returncode:
+            complaint = (done.stderr or done.stdout).strip()
+            raise SlurmError(f"{command} exited with {done.returncode}: {complaint}")
+        return done.stdout
+
+    def sbatch(self, *args: str | Path) -> int:
+        """Submit a job and return its id. Its output goes to the cluster's folder."""
+        return int(self.run("sbatch", "--parsable", *args).partition(";")[0])
+
+    def job_state(self, job: int | str) -> str:
+        """Return a state such as RUNNING. Name an array's task as "7_3"."""
+        return self.run("squeue", "-hat", "all", "-j", str(job), "-o", "%T").strip()
+
+    def node_state(self, name: str) -> set[str]:
+        """Return the base state and its flags, such as {"IDLE", "CLOUD", "POWERED_DOWN"}."""
+        record = self.run("scontrol", "-ao", "show", "node", name)
+        return set(record.partition(" State=")[2].split()[0].split("+"))
+
+    def wait_until(self, predicate: Callable[[], T | None], what: str, timeout: float = 60) -> T:
+        """Return the predicate's first true value, or fail with a picture of the cluster."""
+        deadline = time.monotonic() + timeout
+        while not (value := predicate()):
+            if time.monotonic() > deadline:
+                raise SlurmError(f"Waited {timeout:g} s in vain for: {what}\n{self.describe()}")
+            time.sleep(0.2)
+        return value
+
+    def describe(self) -> str:
+        sections = []
+        for argv in (
+            ("sinfo", "-a", "-O", "Partition:16,StateComplete:56,NodeList: ,Reason:"),
+            ("squeue", "-at", "all", "-O", "JobArrayID:10,State:13,RestartCnt:12,ReasonList:"),
+        ):
+            try:
+                sections.append(f"--- {argv[0]}\n{self.run(*argv, timeout=5).rstrip()}")
+            except SlurmError as error:
+                sections.append(f"--- {argv[0]}\n{error}")
+        return "\n".join([*sections, f"--- {self.controller_log}", tail(self.controller_log)])
+
+    def start_controller(self) -> None:
+        """Start slurmctld with the state that it saved, and wait until it answers."""
+        if self._controller_starts and not self._supervisor.has_exited(self._controller):
+            return
+        # A new name each time, so that hooks which the last controller left running live on.
+        self._controller_starts += 1
+        self._gate.is_bypassed = False
+        self._supervisor.start(
+            self._controller,
+            [self.install.sbin_dir / "slurmctld", "-D"],
+            self._daemon_env,
+        )
+        self._supervisor.wait_until_ready(
+            self._controller, lambda: " is UP" in self.run("scontrol", "ping", check=False)
+        )
+
+    def stop_controller(self) -> None:
+        """Shut slurmctld down in good order. Nodes, jobs and detached hooks go on."""
+        self._gate.is_bypassed = True
+        self._supervisor.stop(self._controller)
+        self.wait_until(lambda: self._supervisor.has_exited(self._controller), "slurmctld ends")
+
+    @property
+    def _controller(self) -> str:
+        return f"slurmctld.start{self._controller_starts}"
+
+    def _start(self) -> None:
+        network.require_addresses()
+        bootable = "".join(f"{n.line()}\n" for n in self._nodes if n.bootable)
+        names = slurm_conf.node_names(bootable + self._extra_conf)
+        if too_long := [name for name in names if len(name) > _LONGEST_NODE_NAME]:
+            raise UsageError(
+                f"{too_long[0]}: a node of the private cluster can have a name of at most "
+                f"{_LONGEST_NODE_NAME} characters. Shorten it."
+            )
+        folder_lock = self._lock_folder()
+        claim = network.PortClaim(2 + len(names))
+        self._cleanup.callback(claim.close)
+        self._supervisor = Supervisor(self.log_dir, [folder_lock, *claim.locks])
+        self._cleanup.callback(self._supervisor.close)
+        self._gate = JobGate(
+            self._supervisor.runtime_dir / "job.gate",
+            lambda *argv: self.run(*argv, timeout=5),
+            self._ports,
+            self._booted,
+        )
+        self._cleanup.callback(self._gate.close)
+        munge_socket = start_munged(self._supervisor, self.install.munged)
+        self._write_conf(
+            claim.ports[:2], dict(zip(names, claim.ports[2:], strict=True)), munge_socket
+        )
+        self.start_controller()
+        for name in self._on_premises:
+            self.boot(name)
+        for name in self._on_premises:
+            self._supervisor.wait_until_ready(f"{name}.slurmd", partial(self._has_registered, name))
+
+    def _has_registered(self, name: str) -> bool:
+        return not self.node_state(name) & {"UNKNOWN", "NOT_RESPONDING"}
+
+    def _lock_folder(self) -> int:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.log_dir.mkdir(exist_ok=True)
+            lock = self._cleanup.enter_context((self.folder / "cluster.lock").open("w"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"A cluster already runs in {self.folder}. Use another.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot keep a cluster in {self.folder}: {error.strerror}.") from None
+        return lock.fileno()
+
+    def _write_conf(self, own_ports: Sequence[int], ports: dict[str, int], munge: Path) -> None:
+        base = slurm_conf.base_settings(
+            self.install,
+            runtime_dir=self._supervisor.runtime_dir,
+            log_dir=self.log_dir,
+            ports=own_ports,
+            loopback=self._loopback,
+        )
+        # AuthInfo also holds cred_expire, and setting that must not lose our munged.
+        auth_info = [f"socket={munge}", slurm_conf.lookup(self._settings, "AuthInfo")]
+        lines = slurm_conf.assignments(
+            base,
+            self._hooks,
+            {"PrologSlurmctld": self._gate.prolog},
+            self._settings,
+            {"AuthInfo": ",".join(str(part) for part in auth_info if part)},
+        )
+        for nodes in self._nodes:
+            line = nodes.line()
+            lines.append(slurm_conf.with_addresses(line, ports) if nodes.bootable else line)
+        lines += [p.line(is_default=p is self._partitions[0]) for p in self._partitions]
+        lines.append(slurm_conf.with_addresses(self._extra_conf, ports))
+        self.conf.write_text("\n".join(lines) + "\n")
+        (self.folder / "cgroup.conf").write_text(slurm_conf.cgroup_conf(self.install))
+        self._ports.update(ports)
