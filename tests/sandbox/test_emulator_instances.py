@@ -279,3 +279,34 @@ def test_a_listener_hears_of_a_vm_that_boots_later(cloud, api):
     api.start_bulk(["vm"])
     eventually(lambda: started)
     assert started == cloud.instances()
+
+
+@pytest.mark.parametrize(("lowers", "created"), [(False, 1), (True, None)])
+def test_a_rollback_may_still_count_its_vms_as_created(cloud, api, lowers, created):
+    cloud.exhaust(remaining=1)
+    cloud.switches.boots_before_rollback = True
+    cloud.switches.rollback_lowers_created_count = lowers
+    cloud.switches.first_status = "DONE"
+    operation = api.start_bulk(names(2))
+    assert codes(operation) == [TOO_FEW, STOCKOUT]
+    assert progress(operation).get("createdVmCount") == created
+    assert codes(api.bulk(["fits"])) == []
+
+
+def test_flex_start_needs_a_run_time_and_may_be_refused_in_bulk(cloud, api):
+    scheduling = {
+        "provisioningModel": "FLEX_START",
+        "onHostMaintenance": "TERMINATE",
+        "instanceTerminationAction": "DELETE",
+    }
+    assert "maxRunDuration" in refusal(api.bulk, ["a"], properties={"scheduling": scheduling})
+    scheduling["maxRunDuration"] = {"seconds": 600}
+    assert codes(api.bulk(["a"], properties={"scheduling": scheduling})) == []
+    cloud.switches.bulk_accepts_flex_start = False
+    assert "Not for bulk" in refusal(api.bulk, ["b"], properties={"scheduling": scheduling})
+
+
+def test_a_service_account_that_may_not_be_used_fails_the_operation(cloud, api):
+    cloud.add_template("cpu", serviceAccounts=[{"email": "vm@demo.iam.gserviceaccount.com"}])
+    cloud.deny("iam.serviceAccounts.actAs")
+    assert codes(api.bulk(["vm"])) == [TOO_FEW, "SERVICE_ACCOUNT_ACCESS_DENIED"]

@@ -85,7 +85,7 @@ def serve(cloud: Cloud, request: Request, operation_fails: bool) -> Json:
     if original := _original_operation(cloud, request):
         return cloud.store.get(original)
     if operation_fails:
-        return operations.operate(cloud, request, request.path, _fail)
+        return _failing_operation(cloud, request)
     return handler(cloud, request)
 
 
@@ -125,5 +125,14 @@ def _original_operation(cloud: Cloud, request: Request) -> str | None:
     return cloud.operations_by_request.get((request.project, request_id))
 
 
-def _fail() -> None:
-    raise errors.backend_error()
+def _failing_operation(cloud: Cloud, request: Request) -> Json:
+    def fail() -> None:
+        raise errors.backend_error()
+
+    if request.method.endswith(".bulkInsert"):
+        target, fields = f"projects/{request.project}", {"operationGroupId": cloud.store.new_id()}
+    else:
+        target, fields = request.path, {}
+    operation = operations.Operation.accept(cloud, request, target, **fields)
+    operation.finish_later(fail)
+    return operation.first_answer()
