@@ -14,6 +14,7 @@ from slurm_gcp.capacity.limits import Headroom, Meter
 from slurm_gcp.capacity.merge import Merged, merge
 from slurm_gcp.capacity.node import Asker, Node
 from slurm_gcp.capacity.supply import Request, Supply
+from slurm_gcp.capacity.values import exact
 from slurm_gcp.model.errors import UsageError
 
 _MAX_AXES = 8
@@ -39,6 +40,7 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     """
 
     new_nodes: dict[str, int]
+    hourly_cost: dict[str, float]  # Of the new nodes, for each bucket that has a price.
     jobs: dict[str, Placement]
     bound: tuple[str, ...]
     meters: dict[str, Meter]
@@ -73,9 +75,13 @@ def forecast(demand: Demand) -> Forecast:
     matched = {node.label for node in known if node.jobs} | kept
     failed = {node.label for node in merged.cloud if node.state == "failed"}
     unmatched = {node.label for node in merged.cloud} - matched - failed
+    new = {bucket: supply.added for bucket, supply in planner.cloud.items() if supply.added}
     return Forecast(
-        new_nodes={
-            bucket: supply.added for bucket, supply in planner.cloud.items() if supply.added
+        new_nodes=new,
+        hourly_cost={
+            bucket.id: float(exact(bucket.hourly_cost) * new[bucket.id])
+            for bucket in demand.buckets
+            if bucket.id in new and bucket.hourly_cost is not None
         },
         jobs=jobs,
         bound=tuple(planner.bound),

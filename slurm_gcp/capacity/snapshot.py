@@ -84,6 +84,7 @@ def summarise(plan: Forecast) -> dict[str, object]:
         "placed": {job: placement.placed for job, placement in plan.jobs.items()},
         "unmatched": plan.unmatched,
         "merge": plan.merged.outcomes,
+        "hourly_cost": plan.hourly_cost,
         "failed": plan.failed,
         "first_limit": plan.first_limit,
         "waiting": {

@@ -135,7 +135,8 @@ class Supply:
                 index += 1
                 if request.reads_shared:
                     verdict.draw(asker, slots)
-                    if not request.constraint.evaluate(self.template, asker).satisfied:
+                    status = request.constraint.evaluate(self.template, asker).status
+                    if status == "SharedLimitReached":
                         break  # A counter has run out, which no later node can mend.
             else:
                 index = self.open.find(request.wants, index + 1)

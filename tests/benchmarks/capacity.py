@@ -130,7 +130,7 @@ def main():
     print(f"{'Demand, CPU seconds':<22}{'10,000 jobs':>14}{'100,000 jobs':>14}{'ratio':>7}")
     workloads = one_cpu_jobs, scatter_jobs, distinct_constraints, partly_full_nodes, unmanaged_nodes
     for workload in workloads:
-        runs = 3 if workload is one_cpu_jobs else 1
+        runs = 5 if workload is one_cpu_jobs else 1
         small, large = time_demand(workload, 10_000, runs), time_demand(workload, 100_000, runs)
         name = workload.__name__.replace("_", " ")
         print(f"{name:<22}{small:>14.3f}{large:>14.3f}{large / small:>7.1f}", flush=True)

@@ -49,6 +49,17 @@ def test_the_first_limit_to_bind_and_the_jobs_that_wait_are_named():
     )
 
 
+def test_new_nodes_are_costed_where_their_bucket_has_a_price():
+    buckets = [bucket("a", max_nodes=3, hourly_cost=0.1), bucket("b")]
+    assert plan(job(1, nodes=3), job(2, nodes=4), buckets=buckets).hourly_cost == {"a": 0.3}
+
+
+def test_a_node_that_needs_no_licence_takes_work_after_they_run_out():
+    either = {"ncpus": 4, "or": [{"node.name": "a-2"}, {"shared": {"pools": ["licence"]}}]}
+    result = plan(job(1, either, slots=3), nodes=[vm("a-1"), vm("a-2")], shared={"licence": 1})
+    assert (placed(result), result.new_nodes) == ([2], {})
+
+
 def test_partly_used_nodes_are_filled_when_there_is_no_headroom():
     result = plan(job(1, slots=1), job(2, slots=9), buckets=[bucket("a", max_nodes=1)])
     assert placed(result) == [1, 3]
