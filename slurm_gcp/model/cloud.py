@@ -134,6 +134,41 @@ class Placement:
     region: str
     max_distance: int | None = None
     gpu_topology: str | None = None
+    # An instance group takes a workload policy, which says the same in other words.
+    for_group: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """A placement policy that exists. `signature` is its description."""
+
+    name: str
+    region: str
+    signature: str
+    created: float
+
+
+@dataclass(frozen=True, slots=True)
+class ResizeRequest:
+    name: str
+    state: str
+    nodes: tuple[str, ...]
+    # Why it failed, or why it is still waiting.
+    trouble: str = ""
+
+    @property
+    def queued(self) -> bool:
+        return self.state in ("CREATING", "ACCEPTED")
+
+
+@dataclass(frozen=True, slots=True)
+class InstanceGroup:
+    name: str
+    location: str
+    signature: str
+    created: float
+    size: int
+    requests: tuple[ResizeRequest, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,4 +201,4 @@ class Listing:
     """VMs, and the zones that did not answer: a VM missing from those is unknown, not gone."""
 
     instances: list[Instance] = field(default_factory=list)
-    unreachable: frozenset[str] = frozenset()
+    unreachable: Mapping[str, CloudError] = field(default_factory=dict)

@@ -50,6 +50,10 @@ class Stockout(CloudError):
     kind = "stockout"
 
 
+class Unexplained(Stockout):
+    """The cloud gave no cause for missing VMs. Worth another offering, but proves nothing."""
+
+
 class QuotaExceeded(CloudError):
     """Only an offering under a different quota may work."""
 

@@ -10,12 +10,19 @@ JOB = "slurm_job_id"
 USER = "slurm_user"
 ACCOUNT = "slurm_account"
 PARTITION = "slurm_partition"
+# A shared VM goes on to serve others, so these say only whose limit it counts against.
+CHARGED_PARTITION = "slurm_charged_partition"
+CHARGED_ACCOUNT = "slurm_charged_account"
 MACHINE_TYPE = "slurm_machine_type"
 MODEL = "slurm_provisioning_model"
 FALLBACK = "slurm_fallback"
 RESERVATION = "slurm_reservation"
 PLACEMENT = "slurm_placement"
+GROUP = "slurm_instance_group"
+GROUP_SCOPE = "slurm_instance_group_scope"
 HOLD = "slurm_hold_until"
+
+SIGNATURE_PREFIX = "Managed by slurm-gcp for cluster "
 
 _HASH_DIGITS = 10
 _VALID = re.compile(r"[a-z0-9_-]{0,63}")
@@ -36,3 +43,8 @@ def label_value(text: str) -> str:
 
 def ownership_labels(cluster: str, controller: str) -> dict[str, str]:
     return {CLUSTER: cluster, ROLE: "compute", CONTROLLER: label_value(controller)}
+
+
+def signature(cluster: str, controller: str) -> str:
+    """Return the description that marks our policies and groups, which take no labels."""
+    return f"{SIGNATURE_PREFIX}{cluster} on {label_value(controller)}"

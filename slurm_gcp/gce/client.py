@@ -1,0 +1,232 @@
+"""Calls to the API: request ids, retries, paging and batches."""
+
+import http.client
+import itertools
+import logging
+import random
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import google.auth.exceptions
+import httplib2
+from googleapiclient import discovery
+from googleapiclient.errors import BatchError, HttpError
+from more_itertools import chunked
+
+from slurm_gcp.config.schema import Config
+from slurm_gcp.gce import errors, methods
+from slurm_gcp.gce.transport import Connection, Token
+from slurm_gcp.model.cloud import Json
+from slurm_gcp.model.errors import CloudError, Throttled, Transient
+
+log = logging.getLogger(__name__)
+
+Key = TypeVar("Key", bound=Hashable)
+Result = TypeVar("Result")
+
+_ANSWER_TIMEOUT = 30
+# The server holds an operation's `wait` for up to two minutes.
+_WAIT_TIMEOUT = 130
+_LONGEST_PAUSE = 16
+# Half of Google's limit. The client holds several copies of a batch in memory.
+_BATCH_SIZE = 500
+_NO_ANSWER = (
+    OSError,
+    http.client.HTTPException,
+    httplib2.HttpLib2Error,
+    google.auth.exceptions.TransportError,
+)
+
+
+def back_off(attempt: int) -> float:
+    """Return the pause before a retry, jittered so that many hooks do not retry in step."""
+    return random.uniform(0.5, 1) * min(_LONGEST_PAUSE, 0.25 * 2.0 ** min(attempt, 16))
+
+
+class Client:
+    """The Google client, safe to share among threads.
+
+    `patience` is how long a call is retried. A rate limit gets three times that, since its
+    allowance only refills on the minute.
+    """
+
+    def __init__(self, config: Config, *, patience: float = 45) -> None:
+        self.project = config.project
+        self.patience = patience
+        self.counts: Counter[str] = Counter()
+        root = config.compute_endpoint or f"https://compute.{config.universe_domain}"
+        self._root = f"{root.rstrip('/')}/"
+        self._version = config.endpoint_versions.compute or "v1"
+        self._token = Token(config.google_app_cred_path, self._root)
+        self._threads = threading.local()
+        self._lock = threading.Lock()
+        self._built: dict[tuple[str, str], tuple[Any, Any]] = {}
+
+    def call(
+        self, method: str, *, beta: bool = False, within: float | None = None, **parameters: Any
+    ) -> Json:
+        """Make one call. A resend carries the same requestId, so it can have no second effect."""
+        parameters = self._completed(method, parameters)
+        _, request = self._method(method, beta)
+
+        def send(timeout: float) -> Json:
+            self._count("calls")
+            return _as_object(request(**parameters).execute(http=self._connection(timeout)))
+
+        return self._persist(method, send, within)
+
+    def pages(self, method: str, **parameters: Any) -> Iterator[Json]:
+        """Yield every page. A short or empty page may still have another after it."""
+        parameters["fields"] += ",nextPageToken"
+        while True:
+            page = self.call(method, **parameters)
+            yield page
+            parameters["pageToken"] = page.get("nextPageToken")
+            if not parameters["pageToken"]:
+                return
+
+    def items(self, method: str, fields: str, **parameters: Any) -> Iterator[Json]:
+        for page in self.pages(method, fields=f"items({fields})", **parameters):
+            yield from page.get("items", ())
+
+    def batch_once(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
+        """Make many calls of one method, each succeeding or failing by itself, with no retry."""
+        answers: dict[Key, Json | CloudError] = {}
+        for keys in chunked(calls, _BATCH_SIZE):
+            answers |= self._send_batch(method, {key: calls[key] for key in keys})
+        return answers
+
+    def batch(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
+        """As `batch_once`, but resend the calls that failed for a transient reason."""
+        pending = {key: self._completed(method, each) for key, each in calls.items()}
+        answers: dict[Key, Json | CloudError] = {}
+        started = time.monotonic()
+        for attempt in itertools.count():
+            answers |= self.batch_once(method, pending)
+            failures = {key: e for key in pending if isinstance(e := answers[key], Transient)}
+            pending = {key: pending[key] for key in failures}
+            if not pending or not self.pause(
+                method, next(iter(failures.values())), attempt, started
+            ):
+                break
+        return answers
+
+    def pause(
+        self, what: str, error: Transient, attempt: int, started: float, within: float | None = None
+    ) -> bool:
+        """Sleep before another try, or return False when patience has run out."""
+        allowed = self.patience * (3 if isinstance(error, Throttled) else 1)
+        if within is not None:
+            allowed = within if isinstance(error, Throttled) else min(allowed, within)
+        seconds = back_off(attempt)
+        if time.monotonic() + seconds > started + allowed:
+            return False
+        log.info("%s: %s Trying again in %.1fs.", what, error, seconds)
+        time.sleep(seconds)
+        return True
+
+    def _persist(
+        self, method: str, send: Callable[[float], Result], within: float | None
+    ) -> Result:
+        timeout = _WAIT_TIMEOUT if method.endswith(".wait") else self._answer_timeout
+        if within is not None:
+            timeout = min(timeout, max(within, 5))
+        started = time.monotonic()
+        attempt = 0
+        while True:
+            try:
+                with self._translated():
+                    return send(timeout)
+            except Transient as error:
+                if not self.pause(method, error, attempt, started, within):
+                    raise
+            attempt += 1
+
+    def _send_batch(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
+        service, request = self._method(method, beta=False)
+        keys = list(calls)
+        answers: dict[Key, Json | CloudError] = {}
+
+        def collect(number: str, answer: object, failure: Exception | None) -> None:
+            try:
+                with self._translated():
+                    if failure:
+                        raise failure
+                    answers[keys[int(number)]] = _as_object(answer)
+            except CloudError as error:
+                # Its traceback would keep the whole batch in memory.
+                error.__cause__ = error.__context__ = None
+                answers[keys[int(number)]] = error.with_traceback(None)
+
+        batch = service.new_batch_http_request(callback=collect)
+        for number, key in enumerate(keys):
+            batch.add(request(**self._completed(method, calls[key])), request_id=str(number))
+        self._count("calls", len(keys))
+        try:
+            with self._translated():
+                batch.execute(http=self._connection(self._answer_timeout))
+        except CloudError as error:
+            # What befell the envelope, a 404 above all, says nothing about the resources.
+            unknown = error if isinstance(error, Transient) else CloudError(str(error))
+            return dict.fromkeys(keys, unknown)
+        except (KeyError, ValueError, IndexError):
+            return dict.fromkeys(keys, Transient("the answer to a batch was cut short."))
+        return answers
+
+    @property
+    def _answer_timeout(self) -> float:
+        return min(_ANSWER_TIMEOUT, max(self.patience, 5))
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except BatchError as error:
+            raise Transient("the answer to a batch is not Compute Engine's.") from error
+        except HttpError as error:
+            failure = errors.from_answer(error.resp.status, error.content)
+            self._count("throttles", isinstance(failure, Throttled))
+            raise failure from error
+        except _NO_ANSWER as error:
+            # The connection may be in the middle of an answer, and must not be used again.
+            self._connection(_ANSWER_TIMEOUT).close()
+            raise Transient(f"no answer from {self._root}: {error}.", code="noAnswer") from error
+
+    def _completed(self, method: str, parameters: Json) -> Json:
+        completed = {"project": self.project, **parameters}
+        if methods.is_mutation(method) and "requestId" not in completed:
+            completed["requestId"] = str(uuid.uuid4())
+        return completed
+
+    def _method(self, method: str, beta: bool) -> tuple[Any, Any]:
+        version = "beta" if beta else self._version
+        with self._lock:
+            if (method, version) not in self._built:
+                document = methods.document(method, version, self._root)
+                # Given a connection, the client does not go looking for credentials.
+                service = discovery.build_from_document(document, http=httplib2.Http())
+                resource, _, name = method.partition(".")
+                self._built[method, version] = service, getattr(getattr(service, resource)(), name)
+            return self._built[method, version]
+
+    def _connection(self, timeout: float) -> Connection:
+        if not hasattr(self._threads, "connection"):
+            self._threads.connection = Connection(self._token)
+        connection: Connection = self._threads.connection
+        connection.wait_at_most(timeout)
+        return connection
+
+    def _count(self, what: str, amount: int = 1) -> None:
+        with self._lock:
+            self.counts[what] += amount
+
+
+def _as_object(answer: object) -> Json:
+    if not isinstance(answer, dict):
+        raise Transient("the answer is not Compute Engine's; is a proxy in the way?")
+    return answer

@@ -1,0 +1,20 @@
+"""Compute Engine, as the workflows see it."""
+
+from slurm_gcp.config.schema import Config
+from slurm_gcp.gce.catalog import Catalog
+from slurm_gcp.gce.client import Client
+from slurm_gcp.gce.groups import Groups
+from slurm_gcp.gce.instances import Instances
+from slurm_gcp.gce.operations import Operations
+from slurm_gcp.gce.policies import Policies
+
+
+class Cloud:
+    def __init__(self, config: Config, *, patience: float = 45) -> None:
+        client = Client(config, patience=patience)
+        self.counts = client.counts
+        self.catalog = Catalog(client)
+        self.groups = Groups(client)
+        self.instances = Instances(client)
+        self.operations = Operations(client)
+        self.policies = Policies(client)

@@ -1,0 +1,247 @@
+"""VMs: finding, creating, labelling and deleting them."""
+
+import itertools
+import logging
+import time
+import uuid
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import msgspec
+
+from slurm_gcp.gce import operations
+from slurm_gcp.gce.client import Client
+from slurm_gcp.gce.methods import scoped
+from slurm_gcp.model.cloud import (
+    Instance,
+    Json,
+    Listing,
+    Maintenance,
+    Operation,
+    last_segment,
+    model_of,
+)
+from slurm_gcp.model.errors import CloudError, NotFound, Transient
+
+log = logging.getLogger(__name__)
+
+_FIELDS = (
+    "name,id,status,creationTimestamp,labels,machineType,"
+    "scheduling(provisioningModel,preemptible),resourceStatus(physicalHost,upcomingMaintenance)"
+)
+_ZONES_AT_ONCE = 8
+
+
+class _Window(msgspec.Struct, rename="camel"):
+    window_start_time: datetime | None = None
+    window_end_time: datetime | None = None
+    start_time_window: dict[str, datetime] = {}
+    maintenance_status: str = ""
+    can_reschedule: bool = False
+
+
+class _Status(msgspec.Struct, rename="camel"):
+    physical_host: str | None = None
+    upcoming_maintenance: _Window | None = None
+
+
+class _Reply(msgspec.Struct, rename="camel"):
+    name: str
+    id: str
+    creation_timestamp: datetime
+    status: str = ""
+    labels: dict[str, str] = {}
+    machine_type: str = ""
+    scheduling: Json = {}
+    resource_status: _Status | None = None
+
+
+class Instances:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._operations = operations.Operations(client)
+
+    def in_zones(self, zones: Iterable[str], label: tuple[str, str] | None) -> Listing:
+        """List the VMs that carry a label, or all of them, in several zones side by side."""
+
+        def in_zone(zone: str) -> list[Instance] | CloudError:
+            query = f"labels.{label[0]}={label[1]}" if label else None
+            items = self._client.items("instances.list", _FIELDS, zone=zone, filter=query)
+            # VMs of one launch have equal labels. Sharing them keeps a large listing small.
+            shared: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
+            try:
+                found = [_parse(item, zone, shared) for item in items]
+            except CloudError as error:
+                return error
+            return [each for each in found if not label or each.labels.get(label[0]) == label[1]]
+
+        zones = sorted(zones)
+        with ThreadPoolExecutor(_ZONES_AT_ONCE) as pool:
+            answers = dict(zip(zones, pool.map(in_zone, zones), strict=True))
+        return Listing(
+            [each for found in answers.values() if isinstance(found, list) for each in found],
+            {zone: error for zone, error in answers.items() if isinstance(error, CloudError)},
+        )
+
+    def at(self, places: Iterable[tuple[str, str]]) -> Listing:
+        """Look up VMs by zone and name, whoever they belong to."""
+        calls = {
+            (zone, name): {"zone": zone, "instance": name, "fields": _FIELDS}
+            for zone, name in places
+        }
+        found: list[Instance] = []
+        unreachable: dict[str, CloudError] = {}
+        for (zone, _), answer in self._client.batch("instances.get", calls).items():
+            if isinstance(answer, dict):
+                found.append(_parse(answer, zone, {}))
+            elif not isinstance(answer, NotFound):
+                unreachable[zone] = answer
+        return Listing(found, unreachable)
+
+    def zones_with(self, label: tuple[str, str]) -> set[str]:
+        """Search the whole project for the zones in which a VM carries this label."""
+        pages = self._client.pages(
+            "instances.aggregatedList",
+            filter=f"labels.{label[0]}={label[1]}",
+            fields="items/*/instances(name)",
+        )
+        return {
+            last_segment(scope)
+            for page in pages
+            for scope, found in page.get("items", {}).items()
+            if found.get("instances")
+        }
+
+    def bulk_insert(self, location: str, body: Json, request_id: str, within: float) -> Operation:
+        method, scope = scoped("instances.bulkInsert", "regionInstances.bulkInsert", location)
+        answer = self._client.call(
+            method, beta=needs_beta(body), within=within, body=body, requestId=request_id, **scope
+        )
+        return operations.parse(answer)
+
+    def delete(self, instances: Collection[Instance]) -> dict[str, Operation | CloudError | None]:
+        """Start deleting VMs, and return each one's operation by id; None if it is already gone.
+
+        A delete goes by name, and names are reused. So before any resend, the VM is looked up
+        again, and left alone if its id has changed.
+        """
+        request_ids = {each.id: str(uuid.uuid4()) for each in instances}
+        results: dict[str, Operation | CloudError | None] = {}
+        pending = sendable = list(instances)
+        started = time.monotonic()
+        for attempt in itertools.count():
+            calls = {
+                each.id: {
+                    "zone": each.zone,
+                    "instance": each.name,
+                    "requestId": request_ids[each.id],
+                }
+                for each in sendable
+            }
+            for key, answer in self._client.batch_once("instances.delete", calls).items():
+                results[key] = _deletion(answer)
+            failures = {e.id: r for e in pending if isinstance(r := results[e.id], Transient)}
+            error = next(iter(failures.values()), None)
+            if error is None or not self._client.pause("instances.delete", error, attempt, started):
+                break
+            again = self.at((each.zone, each.name) for each in pending if each.id in failures)
+            alive = {each.id for each in again.instances}
+            pending = [each for each in pending if each.id in failures]
+            results |= {
+                each.id: None
+                for each in pending
+                if each.id not in alive and each.zone not in again.unreachable
+            }
+            sendable = [each for each in pending if each.id in alive]
+        return results
+
+    def relabel(self, instance: Instance, changes: Mapping[str, str | None]) -> None:
+        """Set labels, or with None remove them, keeping all others."""
+        where: Json = {"zone": instance.zone, "instance": instance.name}
+        now = self._client.call("instances.get", fields="id,labels,labelFingerprint", **where)
+        if now["id"] != instance.id:
+            raise NotFound(f"{instance.name} has been replaced by another VM.")
+        merged = {**now.get("labels", {}), **changes}
+        labels = {key: value for key, value in merged.items() if value is not None}
+        body = {"labels": labels, "labelFingerprint": now.get("labelFingerprint")}
+        self._operations.finish(self._client.call("instances.setLabels", body=body, **where))
+
+    def console(self, instance: Instance, last_bytes: int) -> str:
+        answer = self._client.call(
+            "instances.getSerialPortOutput",
+            within=10,
+            zone=instance.zone,
+            instance=instance.name,
+            start=-last_bytes,
+        )
+        return str(answer.get("contents", ""))[-last_bytes:]
+
+    def start_maintenance(self, instance: Instance) -> None:
+        answer = self._client.call(
+            "instances.performMaintenance", zone=instance.zone, instance=instance.name
+        )
+        error = operations.parse(answer).error
+        if error:
+            raise error
+
+
+def needs_beta(body: Json) -> bool:
+    """Whether a bulk insert holds something that v1 does not know."""
+    properties = body["instanceProperties"]
+    scheduling = properties.get("scheduling") or {}
+    affinity = (properties.get("reservationAffinity") or {}).get("consumeReservationType", "")
+    beta_only = {
+        "maintenanceInterval",
+        "maintenanceFreezeDurationHours",
+        "displayDevice",
+        "shieldedVmConfig",
+        "partnerMetadata",
+        "postKeyRevocationActionType",
+    }
+    return not beta_only.isdisjoint({*scheduling, *properties}) or "_THEN_" in affinity
+
+
+def _deletion(answer: Json | CloudError) -> Operation | CloudError | None:
+    try:
+        if isinstance(answer, CloudError):
+            raise answer
+        operation = operations.parse(answer)
+        if operation.error:
+            raise operation.error
+    except NotFound:
+        return None
+    except CloudError as error:
+        return error
+    return operation
+
+
+def _parse(
+    item: Json, zone: str, shared: dict[tuple[tuple[str, str], ...], dict[str, str]]
+) -> Instance:
+    try:
+        reply = msgspec.convert(item, _Reply)
+    except msgspec.ValidationError as error:
+        raise Transient(f"a VM's description cannot be read: {error}.") from error
+    status = reply.resource_status
+    return Instance(
+        name=reply.name,
+        id=reply.id,
+        zone=zone,
+        status=reply.status,
+        created=reply.creation_timestamp.timestamp(),
+        labels=shared.setdefault(tuple(reply.labels.items()), reply.labels),
+        machine_type=last_segment(reply.machine_type),
+        model=model_of(reply.scheduling),
+        physical_host=status.physical_host if status else None,
+        maintenance=_maintenance(status.upcoming_maintenance) if status else None,
+    )
+
+
+def _maintenance(window: _Window | None) -> Maintenance | None:
+    start = window and (window.window_start_time or window.start_time_window.get("earliest"))
+    if not window or not start:
+        return None
+    end = window.window_end_time or window.start_time_window.get("latest") or start
+    ongoing = window.maintenance_status == "ONGOING"
+    return Maintenance(start.timestamp(), end.timestamp(), ongoing, window.can_reschedule)

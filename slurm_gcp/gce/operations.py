@@ -1,0 +1,89 @@
+"""Long-running operations: waiting for them, and finding out why they failed."""
+
+import time
+from collections.abc import Iterable
+
+from slurm_gcp.gce import errors
+from slurm_gcp.gce.client import Client
+from slurm_gcp.gce.methods import scoped
+from slurm_gcp.model.cloud import Json, Operation, last_segment
+from slurm_gcp.model.errors import CloudError, NotFound, Transient
+
+_POLL_PAUSE = 1.0
+
+
+def parse(answer: Json) -> Operation:
+    if "name" not in answer:
+        raise Transient("the answer holds no operation.")
+    scope = "zone" if "zone" in answer else "region"
+    done = answer.get("status") == "DONE"
+    tried = answer.get("instancesBulkInsertOperationMetadata", {}).get("perLocationStatus", {})
+    return Operation(
+        name=answer["name"],
+        location=f"{scope}s/{last_segment(answer.get(scope, ''))}",
+        done=done,
+        error=errors.from_operation(answer) if done else None,
+        group_id=answer.get("operationGroupId", ""),
+        zones=tuple(last_segment(zone) for zone in tried),
+    )
+
+
+class Operations:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def wait(self, operation: Operation, within: float) -> Operation:
+        """Return the operation once it is done, or raise Transient after `within` seconds."""
+        method, scope = scoped("zoneOperations.wait", "regionOperations.wait", operation.location)
+        deadline = time.monotonic() + within
+        while not operation.done:
+            asked = time.monotonic()
+            if asked >= deadline:
+                raise Transient(f"operation {operation.name} did not finish in time.")
+            answer = self._client.call(
+                method, within=deadline - asked, operation=operation.name, **scope
+            )
+            operation = parse(answer)
+            if not operation.done:
+                # The server may answer at once without having waited.
+                time.sleep(max(0, asked + _POLL_PAUSE - time.monotonic()))
+        return operation
+
+    def finish(self, answer: Json, within: float = 120) -> None:
+        """Wait for the operation in a mutation's answer, and raise its error."""
+        error = self.wait(parse(answer), within).error
+        if error:
+            raise error
+
+    def is_running(self, location: str, name: str | None, request_id: str) -> bool:
+        """Whether a request, sent by a process that has since died, is still at work."""
+        if name:
+            method, scope = scoped("zoneOperations.get", "regionOperations.get", location)
+            try:
+                return not parse(self._client.call(method, operation=name, **scope)).done
+            except NotFound:
+                return False
+        found = self._find(location, "clientOperationId", request_id, "status")
+        return any(each.get("status") != "DONE" for each in found)
+
+    def errors_by_instance(self, bulk: Operation, zones: Iterable[str]) -> dict[str, CloudError]:
+        """Return why each VM of a bulk insert failed, as far as its own operation says."""
+        fields = "operationType,targetLink,error,httpErrorStatusCode"
+        return {
+            last_segment(child.get("targetLink", "")): error
+            for zone in (zones if bulk.group_id else ())
+            for child in self._find(f"zones/{zone}", "operationGroupId", bulk.group_id, fields)
+            if child.get("operationType") == "insert" and (error := errors.from_operation(child))
+        }
+
+    def preempted(self, zone: str) -> set[str]:
+        """Return the ids of the zone's VMs that were preempted. Names would not do: they recur."""
+        found = self._find(
+            f"zones/{zone}", "operationType", "compute.instances.preempted", "targetId"
+        )
+        return {str(each.get("targetId")) for each in found}
+
+    def _find(self, location: str, key: str, value: str, fields: str) -> list[Json]:
+        method, scope = scoped("zoneOperations.list", "regionOperations.list", location)
+        found = self._client.items(method, f"{key},{fields}", filter=f'{key}="{value}"', **scope)
+        return [each for each in found if each.get(key) == value]

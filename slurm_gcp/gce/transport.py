@@ -1,0 +1,114 @@
+"""Credentials, and the HTTP connection that carries them."""
+
+import logging
+import os
+import threading
+import time
+from typing import Any
+
+import google.auth
+import google.auth.credentials
+import google.auth.exceptions
+import google_auth_httplib2
+import httplib2
+from google.oauth2 import service_account
+
+from slurm_gcp.model.errors import Forbidden, Transient
+
+trace = logging.getLogger("slurm_gcp.trace")
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_TOKEN_TIMEOUT = 10
+_LONGEST_TRACE = 20_000
+
+
+class Token:
+    """An access token that threads share. Nothing is looked up until the first call needs it."""
+
+    def __init__(self, key_file: str | None, root: str) -> None:
+        self._key_file = key_file
+        self._root = root
+        self._credentials: Any = None
+        self._lock = threading.Lock()
+
+    def headers(self, *, rejected: dict[str, str] | None = None) -> dict[str, str]:
+        """Return the headers that authorise a call, with a new token if these were rejected."""
+        with self._lock:
+            if self._credentials is None:
+                self._credentials = self._find()
+            if not self._credentials.valid or (rejected and rejected == self._applied()):
+                self._refresh()
+            return self._applied()
+
+    def _applied(self) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        self._credentials.apply(headers)
+        return headers
+
+    def _find(self) -> Any:
+        auth: Any = google.auth
+        chosen = {"GOOGLE_APPLICATION_CREDENTIALS", "GCE_METADATA_HOST"} & os.environ.keys()
+        try:
+            if self._key_file:
+                from_file: Any = service_account.Credentials.from_service_account_file
+                return from_file(self._key_file, scopes=_SCOPES)
+            if self._root.startswith("http://") and not chosen:
+                # An emulator. The machine's real token must not go there in the clear.
+                return auth.credentials.AnonymousCredentials()
+            return auth.default(scopes=_SCOPES)[0]
+        except (google.auth.exceptions.GoogleAuthError, OSError, ValueError) as error:
+            raise Forbidden(
+                f"no usable credentials: {error}. Set google_app_cred_path to a service "
+                "account key that the slurm user can read.",
+                code="credentials",
+            ) from error
+
+    def _refresh(self) -> None:
+        http = httplib2.Http(timeout=_TOKEN_TIMEOUT)
+        try:
+            self._credentials.refresh(google_auth_httplib2.Request(http))
+        except google.auth.exceptions.RefreshError as error:
+            kind = Transient if error.retryable else Forbidden
+            raise kind(
+                f"the credentials were refused: {error.args[0]}", code="credentials"
+            ) from None
+        finally:
+            http.close()
+
+
+class Connection(httplib2.Http):  # type: ignore[misc]
+    """One thread's connection, since httplib2 is not thread-safe.
+
+    AuthorizedHttp would do, but its credentials ask further Google hosts about themselves,
+    which a controller behind a firewall or in front of an emulator cannot reach.
+    """
+
+    def __init__(self, token: Token) -> None:
+        super().__init__()
+        self._token = token
+
+    def wait_at_most(self, seconds: float) -> None:
+        self.timeout = seconds
+        for connection in self.connections.values():
+            connection.timeout = seconds
+            if connection.sock:
+                connection.sock.settimeout(seconds)
+
+    def request(
+        self, uri: str, method: str = "GET", body: Any = None, headers: Any = None, **options: Any
+    ) -> Any:
+        started = time.monotonic()
+        if trace.isEnabledFor(logging.DEBUG):
+            # Headers hold the token, so they are never traced.
+            trace.debug("> %s %s %s", method, uri, (body or "")[:_LONGEST_TRACE])
+        signed = self._token.headers()
+        answer, content = super().request(uri, method, body, (headers or {}) | signed, **options)
+        if answer.status == 401:
+            signed = self._token.headers(rejected=signed)
+            answer, content = super().request(
+                uri, method, body, (headers or {}) | signed, **options
+            )
+        if trace.isEnabledFor(logging.DEBUG):
+            words = content[:_LONGEST_TRACE].decode(errors="replace")
+            trace.debug("< %s in %.2fs %s", answer.status, time.monotonic() - started, words)
+        return answer, content

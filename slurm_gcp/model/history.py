@@ -1,0 +1,86 @@
+"""What we remember between runs. Times are seconds since the epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+EVERYWHERE = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    time: float
+    invocation: str
+    kind: str
+    nodeset: str
+    # A hostlist.
+    nodes: str
+    message: str
+    detail: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Attempt(NamedTuple):
+    """A bulk insert that was about to be sent, and whose end nobody has seen."""
+
+    request_id: str
+    invocation: str
+    location: str
+    # A hostlist.
+    nodes: str
+    operation: str | None
+    started: float
+    deadline: float
+
+
+class Stop(NamedTuple):
+    """No launches in a nodeset, or EVERYWHERE, until somebody reopens it."""
+
+    nodeset: str
+    kind: Literal["pause", "boot_failures"]
+    reason: str
+    since: float
+
+    @property
+    def explanation(self) -> str:
+        which = "" if self.nodeset == EVERYWHERE else f" {self.nodeset}"
+        return f"{self.reason}; launches wait for `slurm-gcp reopen{which}`"
+
+
+class Need(NamedTuple):
+    """What a refused job asked of the ledger."""
+
+    queue: tuple[str, ...]
+    resources: dict[str, int]
+    pool: str
+
+
+class Deferral(NamedTuple):
+    """A job whose start we put off. With a `need`, it may start as soon as that fits."""
+
+    job: int
+    nodeset: str
+    until: float
+    need: Need | None = None
+
+
+class Usage(NamedTuple):
+    """The life of one VM. The names are those of the job that it was started for."""
+
+    instance_id: str
+    node: str
+    nodeset: str
+    zone: str
+    machine_type: str
+    model: str
+    created: float
+    job: str = ""
+    user: str = ""
+    account: str = ""
+    partition: str = ""
+    exclusive: bool = False
+    registered: float | None = None
+    boot_failed: bool = False
+    busy_seconds: float = 0
+    # When it stopped costing money, and whether it has since ceased to exist.
+    ended: float | None = None
+    gone: bool = False

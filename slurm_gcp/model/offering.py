@@ -1,0 +1,69 @@
+"""Ways to get a VM for a node, and what we remember when one runs out."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from slurm_gcp.model.cloud import MachineType, Reservation, Template, family_of, last_segment
+
+
+class Stock(NamedTuple):
+    """A kind of VM in one zone: the narrowest thing that can run out."""
+
+    machine_type: str
+    zone: str
+    model: str
+    reservation: str = ""
+    attached_gpu: str = ""
+    compact: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Offering:
+    template: Template
+    machine_type: str
+    model: str
+    zones: tuple[str, ...]
+    reservation: Reservation | None = None
+    # Whether our placement policy goes on it.
+    compact: bool = False
+    # 0 for the nodeset as configured, otherwise the number of the fallback entry.
+    entry: int = 0
+    # None when the machine type could not be read, which only a limit minds.
+    machine: MachineType | None = None
+
+    @property
+    def family(self) -> str:
+        return family_of(self.machine_type)
+
+    @property
+    def vcpus(self) -> int:
+        return self.machine.vcpus if self.machine else 0
+
+    @property
+    def gpus(self) -> int:
+        return (self.machine.gpus if self.machine else 0) or self.template.attached_gpus[1]
+
+    def stock(self, zone: str) -> Stock:
+        reservation = self.reservation.name if self.reservation else ""
+        gpu, _ = self.template.attached_gpus
+        return Stock(self.machine_type, zone, self.model, reservation, gpu, self.compact)
+
+    @property
+    def kind(self) -> str:
+        spot = "Spot " if self.model == "SPOT" else ""
+        reserved = f" from {last_segment(self.reservation.name)}" if self.reservation else ""
+        return f"{spot}{self.machine_type}{reserved}"
+
+    def __str__(self) -> str:
+        return f"{self.kind} in {', '.join(self.zones)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Shortage:
+    """A request for `size` VMs failed. That says nothing about a smaller one."""
+
+    stock: Stock
+    size: int
+    kind: Literal["stockout", "quota"]
+    until: float
+    message: str

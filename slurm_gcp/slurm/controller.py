@@ -1,0 +1,173 @@
+"""slurmctld, as the workflows see it. Every call covers a whole group of nodes or jobs."""
+
+import logging
+import os
+import re
+import socket
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from more_itertools import chunked, map_reduce
+
+from slurm_gcp.config.names import short_name
+from slurm_gcp.model.cluster import Job, Node, NodeResources, SlurmReservation
+from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.text import clock_time, one_line
+from slurm_gcp.slurm import comments, conf_file, hostlist, output
+from slurm_gcp.slurm.commands import Commands
+
+log = logging.getLogger(__name__)
+
+# Linux limits one argument to 128 KiB.
+_NAMES_A_CALL = 5000
+_LONGEST_REASON = 400
+
+
+class Slurm:
+    def __init__(self, bin_dir: str | None) -> None:
+        self.commands = Commands(bin_dir)
+
+    @cached_property
+    def conf(self) -> conf_file.SlurmConf:
+        """Return slurm.conf, which reads the same when the controller is down; empty if absent."""
+        path = conf_file.find_slurm_conf()
+        try:
+            if path:
+                return conf_file.read(path)
+        except SlurmError as error:
+            log.warning("%s", error)
+        return conf_file.SlurmConf(path or Path("slurm.conf"), ())
+
+    def standing_by(self) -> str | None:
+        """Name the controller in charge, if there are several and it is not this host."""
+        if len(self.conf.controllers) < 2:
+            return None
+        answer = self.commands.run("scontrol", "ping", harmless="Slurmctld(")
+        # They are listed in the order in which they take over.
+        active = re.search(r"^Slurmctld\(\w+\) at (\S+) is UP", answer, re.MULTILINE)
+        if not active:
+            raise SlurmError("No controller answers.")
+        return None if short_name(active[1]) == short_name(socket.gethostname()) else active[1]
+
+    def nodes(self, names: Collection[str] | None = None) -> dict[str, Node]:
+        """Return these nodes, less those that Slurm does not know, or else every node."""
+        if names is None:
+            return output.nodes(self._show("node"))
+        found: dict[str, Node] = {}
+        for hosts in _hostlists(names):
+            answer = self.commands.run(
+                "scontrol", "-a", "-o", "show", "node", hosts, harmless="not found"
+            )
+            found |= output.nodes(answer)
+        return found
+
+    def nodes_with_resources(self) -> tuple[dict[str, Node], dict[str, NodeResources]]:
+        answer = self._show("node")
+        return output.nodes(answer), output.node_resources(answer)
+
+    def partitions(self) -> dict[str, dict[str, str]]:
+        return output.partitions(self._show("partition"))
+
+    def reservations(self) -> list[SlurmReservation]:
+        return output.reservations(self._show("reservation"))
+
+    def settings(self) -> dict[str, str]:
+        """Return what the running controller has in force, by lower-case key."""
+        return output.settings(self.commands.run("scontrol", "show", "config"))
+
+    def jobs(
+        self, *, states: str | None = None, ids: Iterable[int | str] | None = None
+    ) -> list[Job]:
+        """Return the unfinished jobs, or those in the given states, or those with these ids."""
+        filters = [f"--states={states}"] if states else []
+        if ids is None:
+            return [output.job(row) for row in self.queue(output.JOB_FIELDS, *filters)]
+        return [
+            output.job(row)
+            for some in chunked(ids, _NAMES_A_CALL)
+            for row in self.queue(output.JOB_FIELDS, *filters, f"--jobs={','.join(map(str, some))}")
+        ]
+
+    def queue(self, fields: tuple[str, ...], *filters: str) -> list[dict[str, str]]:
+        # Users choose their jobs' names, so only a delimiter that they cannot guess is safe.
+        delimiter = f"\x1f{os.urandom(6).hex()}\x1f"
+        layout = ",".join(f"{field}:{delimiter}" for field in fields)
+        answer = self.commands.run(
+            "squeue", "-h", "-a", *filters, "-O", layout, harmless="Invalid job id"
+        )
+        return output.rows(answer, fields, delimiter)
+
+    def set_state(self, names: Collection[str], state: str, reason: str | None = None) -> None:
+        # scontrol would take a double quote at either end for quoting, and drop it.
+        words = one_line(reason or "", _LONGEST_REASON).replace('"', "'")
+        for hosts in _hostlists(names):
+            self._update(
+                f"nodename={hosts}", f"state={state}", *([f"reason={words}"] if words else [])
+            )
+
+    def tell(self, jobs: Iterable[Job], text: str) -> None:
+        """Put our text in each job's AdminComment, or with no text take it out."""
+        changes = ((comments.with_our_text(job.admin_comment, text), job) for job in jobs)
+        wanted = [(comment, job) for comment, job in changes if comment != job.admin_comment]
+        for comment, group in map_reduce(wanted, lambda e: e[0], lambda e: e[1]).items():
+            self._update_jobs(group, f"AdminComment={comment}")
+
+    def notify(self, job: Job, text: str) -> None:
+        """Print a line on the terminal of an srun or salloc."""
+        self.commands.run("scontrol", "notify", str(job.id), f"slurm-gcp: {one_line(text, 900)}")
+
+    def set_start(self, jobs: Iterable[Job], moment: float | None) -> None:
+        """Let pending jobs start at this moment, or with None at once."""
+        self._update_jobs(jobs, f"StartTime={'now' if moment is None else clock_time(moment)}")
+
+    def requeue(self, jobs: Iterable[int | str]) -> None:
+        # For a heterogeneous job, this complains of the components that are pending already.
+        for some in chunked(map(str, jobs), _NAMES_A_CALL):
+            self.commands.run("scontrol", "requeue", ",".join(some), harmless="pending")
+
+    def reserve(
+        self,
+        name: str,
+        nodes: Collection[str],
+        *,
+        end: float,
+        start: float | None = None,
+        flags: str = "IGNORE_JOBS,OVERLAP",
+    ) -> None:
+        """Make or change a reservation that keeps jobs off nodes, and that ends by itself."""
+        terms = [
+            f"ReservationName={name}",
+            f"Nodes={hostlist.fold(nodes)}",
+            f"EndTime={clock_time(end)}",
+        ]
+        begins = f"StartTime={'now' if start is None else clock_time(start)}"
+        try:
+            # Root is the one user who has an association wherever accounting is enforced.
+            self.commands.run(
+                "scontrol", "create", "reservation", *terms, begins, "Users=root", f"Flags={flags}"
+            )
+        except SlurmError as error:
+            if "duplicate" not in str(error).lower():
+                raise
+            self._update(*terms, *([] if start is None else [begins]))
+
+    def unreserve(self, name: str) -> None:
+        self.commands.run("scontrol", "delete", f"ReservationName={name}", harmless="invalid")
+
+    def reconfigure(self) -> None:
+        self.commands.run("scontrol", "reconfigure")
+
+    def _show(self, what: str) -> str:
+        return self.commands.run("scontrol", "-a", "-o", "show", what)
+
+    def _update(self, *terms: str) -> None:
+        self.commands.run("scontrol", "update", *terms)
+
+    def _update_jobs(self, jobs: Iterable[Job], term: str) -> None:
+        for some in chunked(jobs, _NAMES_A_CALL):
+            self._update(f"jobid={','.join(job.handle for job in some)}", term)
+
+
+def _hostlists(names: Collection[str]) -> Iterator[str]:
+    return (hostlist.fold(some) for some in chunked(sorted(names), _NAMES_A_CALL))

@@ -1,0 +1,139 @@
+"""The SQLite database. It helps, but a launch must not depend on it."""
+
+import logging
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from slurm_gcp.model.errors import StateError
+from slurm_gcp.state.files import Files
+from slurm_gcp.state.migrations import migrate
+
+log = logging.getLogger(__name__)
+
+_CORRUPTION = ("malformed", "not a database")
+
+
+class Database:
+    """One connection that threads take turns on.
+
+    `read` and `write` shrug off a failure, leaving it in `trouble`; `transaction` raises it.
+    A rehearsal works on a copy in memory, so it can do all that a real run does.
+    """
+
+    def __init__(self, path: Path, files: Files, *, lock_timeout: float, rehearsal: bool) -> None:
+        self.path = path
+        self.trouble: StateError | None = None
+        self._files = files
+        self._lock_timeout = lock_timeout
+        self._rehearsal = rehearsal
+        self._turn = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Hold the write lock. One transaction inside another is part of it."""
+        with self._using() as connection:
+            if connection.in_transaction:
+                yield connection
+                return
+            if self.trouble:
+                # Do not wait out a stuck lock once for every write.
+                raise self.trouble
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                yield connection
+
+    def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
+        with suppress(StateError), self._using() as connection:
+            return connection.execute(query, parameters).fetchall()
+        return []
+
+    def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        rows = list(rows)
+        if rows:
+            with suppress(StateError), self.transaction() as connection:
+                connection.executemany(statement, rows)
+
+    def try_again(self) -> None:
+        """Give a database that was in trouble another chance."""
+        self.trouble = None
+
+    def set_aside_if_corrupt(self) -> None:
+        """Start afresh, keeping the damaged file for whoever wants to look."""
+        if self._rehearsal or not any(sign in str(self.trouble) for sign in _CORRUPTION):
+            return
+        self.close()
+        kept = self.path.with_name(f"{self.path.name}.corrupt")
+        for suffix in ("-wal", "-shm", ""):
+            with suppress(OSError):
+                Path(f"{self.path}{suffix}").replace(f"{kept}{suffix}")
+        log.error("Moved the damaged database to %s. Pauses and history are lost.", kept)
+        self.try_again()
+
+    def close(self) -> None:
+        with self._turn:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    @contextmanager
+    def _using(self) -> Iterator[sqlite3.Connection]:
+        with self._turn:
+            if self._connection is None:
+                if self.trouble:
+                    raise self.trouble
+                try:
+                    self._connection = self._open()
+                except (sqlite3.Error, OSError, StateError) as error:
+                    raise self._note(error) from error
+            try:
+                yield self._connection
+            except sqlite3.Error as error:
+                raise self._note(error) from error
+
+    def _note(self, error: Exception) -> StateError:
+        if not self.trouble:
+            self.trouble = StateError(f"the state database {self.path} cannot be used: {error}")
+            log.warning("Going on without memory, since %s.", self.trouble)
+        return self.trouble
+
+    def _open(self) -> sqlite3.Connection:
+        if self._rehearsal:
+            connection = self._connect(":memory:")
+            if self.path.exists():
+                with closing(self._connect(self.path)) as original:
+                    original.execute("PRAGMA user_version")  # backup() would wait for ever.
+                    original.backup(connection)
+        else:
+            self._files.folder(self.path.parent)
+            if not self.path.exists():
+                # SQLite gives its side files the owner of this one.
+                os.close(self._files.open(self.path, os.O_RDWR))
+            connection = self._connect(self.path)
+            self._use_write_ahead_log(connection)
+        migrate(connection)
+        return connection
+
+    def _use_write_ahead_log(self, connection: sqlite3.Connection) -> None:
+        # Switching the journal ignores the busy timeout, and the first hooks all start at once.
+        deadline = time.monotonic() + self._lock_timeout
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+        connection.execute("PRAGMA synchronous = NORMAL")
+
+    def _connect(self, path: Path | str) -> sqlite3.Connection:
+        return sqlite3.connect(
+            path, timeout=self._lock_timeout, isolation_level=None, check_same_thread=False
+        )

@@ -1,0 +1,134 @@
+"""Locks among our processes. They are file locks, so even `kill -9` lets go of them."""
+
+import fcntl
+import logging
+import os
+import random
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from slurm_gcp.model.errors import StateError, Throttled
+from slurm_gcp.state.files import Files
+
+log = logging.getLogger(__name__)
+
+_POLL = 0.05
+
+
+class Claim(NamedTuple):
+    """A resume's word that it is working on these nodes. One that is not alive was killed."""
+
+    invocation: str
+    # A hostlist.
+    nodes: str
+    since: float
+    alive: bool
+
+
+class Locks:
+    def __init__(self, folder: Path, files: Files, max_inserts: int) -> None:
+        self._state_folder = folder
+        self._claims = folder / "claims"
+        self._files = files
+        self._max_inserts = max_inserts
+        self._own_inserts = threading.Semaphore(max_inserts)
+
+    @contextmanager
+    def claim(self, invocation: str, nodes: str) -> Iterator[None]:
+        """Claim nodes for as long as this process works on them, if the folder allows."""
+        path, draft = self._claims / invocation, self._claims / f".{invocation}"
+        descriptor = None
+        try:
+            descriptor = self._open(draft)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            os.write(descriptor, nodes.encode())
+            # Only now does it appear, so that nobody finds it unlocked and thinks us dead.
+            draft.rename(path)
+        except OSError as error:
+            log.warning("Cannot record this launch in %s: %s.", self._claims, error.strerror)
+        try:
+            yield
+        finally:
+            if descriptor is not None:
+                draft.unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
+                os.close(descriptor)
+
+    def claims(self) -> list[Claim]:
+        """Return every claim, or raise StateError if they cannot all be known."""
+        claims = []
+        try:
+            for path in self._claims.iterdir() if self._claims.exists() else ():
+                if not path.name.startswith("."):
+                    with suppress(FileNotFoundError), path.open() as file:
+                        alive = not _take(file.fileno(), fcntl.LOCK_SH)
+                        status = os.fstat(file.fileno())
+                        # With no name left, its owner finished just after we opened it.
+                        if status.st_nlink:
+                            claims.append(Claim(path.name, file.read(), status.st_mtime, alive))
+        except OSError as error:
+            raise StateError(f"cannot read {self._claims}: {error.strerror}") from None
+        return claims
+
+    def drop_claim(self, invocation: str) -> None:
+        with suppress(OSError):
+            (self._claims / invocation).unlink()
+
+    @contextmanager
+    def insert_slot(self, within: float) -> Iterator[None]:
+        """Wait for one of the slots that all our processes share."""
+        deadline = time.monotonic() + within
+        with self._own_inserts:
+            while (slot := self._free_slot()) is None:
+                if time.monotonic() > deadline:
+                    raise Throttled("max_concurrent_inserts left no turn before ResumeTimeout.")
+                time.sleep(random.uniform(_POLL, 3 * _POLL))
+            try:
+                yield
+            finally:
+                if slot >= 0:
+                    os.close(slot)
+
+    @contextmanager
+    def exclusive(self, name: str, *, wait: bool) -> Iterator[bool]:
+        """Yield whether the named lock was had. With no usable folder, everybody has it."""
+        try:
+            descriptor = self._open(self._state_folder / "locks" / name)
+        except OSError:
+            yield True
+            return
+        try:
+            if wait:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield wait or _take(descriptor, fcntl.LOCK_EX)
+        finally:
+            os.close(descriptor)
+
+    def _free_slot(self) -> int | None:
+        """Return a locked descriptor, or -1 when the folder is unusable and so binds nobody."""
+        for number in random.sample(range(self._max_inserts), min(self._max_inserts, 1000)):
+            try:
+                descriptor = self._open(self._state_folder / "locks" / f"insert-{number}")
+            except OSError:
+                return -1
+            if _take(descriptor, fcntl.LOCK_EX):
+                return descriptor
+            os.close(descriptor)
+        return None
+
+    def _open(self, path: Path) -> int:
+        self._files.folder(self._state_folder)
+        self._files.folder(path.parent)
+        return self._files.open(path, os.O_RDWR)
+
+
+def _take(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

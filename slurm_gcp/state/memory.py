@@ -1,0 +1,129 @@
+"""The small things that one run leaves for the next."""
+
+import json
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from slurm_gcp.model.history import EVERYWHERE, Attempt, Deferral, Need, Stop
+from slurm_gcp.model.offering import Shortage, Stock
+from slurm_gcp.state.database import Database
+
+_STOCK = "(machine_type, zone, model, reservation, attached_gpu, compact) = (?, ?, ?, ?, ?, ?)"
+
+
+class Table:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+
+class Shortages(Table):
+    def current(self, now: float) -> list[Shortage]:
+        rows = self._database.read("SELECT * FROM shortages WHERE until > ?", (now,))
+        return [
+            Shortage(Stock(machine, zone, model, reservation, gpu, bool(compact)), *rest)
+            for machine, zone, model, reservation, gpu, compact, *rest in rows
+        ]
+
+    def add(self, shortages: Iterable[Shortage]) -> None:
+        rows = [(*each.stock, each.size, each.kind, each.until, each.message) for each in shortages]
+        self._database.write("DELETE FROM shortages WHERE until < ?", [(time.time(),)])
+        self._database.write(
+            f"INSERT OR REPLACE INTO shortages VALUES ({', '.join('?' * 10)})", rows
+        )
+
+    def forget(self, shortages: Iterable[Shortage]) -> None:
+        rows = [(*each.stock, each.size) for each in shortages]
+        self._database.write(f"DELETE FROM shortages WHERE {_STOCK} AND size = ?", rows)
+
+
+class Attempts(Table):
+    def unfinished(self) -> list[Attempt]:
+        return [Attempt(*row) for row in self._database.read("SELECT * FROM attempts")]
+
+    def put(self, attempt: Attempt) -> None:
+        self._database.write(
+            "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?)", [attempt]
+        )
+
+    def finish(self, request_ids: Iterable[str]) -> None:
+        self._database.write("DELETE FROM attempts WHERE request_id = ?", zip(request_ids))
+
+
+class Stops(Table):
+    """Changes raise StateError, because a pause that was not stored must not seem to hold."""
+
+    def all(self) -> list[Stop]:
+        return [Stop(*row) for row in self._database.read("SELECT * FROM stops ORDER BY since")]
+
+    def on(self, nodeset: str) -> Stop | None:
+        return next((each for each in self.all() if each.nodeset in (nodeset, EVERYWHERE)), None)
+
+    def add(self, stop: Stop) -> None:
+        with self._database.transaction() as db:
+            db.execute("INSERT OR REPLACE INTO stops VALUES (?, ?, ?, ?)", stop)
+
+    def remove(self, nodesets: Iterable[str]) -> None:
+        with self._database.transaction() as db:
+            db.executemany("DELETE FROM stops WHERE nodeset = ?", zip(nodesets))
+
+
+class Deferrals(Table):
+    def all(self) -> list[Deferral]:
+        return [
+            Deferral(job, nodeset, until, msgspec.json.decode(need, type=Need | None))
+            for job, nodeset, until, need in self._database.read("SELECT * FROM deferrals")
+        ]
+
+    def add(self, deferrals: Iterable[Deferral]) -> None:
+        rows = [(each.job, each.nodeset, each.until, json.dumps(each.need)) for each in deferrals]
+        self._database.write("INSERT OR REPLACE INTO deferrals VALUES (?, ?, ?, ?)", rows)
+
+    def remove(self, jobs: Iterable[int]) -> None:
+        self._database.write("DELETE FROM deferrals WHERE job = ?", zip(jobs))
+
+
+class Notes(Table):
+    """JSON values by name: caches, and what the last sync saw."""
+
+    def get(self, key: str, max_age: float | None = None) -> Any:
+        for value, written in self._database.read(
+            "SELECT value, time FROM notes WHERE key = ?", (key,)
+        ):
+            # A note from the future means that the clock was stepped back.
+            if max_age is None or 0 <= time.time() - written <= max_age:
+                return json.loads(value)
+        return None
+
+    def put(self, key: str, value: object) -> None:
+        row = (key, json.dumps(value), time.time())
+        self._database.write("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", [row])
+
+
+class Counters(Table):
+    """Running totals, each under a name and a set of labels."""
+
+    def add(self, name: str, amount: float = 1, **labels: str) -> None:
+        self._database.write(
+            "INSERT INTO counters VALUES (?, ?, ?)"
+            " ON CONFLICT (name, labels) DO UPDATE SET value = value + excluded.value",
+            [(name, _spelled(labels), amount)] if amount else [],
+        )
+
+    def get(self, name: str, **labels: str) -> float:
+        query = "SELECT value FROM counters WHERE name = ? AND labels = ?"
+        return sum(value for (value,) in self._database.read(query, (name, _spelled(labels))))
+
+    def reset(self, name: str, **labels: str) -> None:
+        statement = "DELETE FROM counters WHERE name = ? AND labels = ?"
+        self._database.write(statement, [(name, _spelled(labels))])
+
+    def all(self, name: str) -> list[tuple[dict[str, str], float]]:
+        rows = self._database.read("SELECT labels, value FROM counters WHERE name = ?", (name,))
+        return [(json.loads(labels), value) for labels, value in rows]
+
+
+def _spelled(labels: Mapping[str, str]) -> str:
+    return json.dumps(labels, sort_keys=True)

@@ -1,0 +1,59 @@
+"""The database's schema, as the steps that build it. A released step is never edited."""
+
+import sqlite3
+
+from slurm_gcp.model.errors import StateError
+from slurm_gcp.state import ledger_tables
+
+_MEMORY = (
+    """CREATE TABLE events (
+        id INTEGER PRIMARY KEY, time REAL NOT NULL, invocation TEXT NOT NULL, kind TEXT NOT NULL,
+        nodeset TEXT NOT NULL, nodes TEXT NOT NULL, message TEXT NOT NULL, detail TEXT NOT NULL)""",
+    "CREATE INDEX events_by_nodeset ON events (nodeset, id)",
+    """CREATE TABLE event_jobs (
+        job TEXT NOT NULL, event INTEGER NOT NULL, PRIMARY KEY (job, event)) WITHOUT ROWID""",
+    "CREATE INDEX event_jobs_by_event ON event_jobs (event)",
+    """CREATE TABLE shortages (
+        machine_type TEXT, zone TEXT, model TEXT, reservation TEXT, attached_gpu TEXT,
+        compact INTEGER, size INTEGER, kind TEXT NOT NULL, until REAL NOT NULL,
+        message TEXT NOT NULL,
+        PRIMARY KEY (machine_type, zone, model, reservation, attached_gpu, compact, size))""",
+    """CREATE TABLE attempts (
+        request_id TEXT PRIMARY KEY, invocation TEXT NOT NULL, location TEXT NOT NULL,
+        nodes TEXT NOT NULL, operation TEXT, started REAL NOT NULL, deadline REAL NOT NULL)""",
+    """CREATE TABLE stops (
+        nodeset TEXT, kind TEXT, reason TEXT NOT NULL, since REAL NOT NULL,
+        PRIMARY KEY (nodeset, kind))""",
+    """CREATE TABLE deferrals (
+        job INTEGER PRIMARY KEY, nodeset TEXT NOT NULL, until REAL NOT NULL, need TEXT NOT NULL)""",
+    "CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL, time REAL NOT NULL)",
+    """CREATE TABLE counters (
+        name TEXT, labels TEXT, value REAL NOT NULL, PRIMARY KEY (name, labels))""",
+    """CREATE TABLE usage (
+        instance_id TEXT PRIMARY KEY, node TEXT NOT NULL, nodeset TEXT NOT NULL,
+        zone TEXT NOT NULL, machine_type TEXT NOT NULL, model TEXT NOT NULL, created REAL NOT NULL,
+        job TEXT NOT NULL, user TEXT NOT NULL, account TEXT NOT NULL, partition TEXT NOT NULL,
+        exclusive INTEGER NOT NULL, registered REAL, boot_failed INTEGER NOT NULL,
+        busy_seconds REAL NOT NULL, ended REAL, gone INTEGER NOT NULL) WITHOUT ROWID""",
+    "CREATE INDEX usage_by_end ON usage (gone, ended)",
+)
+STEPS = (_MEMORY, ledger_tables.SCHEMA)
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Bring the schema up to date, all at once or not at all."""
+    if _version(connection) == len(STEPS):
+        return
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        for step in STEPS[_version(connection) :]:
+            for statement in step:
+                connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {len(STEPS)}")
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(STEPS):
+        raise StateError("it was written by a later release of slurm-gcp; upgrade this one")
+    return version

@@ -1,0 +1,42 @@
+"""The state folder, as the workflows see it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from slurm_gcp.config.schema import Config
+from slurm_gcp.state.consoles import Consoles
+from slurm_gcp.state.database import Database
+from slurm_gcp.state.events import Events
+from slurm_gcp.state.files import Files
+from slurm_gcp.state.ledger import Ledger, Queue, Resources
+from slurm_gcp.state.locks import Locks
+from slurm_gcp.state.memory import Attempts, Counters, Deferrals, Notes, Shortages, Stops
+from slurm_gcp.state.usage import UsageLog
+
+
+class State:
+    def __init__(self, config: Config, files: Files, *, rehearsal: bool = False) -> None:
+        self.folder = Path(config.slurm_state_dir)
+        self.files = files
+        # Under limits no launch happens without the database, so it is worth a longer wait.
+        timeout = 20 if config.has_limits else 5
+        self.database = Database(
+            self.folder / "state.db", files, lock_timeout=timeout, rehearsal=rehearsal
+        )
+        self.attempts = Attempts(self.database)
+        self.counters = Counters(self.database)
+        self.deferrals = Deferrals(self.database)
+        self.events = Events(self.database)
+        self.notes = Notes(self.database)
+        self.shortages = Shortages(self.database)
+        self.stops = Stops(self.database)
+        self.usage = UsageLog(self.database)
+        self.consoles = Consoles(self.folder / "consoles", files)
+        self.locks = Locks(self.folder, files, config.max_concurrent_inserts)
+
+    @contextmanager
+    def ledger(self, maxima: Mapping[Queue, Resources]) -> Iterator[Ledger]:
+        """Yield the ledger inside one transaction, or raise StateError."""
+        with self.database.transaction() as connection:
+            yield Ledger(connection, maxima)

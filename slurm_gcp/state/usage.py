@@ -1,0 +1,67 @@
+"""The life of each VM: who started it, when it booted, how long it worked, when it ended."""
+
+import json
+from collections.abc import Collection, Iterable
+
+from slurm_gcp.model.history import Usage
+from slurm_gcp.state.memory import Table
+
+MAX_AGE = 400 * 86400
+
+_ROW = ", ".join("?" * len(Usage._fields))
+
+
+class UsageLog(Table):
+    def live(self) -> dict[str, Usage]:
+        """Return the VMs not yet known to be gone, by instance id."""
+        return {each.instance_id: each for each in self._select("gone = 0")}
+
+    def of(self, instance_ids: Collection[str]) -> dict[str, Usage]:
+        ids = json.dumps(list(instance_ids))
+        found = self._select("instance_id IN (SELECT value FROM json_each(?))", ids)
+        return {each.instance_id: each for each in found}
+
+    def during(self, start: float, end: float) -> list[Usage]:
+        return self._select("created < ? AND (ended IS NULL OR ended > ?)", end, start)
+
+    def add(self, usages: Iterable[Usage]) -> None:
+        """Record VMs that are new to us."""
+        self._database.write(f"INSERT OR IGNORE INTO usage VALUES ({_ROW})", usages)
+
+    def attribute(self, usages: Iterable[Usage]) -> None:
+        """Record VMs with their job's own names, even if sync has met them by their labels."""
+        self._database.write(
+            f"INSERT INTO usage VALUES ({_ROW}) ON CONFLICT (instance_id) DO UPDATE SET"
+            " job = excluded.job, user = excluded.user, account = excluded.account,"
+            " partition = excluded.partition, exclusive = excluded.exclusive",
+            usages,
+        )
+
+    def registered(self, moments: Iterable[tuple[str, float]]) -> None:
+        self._set("registered = ?2", moments)
+
+    def failed_to_boot(self, instance_ids: Iterable[str]) -> None:
+        self._set("boot_failed = 1", zip(instance_ids))
+
+    def worked(self, seconds: Iterable[tuple[str, float]]) -> None:
+        self._set("busy_seconds = busy_seconds + ?2", seconds)
+
+    def ended(self, instance_ids: Iterable[str], moment: float) -> None:
+        self._set("ended = coalesce(ended, ?2)", ((each, moment) for each in instance_ids))
+
+    def gone(self, instance_ids: Iterable[str], moment: float) -> None:
+        self._set("gone = 1, ended = coalesce(ended, ?2)", ((e, moment) for e in instance_ids))
+        self._database.write(
+            "DELETE FROM usage WHERE gone = 1 AND ended < ?", [(moment - MAX_AGE,)]
+        )
+
+    def revived(self, instance_ids: Iterable[str]) -> None:
+        """Undo an end: the VM was started again, its delete failed, or a listing missed it."""
+        self._set("gone = 0, ended = NULL", zip(instance_ids))
+
+    def _set(self, change: str, rows: Iterable[tuple[object, ...]]) -> None:
+        self._database.write(f"UPDATE usage SET {change} WHERE instance_id = ?1", rows)
+
+    def _select(self, condition: str, *parameters: object) -> list[Usage]:
+        rows = self._database.read(f"SELECT * FROM usage WHERE {condition}", parameters)
+        return [Usage(*row) for row in rows]
