@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import platform
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +17,7 @@ import pytest
 from slurm_gcp.model.errors import SlurmError, UsageError
 from slurm_gcp.sandbox.cluster import Nodes, Partition, PrivateCluster
 from slurm_gcp.sandbox.install import ROOT_VARIABLE, SlurmUnavailable, find_slurm
+from slurm_gcp.sandbox.packages import PackageError, unpack
 from slurm_gcp.slurm.hostlist import expand
 
 pytestmark = pytest.mark.cluster
@@ -296,3 +299,32 @@ def test_nothing_outlives_the_owner(tmp_path, install, ending):
         wait_for(lambda: not processes(folder))
     assert processes(folder) == {}
     assert not runtime_dir.exists()
+
+
+needs_apt = pytest.mark.skipif(not shutil.which("apt-get"), reason="needs apt")
+
+
+@needs_apt
+def test_packages_never_replace_a_folder_with_other_files(tmp_path):
+    thesis = tmp_path / "work/thesis.tex"
+    thesis.parent.mkdir()
+    thesis.touch()
+    with pytest.raises(PackageError, match="holds other files"):
+        unpack(["munge"], thesis.parent)
+    assert list(thesis.parent.iterdir()) == [thesis]
+
+
+@needs_apt
+def test_an_unsigned_archive_is_refused_and_nothing_is_kept(tmp_path, monkeypatch):
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    suite = tmp_path / "archive/dists" / release
+    suite.mkdir(parents=True)
+    (suite / "Release").write_text(f"Codename: {release}\nComponents: main\n")
+    (tmp_path / "sources.list").write_text(f"deb file:{tmp_path}/archive {release} main\n")
+    (tmp_path / "apt.conf").write_text(
+        f'Dir::Etc::SourceList "{tmp_path}/sources.list";\nDir::Etc::SourceParts "/dev/null";\n'
+    )
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
+    with pytest.raises(PackageError, match="is not signed"):
+        unpack(["munge"], tmp_path / "cache/root")
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["root.lock"]
