@@ -13,6 +13,7 @@ import shutil
 import signal
 import sys
 import time
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -29,17 +30,25 @@ _libc = ctypes.CDLL(None)
 def main(runtime_dir: str) -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     for number in _ENDING_SIGNALS:
-        signal.signal(number, lambda *_: sys.exit())
+        signal.signal(number, lambda *_: _end(runtime_dir))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     keepers: dict[str, int] = {}
     try:
         for line in sys.stdin:
             _serve(json.loads(line), keepers)
+    except Exception:
+        traceback.print_exc()
     finally:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
-        _kill_descendants()
-        shutil.rmtree(runtime_dir, ignore_errors=True)
+        _end(runtime_dir)
+
+
+def _end(runtime_dir: str) -> None:
+    """Clean up and exit. A signal handler that merely raised could cut the cleaning short."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
+    _kill_descendants()
+    shutil.rmtree(runtime_dir, ignore_errors=True)
+    os._exit(0)
 
 
 def _serve(request: dict[str, Any], keepers: dict[str, int]) -> None:
@@ -53,7 +62,7 @@ def _serve(request: dict[str, Any], keepers: dict[str, int]) -> None:
         os.kill(keepers[name], _KILL_ALL)
         os.waitpid(keepers.pop(name), 0)
     if action == "start":
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _KEEPER_SIGNALS)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _KEEPER_SIGNALS | _ENDING_SIGNALS)
         keepers[name] = os.fork()
         if keepers[name] == 0:
             try:
