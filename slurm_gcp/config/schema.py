@@ -201,7 +201,11 @@ class Config(Settings, frozen=True, kw_only=True):
 
     @property
     def has_limits(self) -> bool:
-        return self.limits != Limits()
+        levels = [self.limits, *self.limits.accounts.values()]
+        for partition in self.limits.partitions.values():
+            levels += [partition, *partition.accounts.values()]
+        keys = Maxima.__struct_fields__
+        return any(getattr(level, key) is not None for level in levels for key in keys)
 
     def partitions_of(self, nodeset: str) -> list[Partition]:
         return [each for each in self.partitions.values() if nodeset in each.partition_nodeset]

@@ -1,0 +1,77 @@
+"""Finding the configuration, and loading it."""
+
+import os
+from pathlib import Path
+
+from slurm_gcp.config.check_limits import check_limits
+from slurm_gcp.config.check_names import check_names
+from slurm_gcp.config.check_nodesets import check_nodeset
+from slurm_gcp.config.convert import MAX_WARNINGS, convert
+from slurm_gcp.config.layout import FILE_NAME, folder_of, read_tree
+from slurm_gcp.config.normalise import normalise
+from slurm_gcp.config.problem import Problem, dotted, quoted
+from slurm_gcp.config.schema import Config
+from slurm_gcp.config.yaml_file import Value
+from slurm_gcp.model.errors import ConfigError
+
+USUAL_PLACES = (Path("/etc/slurm-gcp", FILE_NAME), Path("/slurm/scripts", FILE_NAME))
+
+
+def find_config(explicit: str | None, script: Path | None) -> Path:
+    """`explicit` is the value of --config, and `script` is argv[0]."""
+    variable = os.environ.get("SLURM_CONFIG_YAML") or None
+    for source, named in (("--config", explicit), ("SLURM_CONFIG_YAML", variable)):
+        if named is None:
+            continue
+        # To fall back on another file could be to act on another cluster.
+        if not named or not _is_there(Path(named)):
+            raise ConfigError(
+                f"{source} names {quoted(named)}, which does not exist. Check the path."
+            )
+        return Path(named).absolute()
+
+    folders = (script.absolute().parent, folder_of(script)) if script else ()
+    places = dict.fromkeys([*(folder / FILE_NAME for folder in folders), *USUAL_PLACES])
+    for place in places:
+        if _is_there(place):
+            return place
+    raise ConfigError(
+        f"There is no configuration at {' or '.join(map(str, places))}. "
+        "Name one with --config or SLURM_CONFIG_YAML, or write one with `slurm-gcp init`."
+    )
+
+
+def load(path: Path) -> tuple[Config, list[str]]:
+    """Return the configuration in a file or in Google's split layout, and the warnings."""
+    root = read_tree(path)
+    warnings: list[Problem] = []
+    try:
+        config = normalise(convert(root, warnings), folder_of(root.file))
+        check_names(config, warnings)
+        for nodeset in config.nodeset.values():
+            check_nodeset(nodeset, warnings)
+        check_limits(config)
+    except Problem as problem:
+        raise ConfigError(_located(problem, root)) from None
+
+    for flag, wanted in config.extra_logging_flags.items():
+        if wanted and flag != "trace_api":
+            message = "has no effect. The only flag is trace_api."
+            warnings.append(Problem(("extra_logging_flags", flag), message))
+    messages = [_located(warning, root) for warning in warnings[:MAX_WARNINGS]]
+    if len(warnings) > MAX_WARNINGS:
+        messages.append(f"{root.file}: there are more warnings. Fix these to see the rest.")
+    return config, messages
+
+
+def _is_there(path: Path) -> bool:
+    """A broken link or a closed folder counts, so that loading it says what is wrong."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _located(problem: Problem, root: Value) -> str:
+    return f"{root.place_of(problem.path)}: {dotted(problem.path)}: {problem}"

@@ -1,0 +1,81 @@
+"""One scalar, read as the type that the schema wants."""
+
+import re
+from collections.abc import Sequence
+
+from slurm_gcp.config.problem import KeyPath, Problem, quoted
+from slurm_gcp.config.yaml_file import Value
+
+MAX_NUMBER = 2**31 - 1
+BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "n", "off", "0"), False
+)
+_UNITS = (86_400, 3_600, 60, 1)
+_NUMBER_LENGTH = 40
+
+
+def text(value: Value, path: KeyPath) -> str:
+    if not isinstance(value.content, str):
+        raise Problem(
+            path, f"{value.shown} is given where one value belongs. Write a single value."
+        )
+    return printable(value.content.strip(), path)
+
+
+def printable(words: str, path: KeyPath) -> str:
+    """Refuse what could start a new line in a generated file."""
+    if not words.isprintable():
+        raise Problem(path, f"{quoted(words)} has a line break or control character. Remove it.")
+    return words
+
+
+def boolean(words: str, path: KeyPath) -> bool:
+    if words.lower() not in BOOLEANS:
+        raise Problem(path, f"{quoted(words)} is neither true nor false. Write one of those.")
+    return BOOLEANS[words.lower()]
+
+
+def choice(words: str, choices: Sequence[str], path: KeyPath) -> str:
+    for each in choices:
+        if words.lower().replace("-", "_") == each.lower():
+            return each
+    raise Problem(path, f"{quoted(words)} is not known. Write one of: {', '.join(choices)}.")
+
+
+def whole_number(words: str, path: KeyPath) -> int:
+    """Read decimal digits: 010 is ten. 1.000 is refused, as it may mean a thousand."""
+    found = re.fullmatch(r"([-+]?[0-9][0-9_]*)(?:\.00?)?", words)
+    if not found or len(words) > _NUMBER_LENGTH:
+        raise Problem(
+            path, f"{quoted(words)} is not a whole number. Write digits alone, as in 200."
+        )
+    return int(found[1].replace("_", ""))
+
+
+def seconds(words: str, path: KeyPath) -> int:
+    """
+    >>> [seconds(each, ()) for each in ("90", "1:30", "1:00:00", "1-00:00:00", "1h30m")]
+    [90, 90, 3600, 86400, 5400]
+    """
+    if re.fullmatch(r"[-+]?[0-9_.]+", words):
+        return whole_number(words, path)
+    clock = r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]\d)"
+    with_units = r"(?:(\d+) ?d ?)?(?:(\d+) ?h ?)?(?:(\d+) ?m(?:in)? ?)?(?:(\d+) ?s(?:ec)?)?"
+    for form in (clock, with_units):
+        if len(words) <= _NUMBER_LENGTH and (found := re.fullmatch(form, words.lower(), re.ASCII)):
+            return sum(int(n) * unit for n, unit in zip(found.groups("0"), _UNITS, strict=True))
+    raise Problem(path, f"{quoted(words)} is not a duration. Write seconds, 1:30:00 or 90m.")
+
+
+def amount(words: str, path: KeyPath) -> float:
+    form = r"[-+]?(?:[0-9][0-9_]*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+    if not re.fullmatch(form, words):
+        raise Problem(path, f"{quoted(words)} is not a number. Write it as in 1234.56.")
+    return float(words.replace("_", ""))
+
+
+def check_range(number: float, least: float, most: float, words: str, path: KeyPath) -> None:
+    if number < least:
+        raise Problem(path, f"{quoted(words)} is too small. Write {least:,} or more.")
+    if number > most:
+        raise Problem(path, f"{quoted(words)} is too large. Write {most:,} or less.")
