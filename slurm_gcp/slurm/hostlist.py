@@ -16,6 +16,8 @@ MAX_NAME_LENGTH = 255
 MAX_RANGE = 65_536
 # Slurm holds a number in 64 bits.
 _MAX_DIGITS = 19
+_TOO_MANY = f"it holds more than {MAX_NAMES:,} names"
+_TOO_LONG = f"a name may have at most {MAX_NAME_LENGTH} characters"
 
 _TOKEN = re.compile(r"(?:[^\s,\[]+|\[[^\]]*\]?)+")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
@@ -58,10 +60,10 @@ def expand(hostlist: str) -> list[str]:
     for token in _TOKEN.finditer(hostlist):
         pattern = _parse(token[0])
         if pattern.longest_name > MAX_NAME_LENGTH:
-            raise _invalid(token[0], f"a name may have at most {MAX_NAME_LENGTH} characters")
+            raise _invalid(token[0], _TOO_LONG)
         total += pattern.size
         if total > MAX_NAMES:
-            raise _invalid(hostlist, f"it holds more than {MAX_NAMES:,} names")
+            raise _invalid(hostlist, _TOO_MANY)
         patterns.append(pattern)
     return [name for pattern in patterns for name in _names(pattern)]
 
@@ -93,6 +95,11 @@ def _invalid(hostlist: str, why: str) -> UsageError:
 def _parse(token: str) -> _Pattern:
     if token.rfind("[") > token.rfind("]"):
         raise _invalid(token, "a [ is never closed")
+    # Counting is cheap, and spares parsing what is sure to be refused.
+    if token.count(",") >= MAX_NAMES:
+        raise _invalid(token, _TOO_MANY)
+    if token.count("[") > MAX_NAME_LENGTH:
+        raise _invalid(token, _TOO_LONG)
     pieces = _BRACKETS.split(token)
     return _Pattern(
         texts=pieces[::2],

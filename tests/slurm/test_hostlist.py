@@ -49,13 +49,14 @@ def test_a_long_run_is_split_into_ranges_that_slurm_accepts():
     [
         ("a[0-9999]b[0-9999]c[0-9999]", "more than 1,000,000 names"),
         (",".join(["n[1-65536]"] * 16), "more than 1,000,000 names"),
+        (f"n[{'1,' * 1_000_000}1]", "more than 1,000,000 names"),
         ("n" * 300 + "[1-65536]", "at most 255 characters"),
         ("n" + "[1]" * 20_000, "at most 255 characters"),
         (f"n[1-{'9' * 5000}]", "at most 19 digits"),
         ("n[٣]", "not a number"),
         ("[" * 100_000, "never closed"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_past_a_limit_is_refused_briefly(hostlist, why):
     with pytest.raises(UsageError, match=why) as refusal:
