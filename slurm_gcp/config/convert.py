@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from slurm_gcp.config import scalars
 from slurm_gcp.config.google_keys import LACKING, UNUSED
-from slurm_gcp.config.problem import KeyPath, Problem, nearest, quoted, suggestion
+from slurm_gcp.config.problem import KeyPath, Problem, UnknownKey, quoted, suggestion
 from slurm_gcp.config.schema import Config, Fallback, Nodeset
 from slurm_gcp.config.yaml_file import Value
 
@@ -90,9 +90,7 @@ class _Converter:
 
         for name, field in fields.items():
             if field.required and name not in settings:
-                typo = nearest(name, keys.keys() - fields.keys() - UNUSED.get(wanted.cls, set()))
-                remedy = f"Is {quoted(typo)} meant to be it?" if typo else "Add it."
-                raise Problem((*path, name), f"is required but not set. {remedy}")
+                raise Problem((*path, name), "is required but not set. Add it.")
         return wanted.cls(**settings)
 
     def _nodeset_defaults(
@@ -133,17 +131,17 @@ class _Converter:
                 or not scalars.BOOLEANS.get(words, True)
             ):
                 return
-            message = f"{value.shown} has no effect. {lacking[key].advice}"
+            warning = Problem((*path, key), f"{value.shown} has no effect. {lacking[key].advice}")
         else:
             known = [*(field.name for field in section.fields), *unused, *lacking]
             remedy = suggestion(key, known, otherwise="Check its indentation, or remove it.")
-            message = f"is not a key here, and is ignored. {remedy}"
-        self._warnings.append(Problem((*path, key), message))
+            warning = UnknownKey((*path, key), f"is not a key here, and is ignored. {remedy}")
+        self._warnings.append(warning)
 
     def _map(self, value: Value, wanted: inspect.DictType, path: KeyPath) -> dict[str, Any]:
         if isinstance(wanted.key_type, inspect.LiteralType) and isinstance(value.content, str):
-            # A bare price is for the first provisioning model, STANDARD.
-            return {str(wanted.key_type.values[0]): self.convert(value, wanted.value_type, path)}
+            # A price given without its provisioning model.
+            return {"STANDARD": self.convert(value, wanted.value_type, path)}
         entries = {}
         for key, each in _keys(value, path).items():
             here = (*path, key)

@@ -9,7 +9,7 @@ from slurm_gcp.config.check_nodesets import check_nodeset
 from slurm_gcp.config.convert import MAX_WARNINGS, convert
 from slurm_gcp.config.layout import FILE_NAME, folder_of, read_tree
 from slurm_gcp.config.normalise import normalise
-from slurm_gcp.config.problem import Problem, dotted, quoted
+from slurm_gcp.config.problem import Problem, UnknownKey, dotted, quoted
 from slurm_gcp.config.schema import Config
 from slurm_gcp.config.yaml_file import Value
 from slurm_gcp.model.errors import ConfigError
@@ -52,7 +52,7 @@ def load(path: Path) -> tuple[Config, list[str]]:
             check_nodeset(nodeset, warnings)
         check_limits(config)
     except Problem as problem:
-        raise ConfigError(_located(problem, root)) from None
+        raise ConfigError(_located(problem, root) + _likely_cause(problem, warnings)) from None
 
     for flag, wanted in config.extra_logging_flags.items():
         if wanted and flag != "trace_api":
@@ -71,6 +71,12 @@ def _is_there(path: Path) -> bool:
     except OSError as error:
         return isinstance(error, PermissionError)
     return True
+
+
+def _likely_cause(error: Problem, warnings: list[Problem]) -> str:
+    typos = [each for each in warnings if isinstance(each, UnknownKey) and each.may_explain(error)]
+    closest = max(typos, key=lambda each: len(each.path), default=None)
+    return f" Note that {dotted(closest.path)} {closest}" if closest else ""
 
 
 def _located(problem: Problem, root: Value) -> str:

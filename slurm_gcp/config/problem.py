@@ -13,6 +13,14 @@ class Problem(Exception):
         self.path = path
 
 
+class UnknownKey(Problem):
+    """A warning that is often the cause of an error nearby."""
+
+    def may_explain(self, error: Problem) -> bool:
+        section = self.path[:-1]
+        return error.path[: len(section)] == section
+
+
 def dotted(path: KeyPath) -> str:
     """
     >>> dotted(("nodeset", "gpu", "fallback", 1, "zones"))
@@ -32,14 +40,9 @@ def quoted(text: str) -> str:
     return f'"{visible(text)}"'
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def suggestion(word: str, known: Iterable[str], otherwise: str) -> str:
     import difflib  # Only a file with a mistake pays for the import.
 
     by_lower_case = {each.lower(): each for each in known}
     close = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1)
-    return by_lower_case[close[0]] if close else None
-
-
-def suggestion(word: str, known: Iterable[str], otherwise: str) -> str:
-    close = nearest(word, known)
-    return f"Did you mean {quoted(close)}?" if close else otherwise
+    return f"Did you mean {quoted(by_lower_case[close[0]])}?" if close else otherwise

@@ -19,7 +19,10 @@ def text(value: Value, path: KeyPath) -> str:
         raise Problem(
             path, f"{value.shown} is given where one value belongs. Write a single value."
         )
-    return printable(value.content.strip(), path)
+    words = printable(value.content.strip(), path)
+    if words.startswith(("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}")):
+        raise Problem(path, f"{quoted(words)} is in curly quotes. Use straight ones, or none.")
+    return words
 
 
 def printable(words: str, path: KeyPath) -> str:
@@ -57,7 +60,7 @@ def seconds(words: str, path: KeyPath) -> int:
     >>> [seconds(each, ()) for each in ("90", "1:30", "1:00:00", "1-00:00:00", "1h30m")]
     [90, 90, 3600, 86400, 5400]
     """
-    if re.fullmatch(r"[-+]?[0-9_.]+", words):
+    if re.fullmatch(r"[-+]?[0-9_.]*", words):
         return whole_number(words, path)
     clock = r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]\d)"
     with_units = r"(?:(\d+) ?d ?)?(?:(\d+) ?h ?)?(?:(\d+) ?m(?:in)? ?)?(?:(\d+) ?s(?:ec)?)?"

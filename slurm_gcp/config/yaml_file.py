@@ -25,6 +25,14 @@ _CORE = "tag:yaml.org,2002:"
 _TYPED_TAGS = frozenset(_CORE + name for name in ("null", "bool", "int", "float"))
 _TAGS = _TYPED_TAGS | {_CORE + name for name in ("str", "seq", "map")} | {"!", None}
 _NULLS = frozenset({"~", "null", "Null", "NULL"})
+_TOO_DEEP = f"nesting is deeper than {MAX_DEPTH} levels. Flatten it."
+_NO_BREAK_SPACE = "this line has a no-break space, as web pages do. Type a plain space."
+# What typing and pasting leave in a line, for which the parser's own words are no help.
+_SLIPS = (
+    (rb"[ \0]*\t", "YAML allows no tab here. Indent with spaces."),
+    (rb"[^#]*\xc2\xa0", _NO_BREAK_SPACE),
+    (rb"```", "this is a Markdown fence. Remove the lines that start with ```."),
+)
 
 
 class Value(NamedTuple):
@@ -104,6 +112,8 @@ class YamlReader:
             raise ConfigError(
                 f"{file}:{line}: this is not UTF-8 text ({error.reason}). Save the file as UTF-8."
             ) from None
+        except UnicodeDecodeError:
+            raise ConfigError(f"{file}: a !tag has a broken %-escape. Remove the tag.") from None
         self._values = documents.values
         return value
 
@@ -194,6 +204,8 @@ class _Documents:
             if not isinstance(name, str):
                 problem = f"{key.shown} is used as a key. Fill in or quote any {{{{ }}}} template."
                 raise self._error(line, path, problem)
+            if key.plain and "\N{NO-BREAK SPACE}" in name:
+                raise self._error(line, path, _NO_BREAK_SPACE)
             if name in own:
                 problem = f"is set twice, on lines {own[name].line} and {line}. Keep one."
                 raise self._error(line, (*path, name), problem)
@@ -213,7 +225,7 @@ class _Documents:
         self.values += values
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise self._error(line, (), f"nesting is deeper than {MAX_DEPTH} levels. Flatten it.")
+            raise self._error(line, (), _TOO_DEEP)
         if self.values > MAX_VALUES:
             problem = f"there are more than {MAX_VALUES:,} values, aliases included. Use fewer."
             raise self._error(line, (), problem)
@@ -228,13 +240,18 @@ def _line(event: Any) -> int:
 
 
 def _syntax_error(file: Path, data: bytes, error: yaml.MarkedYAMLError) -> ConfigError:
-    line = error.problem_mark.line + 1 if error.problem_mark else 1
-    text = b"".join(data.splitlines()[line - 1 : line])
-    if re.match(rb"[ \0]*\t", text):
-        return ConfigError(f"{file}:{line}: YAML allows no tab here. Indent with spaces.")
-    context = (
-        f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-    )
+    marks = filter(None, (error.problem_mark, error.context_mark))
+    line, *context_line = [mark.line + 1 for mark in marks] or [1]
+    if "nesting" in str(error.problem):  # Looking ahead, libyaml can meet its own limit first.
+        return ConfigError(f"{file}:{line}: {_TOO_DEEP}")
+    lines = data.splitlines()
+    # The parser may notice a line late.
+    for suspect in (line, line - 1):
+        text = b"".join(lines[suspect - 1 : suspect])
+        for pattern, advice in _SLIPS:
+            if re.match(pattern, text):
+                return ConfigError(f"{file}:{suspect}: {advice}")
+    context = f" {error.context} from line {context_line[0]}" if context_line else ""
     return ConfigError(
         f"{file}:{line}: this is not valid YAML: {error.problem}{context}. "
         "Check the indentation and the quotes, and that a space follows each colon."
