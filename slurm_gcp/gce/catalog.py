@@ -90,7 +90,7 @@ class Catalog:
 
         return self._once(("machines", zone), fetch)
 
-    def reservation(self, name: str, zone: str) -> Reservation:
+    def reservation(self, name: str, zone: str, *, quiet: bool = False) -> Reservation:
         """Read a reservation in its owner's project. We may use one that we may not read."""
 
         def fetch() -> Reservation:
@@ -104,7 +104,8 @@ class Catalog:
                     reservation=parts["reservations"],
                 )
             except Forbidden as error:
-                log.warning("Cannot read reservation %s, so using it unseen: %s", name, error)
+                level = logging.DEBUG if quiet else logging.WARNING
+                log.log(level, "Cannot read reservation %s, so using it unseen: %s", name, error)
                 return Reservation(name, readable=False)
             return _reservation(name, answer)
 

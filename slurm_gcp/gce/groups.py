@@ -56,7 +56,7 @@ class Groups:
             return ()
         return tuple(_request(item) for item in items)
 
-    def delete(self, group: InstanceGroup) -> None:
+    def delete(self, group: InstanceGroup, *, wait: float | None = None) -> None:
         """Cancel what the group still waits for, then start deleting it with any VMs in it."""
         name = {"instanceGroupManager": group.name}
         with suppress(NotFound):
@@ -65,7 +65,9 @@ class Groups:
                     self._mutate(
                         _REQUESTS, "cancel", group.location, resizeRequest=request.name, **name
                     )
-            self._start(_MANAGERS, "delete", group.location, **name)
+            answer = self._start(_MANAGERS, "delete", group.location, **name)
+            if wait is not None:
+                self._operations.finish(answer, wait)
 
     def delete_members(self, location: str, group: str, instances: Iterable[Instance]) -> None:
         """Start deleting VMs through their group, which otherwise goes on counting them."""

@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 import uuid
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -12,7 +12,7 @@ import msgspec
 
 from slurm_gcp.gce import operations
 from slurm_gcp.gce.client import Client
-from slurm_gcp.gce.methods import scoped
+from slurm_gcp.gce.methods import BETA_ONLY, scoped
 from slurm_gcp.model.cloud import (
     Instance,
     Json,
@@ -189,17 +189,16 @@ class Instances:
 def needs_beta(body: Json) -> bool:
     """Whether a bulk insert holds something that v1 does not know."""
     properties = body["instanceProperties"]
-    scheduling = properties.get("scheduling") or {}
     affinity = (properties.get("reservationAffinity") or {}).get("consumeReservationType", "")
-    beta_only = {
-        "maintenanceInterval",
-        "maintenanceFreezeDurationHours",
-        "displayDevice",
-        "shieldedVmConfig",
-        "partnerMetadata",
-        "postKeyRevocationActionType",
-    }
-    return not beta_only.isdisjoint({*scheduling, *properties}) or "_THEN_" in affinity
+    return not BETA_ONLY.isdisjoint(_keys(properties)) or "_THEN_" in affinity
+
+
+def _keys(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _keys(inner)
 
 
 def _deletion(answer: Json | CloudError) -> Operation | CloudError | None:

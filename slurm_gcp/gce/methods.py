@@ -67,6 +67,23 @@ METHODS = {
     **_groups("instanceGroupManagers", "instanceGroupManagerResizeRequests", _ZONE),
     **_groups("regionInstanceGroupManagers", "regionInstanceGroupManagerResizeRequests", _REGION),
 }
+# The fields of instanceProperties, at any depth, that v1 lacks.
+BETA_ONLY = frozenset(
+    {
+        "candidateSubnetworkRangeNames",
+        "displayDevice",
+        "effectiveSubnetworkRangeName",
+        "locked",
+        "macAddress",
+        "maintenanceFreezeDurationHours",
+        "maintenanceInterval",
+        "multiWriter",
+        "partnerMetadata",
+        "postKeyRevocationActionType",
+        "shieldedVmConfig",
+        "sourceInstantSnapshot",
+    }
+)
 _WITH_BODY = (".insert", ".bulkInsert", ".setLabels", ".deleteInstances", ".testIamPermissions")
 
 

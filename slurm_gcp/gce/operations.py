@@ -55,8 +55,8 @@ class Operations:
         if error:
             raise error
 
-    def is_running(self, location: str, name: str | None, request_id: str) -> bool:
-        """Whether a request, sent by a process that has since died, is still at work."""
+    def is_running(self, location: str, name: str | None, request_id: str) -> bool | None:
+        """Whether a request is still at work, or None if the cloud has not heard of it."""
         if name:
             method, scope = scoped("zoneOperations.get", "regionOperations.get", location)
             try:
@@ -64,7 +64,7 @@ class Operations:
             except NotFound:
                 return False
         found = self._find(location, "clientOperationId", request_id, "status")
-        return any(each.get("status") != "DONE" for each in found)
+        return any(each.get("status") != "DONE" for each in found) if found else None
 
     def errors_by_instance(self, bulk: Operation, zones: Iterable[str]) -> dict[str, CloudError]:
         """Return why each VM of a bulk insert failed, as far as its own operation says."""

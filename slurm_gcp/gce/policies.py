@@ -64,11 +64,16 @@ class Policies:
             if "groupPlacementPolicy" in item or "workloadPolicy" in item
         ]
 
-    def delete(self, policies: Iterable[Policy]) -> dict[Policy, CloudError]:
+    def delete(self, policies: Iterable[Policy], *, wait: bool = False) -> dict[Policy, CloudError]:
         """Start deleting policies, and return the refusals. One in use is always refused."""
         calls = {each: {"region": each.region, "resourcePolicy": each.name} for each in policies}
-        refusals = {
-            policy: answer if isinstance(answer, CloudError) else operations.parse(answer).error
-            for policy, answer in self._client.batch("resourcePolicies.delete", calls).items()
-        }
+        refusals: dict[Policy, CloudError | None] = {}
+        for policy, answer in self._client.batch("resourcePolicies.delete", calls).items():
+            if isinstance(answer, CloudError):
+                refusals[policy] = answer
+            else:
+                operation = operations.parse(answer)
+                refusals[policy] = (
+                    self._operations.wait(operation, 120) if wait else operation
+                ).error
         return {key: e for key, e in refusals.items() if e and not isinstance(e, NotFound)}

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from slurm_gcp.model.cluster import Job
+
 EVERYWHERE = "*"
 
 
@@ -61,6 +63,10 @@ class Deferral(NamedTuple):
     nodeset: str
     until: float
     need: Need | None = None
+
+    def holds_back(self, job: Job) -> bool:
+        """Whether the job's start is still the one that we set, and not its owner's."""
+        return job.eligible is not None and abs(job.eligible - self.until) <= 2
 
 
 class Usage(NamedTuple):

@@ -24,6 +24,8 @@ class Offering:
     model: str
     zones: tuple[str, ...]
     reservation: Reservation | None = None
+    # Whether a fallback entry asked to do without the reservation, the template's too.
+    unreserved: bool = False
     # Whether our placement policy goes on it.
     compact: bool = False
     # 0 for the nodeset as configured, otherwise the number of the fallback entry.

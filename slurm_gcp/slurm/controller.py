@@ -142,15 +142,19 @@ class Slurm:
             f"EndTime={clock_time(end)}",
         ]
         begins = f"StartTime={'now' if start is None else clock_time(start)}"
+        # Root is the one user who has an association wherever accounting is enforced.
+        create = ["create", "reservation", *terms, begins, "Users=root", f"Flags={flags}"]
         try:
-            # Root is the one user who has an association wherever accounting is enforced.
-            self.commands.run(
-                "scontrol", "create", "reservation", *terms, begins, "Users=root", f"Flags={flags}"
-            )
+            self.commands.run("scontrol", *create)
         except SlurmError as error:
             if "duplicate" not in str(error).lower():
                 raise
-            self._update(*terms, *([] if start is None else [begins]))
+            try:
+                self._update(*terms, *([] if start is None else [begins]))
+            except SlurmError:
+                # One that has just ended keeps its name for a while, and takes no change.
+                self.unreserve(name)
+                self.commands.run("scontrol", *create)
 
     def unreserve(self, name: str) -> None:
         self.commands.run("scontrol", "delete", f"ReservationName={name}", harmless="invalid")

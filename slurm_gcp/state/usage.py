@@ -21,6 +21,12 @@ class UsageLog(Table):
         found = self._select("instance_id IN (SELECT value FROM json_each(?))", ids)
         return {each.instance_id: each for each in found}
 
+    def nodes_besides(self, instance_ids: Collection[str]) -> set[str]:
+        """Return the nodes of the live VMs that are not among these."""
+        known = set(instance_ids)
+        rows = self._database.read("SELECT instance_id, node FROM usage WHERE gone = 0")
+        return {node for key, node in rows if key not in known}
+
     def during(self, start: float, end: float) -> list[Usage]:
         return self._select("created < ? AND (ended IS NULL OR ended > ?)", end, start)
 

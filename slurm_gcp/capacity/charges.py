@@ -1,0 +1,79 @@
+"""The `limits` and `prices` of the configuration, in the ledger's terms."""
+
+from slurm_gcp.config.schema import Config, Maxima
+
+Queue = tuple[str, ...]
+
+ROOT = "root"
+EVERY_PARTITION = "*"
+ON_DEMAND = "on-demand"
+# The ledger counts in whole numbers, so cost is in millionths an hour.
+MILLION = 1_000_000
+LIMIT_KEYS = {
+    "nodes": "max_nodes",
+    "vcpus": "max_vcpus",
+    "gpus": "max_gpus",
+    "cost": "max_hourly_cost",
+}
+
+
+def queue_of(partition: str, account: str) -> Queue:
+    return (ROOT, partition, account) if account else (ROOT, partition)
+
+
+def pool_of(reservation: str, zone: str) -> str:
+    """Name a reservation's pool by what a VM's labels and zone can tell."""
+    name = reservation.rpartition("reservations/")[2].partition("/")[0]
+    return f"{zone}/{name}" if name else ON_DEMAND
+
+
+def maxima(config: Config) -> dict[Queue, dict[str, int]]:
+    limits = config.limits
+    levels: dict[Queue, Maxima] = {(ROOT,): limits}
+    levels |= {(ROOT, EVERY_PARTITION, name): each for name, each in limits.accounts.items()}
+    for partition, inside in limits.partitions.items():
+        levels[ROOT, partition] = inside
+        levels |= {(ROOT, partition, name): each for name, each in inside.accounts.items()}
+    return {queue: amounts for queue, level in levels.items() if (amounts := _amounts(level))}
+
+
+def _amounts(level: Maxima) -> dict[str, int]:
+    values = {resource: getattr(level, key) for resource, key in LIMIT_KEYS.items()}
+    return {
+        resource: round(value * MILLION) if resource == "cost" else value
+        for resource, value in values.items()
+        if value is not None
+    }
+
+
+def limited_resources(config: Config, queue: Queue) -> set[str]:
+    """Return the resources that have a maximum in this queue or above it."""
+    above = [queue[:depth] for depth in range(1, 4)] + [(ROOT, EVERY_PARTITION, *queue[2:])]
+    every = maxima(config)
+    return {resource for level in above for resource in every.get(level, ())}
+
+
+def has_account_limit(config: Config, partition: str, account: str) -> bool:
+    inside = config.limits.partitions.get(partition)
+    return account in config.limits.accounts or bool(inside and account in inside.accounts)
+
+
+def charge(config: Config, machine_type: str, model: str, vcpus: int, gpus: int) -> dict[str, int]:
+    """Return what one VM counts for."""
+    cost = round((config.price(machine_type, model) or 0) * MILLION)
+    return {"nodes": 1, "vcpus": vcpus, "gpus": gpus, "cost": cost}
+
+
+def limit_key(queue: Queue, resource: str) -> str:
+    """Name a limit as the configuration does.
+
+    >>> limit_key(("root", "*", "bio"), "cost")
+    'limits.accounts.bio.max_hourly_cost'
+    """
+    partition = [] if queue[1:2] in ((), (EVERY_PARTITION,)) else ["partitions", queue[1]]
+    account = ["accounts", queue[2]] if len(queue) > 2 else []
+    return ".".join(["limits", *partition, *account, LIMIT_KEYS[resource]])
+
+
+def amount(resource: str, value: int) -> str:
+    return f"{value / MILLION:g}" if resource == "cost" else str(value)

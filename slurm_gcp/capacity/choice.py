@@ -1,0 +1,140 @@
+"""A fallback entry's two constraints: which machine types it means, and whom it is for."""
+
+from collections.abc import Iterable, Iterator
+
+from slurm_gcp.capacity import language
+from slurm_gcp.capacity.constraints import Constraint, preference
+from slurm_gcp.capacity.node import Asker, Node
+from slurm_gcp.capacity.sizing import NodeSize, node_size, shortfall
+from slurm_gcp.config.schema import Config, Fallback, Nodeset
+from slurm_gcp.model.cloud import MachineType, Template
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.errors import ConfigError, UsageError
+
+_MIB = 1024 * 1024
+# Each one costs a call in every zone, and ResumeTimeout leaves room for only so many.
+MAX_MATCHES = 10
+_USER_LISTS, _ACCOUNT_LISTS = ("allow-user", "deny-user"), ("allow-project", "deny-project")
+
+
+def check_fallbacks(config: Config) -> None:
+    """Raise ConfigError for a constraint that could never be used."""
+    for nodeset in config.nodeset.values():
+        for number, entry in enumerate(nodeset.fallback):
+            where = f"nodeset.{nodeset.nodeset_name}.fallback[{number}]"
+            try:
+                if entry.only_for is not None:
+                    _only_for(entry.only_for, Job(0, "0"), f"{where}.only_for")
+                if entry.match is not None:
+                    language.parse(entry.match, f"{where}.match")
+            except UsageError as error:
+                raise ConfigError(str(error)) from None
+            if entry.match is not None and not _names_families(entry.match):
+                raise ConfigError(
+                    f"{where}.match: it lists no families, and disk support differs among them. "
+                    "Add, for instance, node.family: [c2d, n2d]."
+                )
+
+
+def _names_families(data: object) -> bool:
+    """Whether every way of satisfying the constraint goes through a named family."""
+    if isinstance(data, list):
+        return any(map(_names_families, data))
+    if not isinstance(data, dict):
+        return False
+    for key, value in data.items():
+        options = value if isinstance(value, list) else [value]
+        if key in ("node.family", "node.machine_type"):
+            named = all(str(each).partition("-")[0].isalnum() for each in options)
+        elif key in ("or", "xor"):
+            named = all(map(_names_families, options))
+        else:
+            named = key == "and" and _names_families(value)
+        if named:
+            return True
+    return False
+
+
+def machine_node(
+    machine: MachineType, size: NodeSize, *, nodeset: str | None, region: str, spot: bool
+) -> Node:
+    """Describe a machine type as constraints see it."""
+    memory = machine.memory_mb * _MIB
+    return Node(
+        nodeset=nodeset,
+        machine_type=machine.name,
+        family=machine.family,
+        architecture=machine.architecture,
+        region=region,
+        spot=spot,
+        vcpu_count=machine.vcpus,
+        gpu_count=size.gpus,
+        memory=memory,
+        resources={"ncpus": size.cpus, "mem": memory, "ngpus": size.gpus},
+    )
+
+
+def matching_machines(
+    entry: Fallback,
+    nodeset: Nodeset,
+    template: Template,
+    promised: NodeSize,
+    machines: Iterable[MachineType],
+) -> list[MachineType]:
+    """Rank the types that `match` admits and that can stand in for the node.
+
+    Among those that it likes equally, the smallest comes first, since the excess is wasted.
+    """
+    constraint = language.parse(entry.match)
+    spot = (entry.provisioning_model or template.model) == "SPOT"
+
+    def ranked() -> Iterator[tuple[int, int, int, str, MachineType]]:
+        for machine in machines:
+            size = node_size(machine, template)
+            if shortfall(size, promised) or size.gpu_model != promised.gpu_model:
+                continue
+            node = machine_node(
+                machine, size, nodeset=nodeset.nodeset_name, region=nodeset.region, spot=spot
+            )
+            if constraint.evaluate(node, Asker()).satisfied:
+                liking = preference(constraint, node, Asker())
+                yield -liking, machine.vcpus, machine.memory_mb, machine.name, machine
+
+    return [each[-1] for each in sorted(ranked(), key=lambda each: each[:-1])][:MAX_MATCHES]
+
+
+def is_for(entry: Fallback, job: Job | None) -> bool:
+    """Whether a job may use the entry. A node with no known job gets only what is for everybody."""
+    if entry.only_for is None:
+        return True
+    if job is None or not job.user:
+        return False
+    facts = {"user": job.user, "account": job.account, "partition": job.partition, "qos": job.qos}
+    node = Node(name=f"job {job.handle}", resources=dict(facts))
+    return _only_for(entry.only_for, job, "only_for").evaluate(node, Asker()).satisfied
+
+
+def _only_for(data: object, job: Job, where: str) -> Constraint:
+    return language.parse(_asked_by(data, job, where, language.MAX_DEPTH), where)
+
+
+def _asked_by(data: object, job: Job, where: str, depth: int) -> object:
+    """Fill the job into the access lists, which the configuration cannot do."""
+    if isinstance(data, list) and depth:
+        return [_asked_by(each, job, where, depth - 1) for each in data]
+    if not isinstance(data, dict) or not depth:
+        return data
+    filled: dict[object, object] = {}
+    for key, value in data.items():
+        if key in _USER_LISTS + _ACCOUNT_LISTS:
+            names = value.get("list") if isinstance(value, dict) else value
+            filled[key] = {"who": job.user if key in _USER_LISTS else job.account, "list": names}
+        elif key in ("and", "or", "xor", "not"):
+            filled[key] = _asked_by(value, job, where, depth - 1)
+        elif key in ("user", "account", "partition", "qos", "never"):
+            filled[key] = value
+        else:
+            raise UsageError(
+                f"{where}: {key!r} says nothing of a job. Use user, account, partition or qos."
+            )
+    return filled

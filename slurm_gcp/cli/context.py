@@ -1,0 +1,125 @@
+"""What a command is given: its arguments and, on demand, the configuration and the adapters."""
+
+import argparse
+import logging
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slurm_gcp.cli import logs
+from slurm_gcp.cli.start import Start
+from slurm_gcp.config.load import find_config, load
+from slurm_gcp.config.names import managed_nodesets, nodeset_of, short_name
+from slurm_gcp.config.schema import Config
+from slurm_gcp.model.errors import ConfigError, UsageError
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.slurm.controller import Slurm
+from slurm_gcp.state.files import Files
+from slurm_gcp.state.store import State
+
+if TYPE_CHECKING:
+    from slurm_gcp.fleet.site import Site
+
+log = logging.getLogger(__name__)
+
+# How long a call is retried: a person who asked a question would rather hear that it failed.
+_PATIENCE, _PATIENCE_OF_A_REPORT = 45, 4
+
+
+class Context:
+    def __init__(self, arguments: argparse.Namespace, start: Start, *, changes: bool) -> None:
+        self.arguments = arguments
+        self.start = start
+        self.changes = changes and not arguments.dry_run
+        # Set before `state` is first used, by a command that must not create even a cache.
+        self.leave_no_trace: bool = arguments.dry_run
+        self.patience: float = _PATIENCE if self.changes else _PATIENCE_OF_A_REPORT
+        logs.set_verbosity(debug=arguments.debug, trace=arguments.trace_api)
+        if not self.changes:
+            logs.write_nowhere()
+
+    @cached_property
+    def config_path(self) -> Path:
+        return find_config(self.arguments.config, self.start.script)
+
+    @cached_property
+    def loaded(self) -> tuple[Config, list[str]]:
+        """Return the configuration and its warnings, without logging them."""
+        config, warnings = load(self.config_path)
+        entries = [entry for nodeset in config.nodeset.values() for entry in nodeset.fallback]
+        if any(entry.match is not None or entry.only_for is not None for entry in entries):
+            from slurm_gcp.capacity.choice import check_fallbacks  # Slow to import.
+
+            try:
+                check_fallbacks(config)
+            except ConfigError as error:
+                raise ConfigError(f"{self.config_path}: {error}") from None
+        return config, warnings
+
+    @cached_property
+    def config(self) -> Config:
+        config, warnings = self.loaded
+        logs.set_verbosity(
+            debug=self.arguments.debug or config.enable_debug_logging,
+            trace=self.arguments.trace_api or config.extra_logging_flags.get("trace_api", False),
+        )
+        logs.write_to(Path(config.slurm_log_dir), self.arguments.command, self.files)
+        for warning in warnings:
+            log.warning("%s", warning)
+        return config
+
+    @cached_property
+    def slurm(self) -> Slurm:
+        return Slurm(self.loaded[0].slurm_bin_dir)
+
+    @cached_property
+    def files(self) -> Files:
+        return Files(self.slurm.conf.get("SlurmUser"))
+
+    @cached_property
+    def state(self) -> State:
+        return State(self.loaded[0], self.files, rehearsal=self.leave_no_trace)
+
+    @cached_property
+    def site(self) -> "Site":
+        # The Google client is most of a hook's start-up, so it waits until it is needed.
+        from slurm_gcp.fleet.site import Site
+        from slurm_gcp.gce.cloud import Cloud
+
+        config = self.config
+        cloud = Cloud(config, patience=self.patience)
+        invocation, dry_run = self.start.invocation, self.arguments.dry_run
+        return Site(config, cloud, self.slurm, self.state, invocation, dry_run)
+
+    def our_nodes(self, expression: str) -> tuple[list[str], list[str]]:
+        """Split a hostlist into the nodes that are ours to power, and the rest."""
+        config = self.config
+        names = dict.fromkeys(hostlist.expand(expression))
+        others = [name for name in names if not nodeset_of(config, short_name(name))]
+        if others:
+            log.info("Not ours, so left alone: %s", hostlist.fold(others))
+        ours = dict.fromkeys(map(short_name, names))
+        return [name for name in ours if nodeset_of(config, name)], others
+
+    def named_nodes(self, expression: str) -> list[str]:
+        """Return the nodes of a hostlist, all of which must be ours."""
+        names = list(dict.fromkeys(map(short_name, hostlist.expand(expression))))
+        if others := [name for name in names if not nodeset_of(self.config, name)]:
+            raise UsageError(
+                f"{hostlist.fold(others)}: not a node of any nodeset in {self.config_path}."
+            )
+        return names
+
+    def named_nodesets(self, names: list[str]) -> list[str]:
+        known = [each.nodeset_name for each in managed_nodesets(self.config)]
+        for name in names:
+            if name not in known:
+                raise UsageError(f"There is no nodeset {name!r}. Choose from: {', '.join(known)}.")
+        return names
+
+    def close(self) -> None:
+        if "site" in vars(self) and self.changes:
+            for name, amount in self.site.cloud.counts.items():
+                self.state.counters.add(f"api_{name}", amount)
+        if "state" in vars(self):
+            self.state.database.close()

@@ -1,0 +1,115 @@
+"""Create the VMs of nodes, failing over when capacity runs out.
+
+Nodes left without a VM go back to Slurm with the reason. Nodes that are not
+ours are left alone.
+"""
+
+import argparse
+import json
+import logging
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from more_itertools import map_reduce
+
+from slurm_gcp.cli import output
+from slurm_gcp.cli.context import Context
+from slurm_gcp.cli.start import read_resume_file
+from slurm_gcp.model.cloud import Json
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.errors import UsageError
+from slurm_gcp.slurm import hostlist, resume_file
+
+if TYPE_CHECKING:
+    from slurm_gcp.resume.outcome import Outcome
+
+log = logging.getLogger(__name__)
+
+EXAMPLE = "slurm-gcp resume 'hpc-cpu-[0-3]' --dry-run"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("hostlist", help="the nodes, as Slurm writes them")
+    # Slurm adds the features when it reboots a node for them. Google's script took the flags.
+    parser.add_argument("features", nargs="?", help=argparse.SUPPRESS)
+    parser.add_argument("-f", "--force", "--static", action="store_true", help=argparse.SUPPRESS)
+
+
+def run(context: Context) -> int:
+    arguments, start = context.arguments, context.start
+    if arguments.features and not start.by_slurm:
+        raise UsageError("Give the nodes as one argument: join them with commas, or quote them.")
+    data = start.resume_file if start.command else read_resume_file()
+    nodes, others = context.our_nodes(arguments.hostlist)
+    hosts = hostlist.fold(nodes)
+    claim = context.state.locks.claim(start.invocation, hosts)
+    # The claim comes before the slow imports, so that sync does not think us dead.
+    with claim if context.changes and nodes else nullcontext():
+        from slurm_gcp.resume.run import Request, resume
+
+        request = Request(nodes, _jobs(data), start.by_slurm or data is not None)
+        with output.progress(f"Resuming {hosts}"):
+            outcome = resume(context.site, request)
+    report = _report(outcome, others, dry_run=arguments.dry_run)
+    (output.print_json if arguments.json else _print)(report)
+    return 1 if outcome.failures or outcome.unsure else 0
+
+
+def _jobs(data: bytes | OSError | None) -> list[Job]:
+    try:
+        if isinstance(data, OSError):
+            raise data
+        return resume_file.parse(data) if data is not None else []
+    except (UsageError, OSError) as error:
+        log.warning("Going on without the resume file: %s", error)
+        return []
+
+
+def _report(outcome: "Outcome", others: list[str], *, dry_run: bool) -> Json:
+    failures = map_reduce(
+        outcome.failures, lambda n: (outcome.failures[n].kind, outcome.failures[n].message)
+    )
+    return {
+        "dry_run": dry_run,
+        "groups": outcome.groups,
+        "created": output.by_kind(outcome.made.values()),
+        "replaced": output.by_kind(outcome.replaced),
+        "kept": output.by_kind(outcome.kept.values()),
+        "queued": "" if dry_run else hostlist.fold(outcome.queued),
+        "failed": [
+            {"nodes": hostlist.fold(nodes), "cause": kind, "reason": message}
+            for (kind, message), nodes in failures.items()
+        ],
+        "unsure": output.by_reason(outcome.unsure),
+        "not_ours": hostlist.fold(others),
+    }
+
+
+def _print(report: Json) -> None:
+    for kind in report["replaced"]:
+        verb = "Would replace" if report["dry_run"] else "Replaced"
+        output.say(f"{verb} the leftover {output.kind_line(kind)}")
+    for group in report["groups"]:
+        _print_group(group)
+    for verb, kinds in (("Created", report["created"]), ("Already up:", report["kept"])):
+        for kind in kinds:
+            output.say(f"{verb} {output.kind_line(kind)}")
+    if report["queued"]:
+        output.say(f"Queued for flex-start capacity: {report['queued']}")
+    for word, entries in (("Failed", report["failed"]), ("Unsure of", report["unsure"])):
+        for entry in entries:
+            output.say(f"{word} {entry['nodes']}: {entry['reason']}")
+
+
+def _print_group(group: Json) -> None:
+    jobs = f" for job {', '.join(group['jobs'][:10])}" if group["jobs"] else ""
+    more = f" and {len(group['jobs']) - 10} more" if len(group["jobs"]) > 10 else ""
+    how = "all or nothing" if group["all_or_nothing"] else "as many as possible"
+    output.say(f"Would create {group['nodes']}{jobs}{more}, {how}, from:")
+    for number, offering in enumerate(group["offerings"], 1):
+        output.say(f"{number}. {offering}", indent=2)
+    for refusal in group["refused_fallbacks"]:
+        output.say(f"Note: {refusal}", indent=2)
+    for request in group["requests"]:
+        output.say(f"{request['method']} in {request['location']}:")
+        print(json.dumps(request["body"], indent=2))

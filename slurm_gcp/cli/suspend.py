@@ -1,0 +1,59 @@
+"""Delete the VMs of nodes.
+
+Only VMs that are ours are deleted, and a held one never is. A node with a job
+is refused unless forced. A VM that is already gone counts as success.
+"""
+
+import argparse
+
+from slurm_gcp.cli import output
+from slurm_gcp.cli.context import Context
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.suspend import suspend
+
+EXAMPLE = "slurm-gcp suspend 'hpc-cpu-[0-3]' --wait"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("hostlist", help="the nodes, as Slurm writes them")
+    parser.add_argument("-f", "--force", action="store_true", help="even under a running job")
+    parser.add_argument("--wait", action="store_true", help="until the VMs are gone")
+
+
+def run(context: Context) -> int:
+    arguments = context.arguments
+    nodes, others = context.our_nodes(arguments.hostlist)
+    with output.progress(f"Suspending {hostlist.fold(nodes)}"):
+        result = suspend(
+            context.site,
+            nodes,
+            by_slurm=context.start.by_slurm,
+            force=arguments.force,
+            wait=arguments.wait,
+        )
+    seen = (
+        {each.name for each in result.deleted} | result.left_alone.keys() | result.failures.keys()
+    )
+    deleted, without = output.by_kind(result.deleted), hostlist.fold(set(nodes) - seen)
+    left_alone, failed = output.by_reason(result.left_alone), output.by_reason(result.failures)
+    if arguments.json:
+        output.print_json(
+            {
+                "dry_run": arguments.dry_run,
+                "deleted": deleted,
+                "no_vm": without,
+                "left_alone": left_alone,
+                "failed": failed,
+                "not_ours": hostlist.fold(others),
+            }
+        )
+    else:
+        verb = "Would delete" if arguments.dry_run else "Deleted" if arguments.wait else "Deleting"
+        for kind in deleted:
+            output.say(f"{verb} {output.kind_line(kind)}")
+        if without:
+            output.say(f"No VM to delete for {without}")
+        for word, entries in (("Left alone", left_alone), ("Not deleted", failed)):
+            for entry in entries:
+                output.say(f"{word}: {entry['nodes']}: {entry['reason']}")
+    return 1 if failed or context.site.problems else 0

@@ -1,0 +1,87 @@
+"""Make Slurm and the cloud agree, once.
+
+A timer runs this every 30 seconds. It requeues jobs whose VM is lost, deletes
+orphans, keeps static nodes up and brings back nodes that we took down. What is
+in doubt it leaves alone. A second one at the same time exits 0.
+"""
+
+import argparse
+import logging
+from contextlib import nullcontext
+
+from more_itertools import map_reduce
+
+from slurm_gcp.cli import output
+from slurm_gcp.cli.context import Context
+from slurm_gcp.model.cloud import Json
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.sync.run import Pass, sync
+
+log = logging.getLogger(__name__)
+
+EXAMPLE = "slurm-gcp sync --dry-run"
+
+# The next pass is 30 s away, and is a better retry than holding this one up.
+_PATIENCE = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none of its own."""
+
+
+def run(context: Context) -> int:
+    arguments = context.arguments
+    context.patience = min(context.patience, _PATIENCE)
+    site = context.site
+    lock = site.state.locks.exclusive("sync", wait=False) if context.changes else nullcontext(True)
+    with lock as alone:
+        active = site.slurm.standing_by() if alone else None
+        if not alone or active:
+            why = f"{active} is the active controller" if active else "another pass is running"
+            log.debug("Skipped: %s.", why)
+            output.print_json({"skipped": why}) if arguments.json else output.say(
+                f"Skipped: {why}."
+            )
+            return 0
+        with output.progress("Comparing Slurm with the cloud"):
+            result = sync(site)
+    report = _report(result) | {"dry_run": arguments.dry_run, "problems": site.problems}
+    if arguments.json:
+        output.print_json(report)
+    elif arguments.dry_run or not context.start.command:
+        _print(report)
+    return 1 if site.problems else 0
+
+
+def _report(result: Pass) -> Json:
+    by_rule = map_reduce(result.decisions, lambda each: each.rule, lambda each: each.case.name)
+    return {
+        "skipped": None,
+        "decisions": [
+            {"nodes": hostlist.fold(names), "action": rule.action.value, "reason": rule.reason}
+            for rule, names in by_rule.items()
+        ],
+        "policies_deleted": [each.name for each in result.policies],
+        "groups_deleted": [{"name": e.group.name, "reason": e.reason} for e in result.groups],
+        "jobs_woken": [job.handle for job in result.woken],
+        "upkeep": result.upkeep,
+    }
+
+
+def _print(report: Json) -> None:
+    lines = [
+        *(
+            f"{e['action'].replace('_', ' ')} {e['nodes']}: {e['reason']}"
+            for e in report["decisions"]
+        ),
+        *(f"delete policy {name}: it is unused" for name in report["policies_deleted"]),
+        *(f"delete group {e['name']}: {e['reason']}" for e in report["groups_deleted"]),
+        *(f"start job {job}: there is room under the limits" for job in report["jobs_woken"]),
+        *report["upkeep"],
+    ]
+    if lines and report["dry_run"]:
+        output.say("A real pass would:")
+    for line in lines:
+        output.say(line, indent=2 if report["dry_run"] else 0)
+    if not lines and not report["problems"]:
+        output.say("Slurm and the cloud agree.")

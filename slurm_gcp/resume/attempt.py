@@ -1,0 +1,222 @@
+"""One try at one offering: its policies, its calls side by side, and the record of them."""
+
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from more_itertools import chunked, map_reduce
+
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.gce.errors import most_urgent
+from slurm_gcp.gce.policies import policy_body
+from slurm_gcp.model import labels
+from slurm_gcp.model.cloud import Json, Placement
+from slurm_gcp.model.errors import CloudError, Invalid, StateError
+from slurm_gcp.model.history import Usage
+from slurm_gcp.model.offering import Offering
+from slurm_gcp.model.text import counted
+from slurm_gcp.resume.admit import queue_for
+from slurm_gcp.resume.boot_metadata import boot_metadata
+from slurm_gcp.resume.creators import Delivery, creator_for
+from slurm_gcp.resume.plan import MOST_VMS_A_CALL, Group
+from slurm_gcp.resume.properties import Identity
+from slurm_gcp.resume.requests import Order
+
+_SHORTEST_RUN = 600
+_CALLS_AT_ONCE = 32
+
+
+class Deadlines(NamedTuple):
+    """By the monotonic clock."""
+
+    # The last moment at which a new VM could still boot in time.
+    launch: float
+    # When Slurm gives up on the nodes.
+    resume: float
+
+    @classmethod
+    def of(cls, nodeset: Nodeset, resume_timeout: int, started: float) -> "Deadlines":
+        allowance = nodeset.boot_allowance
+        if allowance is None:
+            allowance = min(120, resume_timeout // 2)
+        return cls(started + resume_timeout - allowance, started + resume_timeout)
+
+
+@dataclass
+class Attempts:
+    """Makes the tries of one group."""
+
+    site: Site
+    group: Group
+    deadlines: Deadlines
+    old_ids: set[str] = field(default_factory=set)
+    # For each policy that we have made sure of, whether it was new.
+    _policies: dict[Placement, bool] = field(default_factory=dict)
+
+    def requests(self, offering: Offering, nodes: Sequence[str], whole: bool) -> list[Json]:
+        """Return what `make` would send."""
+        orders = self._orders(offering, nodes, whole)
+        policies = [
+            {
+                "method": "resourcePolicies.insert",
+                "location": f"regions/{each.region}",
+                "body": policy_body(each, self.site.signature),
+            }
+            for each in dict.fromkeys(order.placement for order in orders)
+            if each
+        ]
+        creator = creator_for(self.site, self.group.nodeset, offering)
+        return policies + [request for order in orders for request in creator.requests(order)]
+
+    def make(self, offering: Offering, nodes: Sequence[str], whole: bool) -> Delivery:
+        orders = self._orders(offering, nodes, whole)
+        with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+            parts = list((pool.map if len(orders) > 1 else map)(self._deliver, orders))
+        errors = [each.error for each in parts if each.error]
+        return Delivery(
+            made=[instance for each in parts for instance in each.made],
+            error=most_urgent(errors) if errors else None,
+            unsure=any(each.unsure for each in parts),
+            queued=all(each.queued for each in parts),
+        )
+
+    def needs_one_call(self, offering: Offering, nodes: Sequence[str]) -> bool:
+        return len(self._calls(offering, nodes)) == 1
+
+    def zones_of_policies(self, zones: Sequence[str]) -> set[str]:
+        """Return where the VMs are that already use the group's policies."""
+        found: set[str] = set()
+        for policy in set(self.group.placements.values()):
+            with suppress(CloudError):  # Creating the VMs will meet it again, and say so.
+                if not self._ensure(policy):
+                    members = self.site.cloud.instances.in_zones(
+                        zones, (labels.PLACEMENT, policy.name)
+                    )
+                    found.update(each.zone for each in members.instances)
+        return found
+
+    def _calls(
+        self, offering: Offering, nodes: Sequence[str]
+    ) -> list[tuple[Placement | None, list[str]]]:
+        placements = self.group.placements if offering.compact else {}
+        return [
+            (policy, some)
+            for policy, members in map_reduce(nodes, placements.get).items()
+            for some in chunked(members, MOST_VMS_A_CALL)
+        ]
+
+    def _orders(self, offering: Offering, nodes: Sequence[str], whole: bool) -> list[Order]:
+        site, nodeset, jobs = self.site, self.group.nodeset, self.group.jobs
+        config = site.config
+        hosts = [each.value for each in site.slurm.conf.find("SlurmctldHost")] or [site.controller]
+        metadata = boot_metadata(config, nodeset, offering.template, hosts)
+        return [
+            Order(
+                identity=Identity(
+                    config.slurm_cluster_name, site.controller, config.universe_domain, metadata
+                ),
+                nodeset=nodeset,
+                offering=offering,
+                nodes=tuple(some),
+                whole=whole,
+                placement=policy,
+                labels=self.group.labels,
+                region_zones=site.region_zones(nodeset.region) if len(offering.zones) > 1 else (),
+                job=jobs[0].id if jobs else None,
+                run_seconds=self._run_seconds(),
+                old_ids=self.old_ids,
+                deadline=self.deadlines.launch,
+                last_moment=self.deadlines.resume,
+            )
+            for policy, some in self._calls(offering, nodes)
+        ]
+
+    def _run_seconds(self) -> int | None:
+        flex, limits = self.group.nodeset.dws_flex, [job.time_limit for job in self.group.jobs]
+        if not flex.enabled:
+            return None
+        # A shared VM goes on to other jobs, which the first one's time limit would cut short.
+        if not (flex.use_job_duration and labels.JOB in self.group.labels and all(limits)):
+            return flex.max_run_duration
+        booting = round(self.deadlines.resume - self.deadlines.launch)
+        return min(flex.max_run_duration, max(_SHORTEST_RUN, max(filter(None, limits)) + booting))
+
+    def _ensure(self, policy: Placement) -> bool:
+        if policy not in self._policies:
+            self._policies[policy] = self.site.cloud.policies.ensure(policy, self.site.signature)
+        return self._policies[policy]
+
+    def _deliver(self, order: Order) -> Delivery:
+        creator, policy = creator_for(self.site, order.nodeset, order.offering), order.placement
+        started = time.monotonic()
+        try:
+            if policy:
+                self._ensure(policy)
+            delivery = creator.create(order)
+            # Sync may have collected an old policy in the moment before we used it.
+            lost = (
+                isinstance(delivery.error, Invalid)
+                and policy
+                and policy.name in str(delivery.error)
+            )
+            if policy and lost and self.site.cloud.policies.ensure(policy, self.site.signature):
+                delivery = creator.create(order)
+        except CloudError as error:
+            delivery = Delivery(error=error)
+        with suppress(StateError), self.site.state.database.transaction():
+            self._count(order, delivery)
+        self._tell(order, delivery, time.monotonic() - started)
+        return delivery
+
+    def _count(self, order: Order, delivery: Delivery) -> None:
+        site, nodeset = self.site, order.nodeset.nodeset_name
+        job_of = {node: each.job for each in reversed(self.group.shares) for node in each.nodes}
+        lives = []
+        for vm in delivery.made:
+            job = job_of[vm.name]
+            lives.append(
+                Usage(
+                    *(vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model, vm.created),
+                    job=job.handle if job else "",
+                    user=job.user if job else "",
+                    account=job.account if job else "",
+                    partition=queue_for(site, nodeset, job)[1],
+                    exclusive=labels.JOB in order.labels,
+                )
+            )
+        site.state.usage.attribute(lives)
+        rest = len(order.nodes) - len(delivery.made)
+        count = site.state.counters.add
+        count("launches", len(delivery.made), nodeset=nodeset, outcome="created", cause="")
+        if delivery.queued:
+            count("launches", rest, nodeset=nodeset, outcome="queued", cause="")
+        elif delivery.error:
+            count("launches", rest, nodeset=nodeset, outcome="failed", cause=delivery.error.kind)
+
+    def _tell(self, order: Order, delivery: Delivery, seconds: float) -> None:
+        offering, error, jobs = order.offering, delivery.error, self.group.jobs
+        detail: Json = {
+            "machine_type": offering.machine_type,
+            "model": offering.model,
+            "operation": delivery.operation,
+        }
+        for zone, names in map_reduce(delivery.made, lambda e: e.zone, lambda e: e.name).items():
+            message = (
+                f"created {counted(len(names), 'VM')}, {offering.kind} in {zone} ({seconds:.1f}s)"
+            )
+            self.site.record("created", names, message, jobs, zones=[zone], **detail)
+        made = {each.name for each in delivery.made}
+        rest = [node for node in order.nodes if node not in made]
+        detail["zones"] = offering.zones
+        if delivery.queued:
+            message = f"queued for flex-start capacity, {offering}, as {delivery.operation}"
+            self.site.record("queued", rest, message, jobs, **detail)
+        elif error:
+            message = f"{offering}: {error.kind} ({error.code or 'no code'}): {error}"
+            detail |= {"cause": error.kind, "code": error.code, "words": str(error)}
+            self.site.record("attempt_failed", rest, message, jobs, level=logging.WARNING, **detail)

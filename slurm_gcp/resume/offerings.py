@@ -1,0 +1,154 @@
+"""Turning a nodeset and its fallback entries into offerings, by asking the cloud what they mean."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from slurm_gcp.capacity import sizing
+from slurm_gcp.config.schema import Fallback, Nodeset
+from slurm_gcp.fleet import closures
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import MachineType, Reservation, Template
+from slurm_gcp.model.errors import CloudError, Invalid, SlurmGcpError
+from slurm_gcp.model.offering import Offering
+from slurm_gcp.resume import placement
+from slurm_gcp.resume.properties import as_configured, takes_our_policy
+
+log = logging.getLogger(__name__)
+
+
+class Closed(SlurmGcpError):
+    """Nothing may be launched in the nodeset for now."""
+
+
+class Menu:
+    """A nodeset's offerings. Fallback entries are looked into only when they are needed."""
+
+    def __init__(self, site: Site, nodeset: Nodeset) -> None:
+        self._site = site
+        self._nodeset = nodeset
+        # Why each unusable fallback entry cannot be used.
+        self.refused: dict[int, str] = {}
+        template = site.cloud.catalog.template(nodeset.instance_template)
+        zones = site.allowed_zones(nodeset)
+        if not zones:
+            raise Invalid(f"zone_policy_deny leaves no zone of {nodeset.region}.")
+        self.first = self._offering(template, zones, self._reservation(zones[0]), Fallback(), 0)
+
+    @property
+    def policy_size(self) -> int | None:
+        """Return how many VMs share a placement policy, or None if none is ever used."""
+        nodeset, first = self._nodeset, self.first
+        if first.compact or (nodeset.enable_placement and first.reservation and nodeset.fallback):
+            return placement.policy_size(nodeset, first.machine_type, first.gpus)
+        return None
+
+    def offerings(self, entries: Iterable[int]) -> Iterator[Offering]:
+        yield self.first
+        for number in entries:
+            try:
+                yield from self.entry(number)
+            except CloudError as error:
+                if number not in self.refused:
+                    self.refused[number] = f"fallback {number} is refused: {error}"
+                    log.error("Nodeset %s: %s", self._nodeset.nodeset_name, self.refused[number])
+
+    def entry(self, number: int) -> list[Offering]:
+        """Return one fallback entry's offerings, best first, or raise why it has none."""
+        entry, first, catalog = (
+            self._nodeset.fallback[number - 1],
+            self.first,
+            self._site.cloud.catalog,
+        )
+        template = catalog.template(entry.instance_template or self._nodeset.instance_template)
+        zones = entry.zones or first.zones
+        name = first.reservation.name if first.reservation else ""
+        name = name if entry.reservation_name is None else entry.reservation_name
+        unchanged = first.reservation and (name, zones) == (first.reservation.name, first.zones)
+        reservation = first.reservation if unchanged else None
+        if name and not reservation:
+            reservation = catalog.reservation(name, zones[0])
+        offering = self._offering(template, zones, reservation, entry, number)
+        if entry.match is not None:
+            return self._matches(entry, offering)
+        if entry.machine_type or entry.instance_template:
+            machine = self._site.machine_type(zones, offering.machine_type)
+            size = sizing.node_size(machine, as_configured(self._nodeset, template))
+            if why := sizing.shortfall(size, self._promised()):
+                raise Invalid(f"{machine.name} cannot stand in for the node: {why}.")
+        return [offering]
+
+    def _offering(
+        self,
+        template: Template,
+        zones: tuple[str, ...],
+        reservation: Reservation | None,
+        entry: Fallback,
+        number: int,
+    ) -> Offering:
+        configured = as_configured(self._nodeset, template)
+        machine_type = entry.machine_type or configured.machine_type
+        machine = None
+        with suppress(CloudError):  # The insert will say what is wrong, if anything is.
+            machine = self._site.machine_type(zones, machine_type)
+        return Offering(
+            template=template,
+            machine_type=machine_type,
+            model=entry.provisioning_model or configured.model,
+            zones=zones,
+            reservation=reservation,
+            unreserved=entry.reservation_name == "",
+            compact=self._is_compact(machine_type, reservation),
+            entry=number,
+            machine=machine,
+        )
+
+    def _is_compact(self, machine_type: str, reservation: Reservation | None) -> bool:
+        return (
+            self._nodeset.enable_placement
+            and placement.supports_placement(self._nodeset, machine_type)
+            and (reservation is None or takes_our_policy(self._nodeset, reservation))
+        )
+
+    def _matches(self, entry: Fallback, base: Offering) -> list[Offering]:
+        from slurm_gcp.capacity.choice import matching_machines  # Slow to import.
+
+        zones_of: dict[MachineType, list[str]] = {}
+        for zone in base.zones:
+            for machine in self._site.cloud.catalog.machine_types(zone):
+                zones_of.setdefault(machine, []).append(zone)
+        template = as_configured(self._nodeset, base.template)
+        ranked = matching_machines(entry, self._nodeset, template, self._promised(), zones_of)
+        if not ranked:
+            raise Invalid("no machine type in its zones matches and is as large as the node.")
+        return [
+            replace(
+                base,
+                machine_type=machine.name,
+                machine=machine,
+                zones=tuple(zones_of[machine]),
+                compact=self._is_compact(machine.name, base.reservation),
+            )
+            for machine in ranked
+        ]
+
+    def _promised(self) -> sizing.NodeSize:
+        machine = self._site.machine_type(self.first.zones, self.first.machine_type)
+        size = sizing.node_size(machine, as_configured(self._nodeset, self.first.template))
+        return sizing.promised_size(self._nodeset, size)
+
+    def _reservation(self, zone: str) -> Reservation | None:
+        nodeset, catalog = self._nodeset, self._site.cloud.catalog
+        if nodeset.future_reservation:
+            future = catalog.future_reservation(nodeset.future_reservation)
+            if why := closures.by_window(future, time.time()):
+                raise Closed(why)
+            reservation = catalog.reservation(future.reservation or "", zone)
+            return replace(reservation, calendar=reservation.calendar or future.calendar)
+        return (
+            catalog.reservation(nodeset.reservation_name, zone)
+            if nodeset.reservation_name
+            else None
+        )

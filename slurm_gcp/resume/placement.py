@@ -1,0 +1,28 @@
+"""Which machines can be placed compactly, and how many share a policy."""
+
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model.cloud import family_of
+
+_WITHOUT_PLACEMENT = frozenset(
+    {"e2", "n1", "n4", "n4a", "n4d", "t2a", "t2d", "c4a", "m1", "m2", "m3", "f1", "g1"}
+)
+_WITHOUT_DISTANCE = frozenset({"n2", "n2d"})
+
+
+def supports_placement(nodeset: Nodeset, machine_type: str) -> bool:
+    family = family_of(machine_type)
+    too_loose = nodeset.placement_max_distance is not None and family in _WITHOUT_DISTANCE
+    return family not in _WITHOUT_PLACEMENT and not too_loose
+
+
+def policy_size(nodeset: Nodeset, machine_type: str, gpus: int) -> int:
+    """Return the most VMs that one policy holds."""
+    if nodeset.accelerator_topology:
+        domains, _, each = nodeset.accelerator_topology.partition("x")
+        return max(1, int(domains) * int(each) // (gpus or 4))
+    family = family_of(machine_type)
+    if nodeset.placement_max_distance == 1:
+        return 16 if family == "z4m" else 22
+    if nodeset.placement_max_distance == 2:
+        return 256 if family == "a3" else 150
+    return 1500

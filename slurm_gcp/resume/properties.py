@@ -1,0 +1,144 @@
+"""What a bulk insert lays over the template. The API applies it as a JSON merge patch."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import addict
+
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model import labels as label
+from slurm_gcp.model.cloud import Json, Reservation, Template, family_of, last_segment
+from slurm_gcp.model.offering import Offering
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """What makes a VM a node of this cluster."""
+
+    cluster: str
+    controller: str
+    universe_domain: str = "googleapis.com"
+    # Boot scripts and their settings, where the template's own do not stand.
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return label.ownership_labels(self.cluster, self.controller)
+
+    @property
+    def all_metadata(self) -> dict[str, str]:
+        return {**self.metadata, label.CLUSTER: self.cluster, label.ROLE: "compute"}
+
+
+def instance_properties(
+    identity: Identity,
+    nodeset: Nodeset,
+    template: Template,
+    *,
+    placement: str | None = None,
+    reservation: Reservation | None = None,
+    labels: Mapping[str, str] | None = None,
+    run_seconds: int | None = None,
+) -> Json:
+    """Return the properties for one group of VMs. Nothing in the result is shared."""
+    ours = identity.labels | dict(labels or {})
+    body = addict.Dict()
+    body.labels = {**template.properties.get("labels", {}), **ours}
+    body.metadata["items"] = _metadata(template, identity.all_metadata)
+    if "disks" in template.properties:
+        body.disks = [_labelled(disk, ours) for disk in template.properties["disks"]]
+
+    policies = [placement] if placement else []
+    if reservation:
+        body.reservationAffinity.consumeReservationType = "SPECIFIC_RESERVATION"
+        body.reservationAffinity.key = f"compute.{identity.universe_domain}/reservation-name"
+        body.reservationAffinity["values"] = [reservation.name]
+        if not takes_our_policy(nodeset, reservation):
+            policies = list(reservation.policies)
+        if reservation.dense or reservation.calendar:
+            action = template.properties.get("scheduling", {}).get("instanceTerminationAction")
+            body.scheduling.provisioningModel = "RESERVATION_BOUND"
+            body.scheduling.instanceTerminationAction = action or "DELETE"
+            body.scheduling.onHostMaintenance = "TERMINATE"
+    if policies or reservation:
+        body.resourcePolicies = policies
+    if policies:
+        body.scheduling.onHostMaintenance = "TERMINATE"
+        body.scheduling.automaticRestart = False
+    if run_seconds:
+        body.scheduling.maxRunDuration.seconds = str(run_seconds)
+        body.scheduling.instanceTerminationAction = "DELETE"
+        body.scheduling.onHostMaintenance = "TERMINATE"
+        body.reservationAffinity.consumeReservationType = "NO_RESERVATION"
+    if nodeset.maintenance_interval:
+        body.scheduling.maintenanceInterval = nodeset.maintenance_interval
+
+    properties: Json = body.to_dict() | copy.deepcopy(nodeset.instance_properties)
+    properties["labels"] = (properties["labels"] or {}) | ours
+    return properties
+
+
+def takes_our_policy(nodeset: Nodeset, reservation: Reservation) -> bool:
+    """VMs must match their reservation's policy, and only a dense one leaves the choice to us."""
+    # A GPU topology exists only on dense reservations, so it tells what we could not read.
+    dense = reservation.dense or (not reservation.readable and bool(nodeset.accelerator_topology))
+    return dense and not reservation.policies
+
+
+def as_configured(nodeset: Nodeset, template: Template) -> Template:
+    """Return the template as the nodeset's raw properties leave it."""
+    return Template(template.link, _patched(template.properties, nodeset.instance_properties))
+
+
+def with_fallback(properties: Json, configured: Template, offering: Offering) -> Json:
+    """Lay a fallback's machine type and provisioning model over the properties."""
+    changed = dict(properties)
+    scheduling = dict(properties.get("scheduling") or {})
+    if offering.machine_type != configured.machine_type:
+        changed["machineType"] = offering.machine_type
+        new_family = offering.family != family_of(configured.machine_type)
+        if new_family and configured.properties.get("minCpuPlatform"):
+            changed["minCpuPlatform"] = "AUTOMATIC"
+        if offering.gpus:
+            scheduling["onHostMaintenance"] = "TERMINATE"
+    if offering.model != configured.model:
+        scheduling["provisioningModel"] = offering.model
+        scheduling["preemptible"] = offering.model == "SPOT"
+        limits = {**configured.properties.get("scheduling", {}), **scheduling}
+        if offering.model == "SPOT":
+            scheduling |= {"onHostMaintenance": "TERMINATE", "automaticRestart": False}
+        elif not {"maxRunDuration", "terminationTime"} & limits.keys():
+            scheduling["instanceTerminationAction"] = None
+    if offering.entry and offering.family == "e2" and offering.model == "STANDARD":
+        scheduling["onHostMaintenance"] = "MIGRATE"  # E2 refuses anything else.
+    affinity = configured.properties.get("reservationAffinity", {})
+    if offering.unreserved and affinity.get("consumeReservationType") == "SPECIFIC_RESERVATION":
+        nothing = {"consumeReservationType": "NO_RESERVATION", "key": None, "values": None}
+        changed["reservationAffinity"] = nothing
+    return changed | ({"scheduling": scheduling} if scheduling else {})
+
+
+def _metadata(template: Template, ours: Mapping[str, str]) -> list[Json]:
+    # A list is replaced whole, so the template's items must be sent again.
+    items = template.properties.get("metadata", {}).get("items", ())
+    values = {item["key"]: item.get("value", "") for item in items} | dict(ours)
+    return [{"key": key, "value": value} for key, value in values.items()]
+
+
+def _labelled(disk: Json, ours: Mapping[str, str]) -> Json:
+    disk = copy.deepcopy(disk)
+    parameters = disk.get("initializeParams", {})
+    if last_segment(parameters.get("diskType", "")) not in ("", "local-ssd"):
+        parameters["labels"] = {**parameters.get("labels", {}), **ours}
+    return disk
+
+
+def _patched(target: object, patch: Mapping[str, object]) -> Json:
+    result = dict(target) if isinstance(target, Mapping) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = _patched(result.get(key), value) if isinstance(value, dict) else value
+    return result

@@ -1,0 +1,37 @@
+"""Setting when requeued jobs start again."""
+
+import time
+from collections.abc import Collection, Mapping
+
+from more_itertools import map_reduce
+
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.resume.settle import requeued
+
+# A job with a node that had registered is COMPLETING for about 11 s first.
+_LONGEST_WAIT = 20
+
+
+def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> None:
+    """Replace Slurm's two-minute requeue delay, as soon as each job is back in the queue.
+
+    `jobs` are as they were before their nodes were taken. They had started, so a time that
+    their owner set with --begin has passed, and nothing of it is lost.
+    """
+    waiting = {job.id: job for job in jobs if job.id in starts and job.survives_release}
+    deadline = time.monotonic() + _LONGEST_WAIT
+    pause = 0.05
+    while waiting:
+        ids = {job.het_id or job.id for job in waiting.values()}
+        back, more = requeued(waiting.values(), site.slurm.jobs(ids=ids))
+        now = time.time()
+        for moment, some in map_reduce(back, lambda job: starts[job.id]).items():
+            with site.attempting("set when the requeued jobs start"):
+                site.slurm.set_start(some, None if moment <= now else moment + 1)
+        for job in back:
+            del waiting[job.id]
+        if not more or time.monotonic() > deadline:
+            return
+        time.sleep(pause)
+        pause = min(1, pause * 2)

@@ -1,0 +1,127 @@
+"""Deleting the VMs of nodes that Slurm has powered down, or given up on."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from more_itertools import map_reduce
+
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.fleet import boots, flex, ownership, vms
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cluster import RESUME_TIMEOUT, Node
+from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.text import clock_time
+
+log = logging.getLogger(__name__)
+
+_LONGEST_DELETE = 600
+
+
+@dataclass(slots=True)
+class Suspension:
+    deleted: list[Instance] = field(default_factory=list)
+    # By node: VMs that are not for us to delete, and VMs that we should have deleted.
+    left_alone: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def objection(node: Node | None, *, by_slurm: bool) -> str | None:
+    """Say why a node's VM must not be deleted without --force."""
+    if node and by_slurm and (node.booting or node.working):
+        return "Slurm has powered it up again since"
+    if node and node.busy and not node.going_down and not node.down:
+        return "it has a job; --force deletes its VM all the same"
+    return None
+
+
+def suspend(
+    site: Site, nodes: Sequence[str], *, by_slurm: bool, force: bool = False, wait: bool = False
+) -> Suspension:
+    result = Suspension()
+    instances = _our_vms(site, nodes, result)
+    # Slurm is read after the cloud. A VM of a later resume then shows as a node powering up.
+    states = _states(site, instances)
+    doomed = []
+    for instance in instances:
+        node = states.get(instance.name)
+        if until := ownership.held_until(instance, time.time()):
+            result.left_alone[instance.name] = f"it is held until {clock_time(until)}"
+        elif not force and (why := objection(node, by_slurm=by_slurm)):
+            (result.left_alone if by_slurm else result.failures)[instance.name] = why
+        else:
+            doomed.append(instance)
+    if site.dry_run:
+        result.deleted = doomed
+        return result
+    _note_boots(site, doomed, states)
+    errors = vms.delete(site, doomed, wait=_LONGEST_DELETE if wait else None)
+    result.deleted = [each for each in doomed if each.id not in errors]
+    result.failures |= {each.name: str(errors[each.id]) for each in doomed if each.id in errors}
+    _cancel_queued(site, nodes, by_slurm=by_slurm)
+    _record(site, result)
+    return result
+
+
+def _our_vms(site: Site, nodes: Sequence[str], result: Suspension) -> list[Instance]:
+    found, unknown = vms.of_nodes(site, nodes)
+    result.failures |= unknown
+    ours = []
+    for each in found:
+        if vms.is_ours(site, each):
+            ours.append(each)
+        else:
+            result.left_alone[each.name] = f"the VM of that name in {each.zone} is not ours"
+    return ours
+
+
+def _states(site: Site, instances: Sequence[Instance]) -> dict[str, Node]:
+    try:
+        return site.slurm.nodes({each.name for each in instances})
+    except SlurmError as error:
+        log.warning("Could not ask Slurm whether these nodes have jobs: %s", error)
+        return {}
+
+
+def _note_boots(site: Site, instances: Sequence[Instance], states: Mapping[str, Node]) -> None:
+    """A VM may come and go between two syncs, so this is the last chance to see how it booted."""
+    known = [(vm, states[vm.name]) for vm in instances if vm.name in states]
+    now = time.time()
+    moments = {vm.id: at for vm, node in known if (at := boots.registration(node, vm, now))}
+    usage = site.state.usage.of(moments)
+    boots.note_successes(site, {key: moments[key] for key in usage}, usage)
+    if late := [vm for vm, node in known if node.timed_out]:
+        boots.note_failures(site, late, RESUME_TIMEOUT)
+
+
+def _cancel_queued(site: Site, nodes: Sequence[str], *, by_slurm: bool) -> None:
+    nodesets: list[Nodeset] = [
+        site.config.nodeset[name]
+        for name in set(map(site.nodeset_name, nodes))
+        if name in site.config.nodeset and flex.queues_for_capacity(site.config.nodeset[name])
+    ]
+    if not nodesets:
+        return
+    with site.attempting("cancel a flex-start request"):
+        for group in flex.our_groups(site, nodesets):
+            queued = flex.queued_nodes(group)
+            if queued.isdisjoint(nodes):
+                continue
+            if not (by_slurm and all(each.booting for each in site.slurm.nodes(queued).values())):
+                site.cloud.groups.delete(group)
+                site.record("cancelled", queued, f"cancelled flex-start request {group.name}")
+
+
+def _record(site: Site, result: Suspension) -> None:
+    usage = site.state.usage.of([each.id for each in result.deleted])
+    by_job = map_reduce(result.deleted, lambda vm: usage[vm.id].job if vm.id in usage else "")
+    for job, instances in by_job.items():
+        site.record("deleted", [each.name for each in instances], "deleting its VM", job_id=job)
+    for kind, reasons, level in (
+        ("left_alone", result.left_alone, logging.WARNING),
+        ("delete_failed", result.failures, logging.ERROR),
+    ):
+        for why, names in map_reduce(reasons, reasons.__getitem__).items():
+            site.record(kind, names, f"not deleted: {why}", level=level)

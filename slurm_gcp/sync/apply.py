@@ -1,0 +1,136 @@
+"""Carrying out the table's decisions. One that fails never skips the rest."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from more_itertools import map_reduce
+
+from slurm_gcp.fleet import boots, vms
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cluster import OUR_MARK, RESUME_TIMEOUT, Job, Node
+from slurm_gcp.resume.requeue import restart
+from slurm_gcp.sync.decide import Decision
+from slurm_gcp.sync.observe import Snapshot
+from slurm_gcp.sync.rules import Action, Rule
+
+log = logging.getLogger(__name__)
+
+_PLAIN_STATES = {
+    Action.RELAUNCH: "POWER_UP",
+    Action.POWER_UP: "POWER_UP",
+    Action.RESTORE: "RESUME",
+    Action.UNDRAIN: "UNDRAIN",
+}
+
+
+def apply(site: Site, snapshot: Snapshot, decisions: Sequence[Decision]) -> None:
+    """Act on Slurm first, since a job may be waiting, and a delete may be slow."""
+    requeued: dict[int, Job] = {}
+    by_rule = map_reduce(decisions, lambda each: each.rule)
+    for rule, some in by_rule.items():
+        if rule.action is not Action.DELETE:
+            with site.attempting(f"{rule.action.value.replace('_', ' ')} nodes ({rule.reason})"):
+                requeued |= {job.id: job for job in _in_slurm(site, snapshot, rule, some)}
+    with site.attempting("see the jobs back into the queue"):
+        restart(site, requeued.values(), dict.fromkeys(requeued, time.time()))
+    for rule, some in by_rule.items():
+        if rule.action is Action.DELETE:
+            with site.attempting(f"delete VMs ({rule.reason})"):
+                _delete(site, snapshot, rule, some)
+
+
+def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decision]) -> list[Job]:
+    """Change the nodes' state, and return the jobs that this requeues."""
+    slurm, action, names = site.slurm, rule.action, [each.case.name for each in some]
+    wanted = set(names)
+    jobs = [job for job in snapshot.jobs if job.holds_nodes and not wanted.isdisjoint(job.nodes)]
+    reason = as_node_reason(rule.reason)
+    if action in _PLAIN_STATES:
+        slurm.set_state(names, _PLAIN_STATES[action])
+    elif action is Action.DRAIN:
+        for mark, marked in map_reduce(some, lambda e: e.case.mark, lambda e: e.case.name).items():
+            slurm.set_state(marked, "DRAIN", mark)
+    elif action is Action.RETIRE:
+        slurm.set_state(names, "POWER_DOWN_ASAP", reason)
+    else:
+        _end_jobs(site, rule, some, jobs)
+    level = logging.WARNING if action.destructive else logging.INFO
+    site.record(action.value, names, describe(rule), jobs, level=level)
+    # A launch that keeps dying must not come round again at once.
+    return jobs if action in (Action.TAKE_DOWN, Action.FAIL_BOOT, Action.END_JOBS) else []
+
+
+def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[Job]) -> None:
+    slurm, names, reason = (
+        site.slurm,
+        [each.case.name for each in some],
+        as_node_reason(rule.reason),
+    )
+    if rule.action is Action.FAIL_BOOT:
+        for words, failed in map_reduce(some, lambda each: each.case.node.reason).items():
+            instances = [each.case.vm for each in failed if each.case.vm]
+            with site.attempting("note a boot failure"):
+                boots.note_failures(site, instances, ": ".join(filter(None, (rule.reason, words))))
+    with site.attempting("tell the jobs"):
+        slurm.tell(jobs, f"it lost a node: {rule.reason}")
+    if rule.action is Action.END_JOBS:
+        for words, marked in map_reduce(
+            some, lambda e: e.case.node.reason, lambda e: e.case.name
+        ).items():
+            slurm.set_state(marked, "DOWN", words or reason)
+    else:
+        if rule.action is Action.TAKE_DOWN:
+            # Otherwise the job would wait in COMPLETING for a slurmd that is gone.
+            with site.attempting("mark the nodes down"):
+                slurm.set_state(names, "DOWN", reason)
+        slurm.set_state(names, "POWER_DOWN_FORCE", reason)
+    if leaders := {job.het_id for job in jobs if job.het_id and job.survives_release}:
+        with site.attempting("requeue the rest of a heterogeneous job"):
+            slurm.requeue(leaders)
+
+
+def _delete(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decision]) -> None:
+    targets = [each.target for each in some if each.target]
+    if late := [each.target for each in some if each.target and each.case.node.timed_out]:
+        with site.attempting("note a boot failure"):
+            boots.note_failures(site, late, RESUME_TIMEOUT)
+    errors = vms.delete(site, targets)
+    deleted = [each for each in targets if each.id not in errors]
+    site.state.counters.add("orphans_deleted", len(deleted))
+    usage = snapshot.usage
+    for job, theirs in map_reduce(
+        deleted, lambda e: usage[e.id].job if e.id in usage else ""
+    ).items():
+        site.record("deleted", [each.name for each in theirs], describe(rule), job_id=job)
+    failed = (each for each in targets if each.id in errors)
+    for words, names in map_reduce(failed, lambda e: str(errors[e.id]), lambda e: e.name).items():
+        site.record("delete_failed", names, f"not deleted: {words}", level=logging.ERROR)
+        site.problems.append(f"Could not delete {len(names)} of the VMs: {words}")
+
+
+_WORDS = {
+    Action.NONE: "nothing to do",
+    Action.WAIT: "left alone",
+    Action.DELETE: "deleting its VM",
+    Action.TAKE_DOWN: "taken down, and its jobs requeued",
+    Action.FAIL_BOOT: "powered down",
+    Action.END_JOBS: "its jobs requeued",
+    Action.RELAUNCH: "resumed again",
+    Action.RELEASE: "given back to Slurm",
+    Action.RETIRE: "to power down when idle",
+    Action.RESTORE: "back in service",
+    Action.DRAIN: "drained",
+    Action.UNDRAIN: "back in scheduling",
+    Action.POWER_UP: "powered up",
+}
+
+
+def describe(rule: Rule) -> str:
+    return f"{_WORDS[rule.action]}: {rule.reason}"
+
+
+def as_node_reason(reason: str) -> str:
+    """Mark a reason as ours, so that a later pass may lift it."""
+    marked = Node("", frozenset({"down"}), reason).marked_by_us
+    return reason if marked else f"{OUR_MARK}{reason}"

@@ -1,0 +1,151 @@
+"""From a snapshot to a decision for every node. Pure."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from slurm_gcp.config.names import managed_nodesets, split_name
+from slurm_gcp.config.schema import Config
+from slurm_gcp.fleet import closures, flex, ownership
+from slurm_gcp.model.cloud import Instance, region_of
+from slurm_gcp.model.cluster import Node
+from slurm_gcp.sync import rules
+from slurm_gcp.sync.observe import Snapshot, claimed
+from slurm_gcp.sync.rules import UNKNOWN, Action, Case, Rule
+
+# A resume that Slurm has just started takes a moment to stake its claim.
+_LONGEST_TO_CLAIM = 20
+_STUCK_AFTER = 600
+_MOST_RELAUNCHES = 2
+_CLOCK_SKEW = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Hindsight:
+    """What earlier passes saw, by node."""
+
+    # Since when it has been powering up with no VM, or down with one.
+    suspect_since: Mapping[str, float] = field(default_factory=dict)
+    relaunches: Mapping[str, int] = field(default_factory=dict)
+
+
+class Decision(NamedTuple):
+    case: Case
+    rule: Rule
+
+    @property
+    def target(self) -> Instance | None:
+        """Return the VM that a delete is for."""
+        case = self.case
+        return case.twin if case.twin_is_surplus and not case.unwanted else case.vm
+
+
+def decide(
+    config: Config, snapshot: Snapshot, past: Hindsight, names: Collection[str] | None = None
+) -> list[Decision]:
+    """Decide about every node that is ours or has a VM of ours, or only about `names`."""
+    # Most of a large cluster is alike, and the table cares only for kinds of things.
+    verdicts: dict[tuple[object, ...], Rule] = {}
+    decisions = []
+    for case in _cases(config, snapshot, past, names):
+        kind = (case.node.state, case.node.reason, case.vm and case.vm.status, *case[3:])
+        if kind not in verdicts:
+            verdicts[kind] = rules.decide(case)
+        decisions.append(Decision(case, verdicts[kind]))
+    return decisions
+
+
+def hindsight(decisions: Sequence[Decision], past: Hindsight, now: float) -> Hindsight:
+    """Return what the next pass should know."""
+    suspects, relaunches = {}, {}
+    for case, rule in decisions:
+        node, name = case.node, case.name
+        again = rule.action is Action.RELAUNCH
+        if node.booting and (count := past.relaunches.get(name, 0) + again):
+            relaunches[name] = count
+        no_resume = node.booting and case.lost and not case.launching and not again
+        if no_resume or (node.down and node.up):
+            suspects[name] = min(now, past.suspect_since.get(name, now))
+    return Hindsight(suspects, relaunches)
+
+
+def _cases(
+    config: Config, snapshot: Snapshot, past: Hindsight, names: Collection[str] | None
+) -> Iterator[Case]:
+    now, cluster = snapshot.now, config.slurm_cluster_name
+    nodesets = {each.nodeset_name: each for each in managed_nodesets(config)}
+    regions = {name: each.region for name, each in nodesets.items()}
+    complete = not snapshot.slurm_error and all(
+        f"{cluster}-{name}-{number}" in snapshot.nodes
+        for name, each in nodesets.items()
+        for number in range(each.size)
+    )
+    with_job = {node for job in snapshot.jobs if job.state != "PENDING" for node in job.nodes}
+    queued = {node for group in snapshot.groups for node in flex.queued_nodes(group)}
+    orphaned = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
+    cooling = {node for fence in snapshot.fenced for node in fence.nodes}
+    lives = {each.node: each for each in snapshot.usage.values() if each.ended is None}
+    marks = {name: closures.node_reason(why) for name, why in snapshot.closures.items()}
+
+    for name in {**snapshot.nodes, **snapshot.instances} if names is None else names:
+        parts = split_name(cluster, name)
+        if parts is None:
+            continue
+        nodeset = nodesets.get(parts.nodeset)
+        configured = nodeset is not None and parts.number < nodeset.size
+        node, twins = snapshot.nodes.get(name, UNKNOWN), snapshot.instances.get(name, ())
+        if not configured and not twins:
+            continue
+        vm, twin = _pair(twins)
+        life = lives.get(name)
+        held = any(ownership.held_until(each, now) for each in twins)
+        suspect_for = now - past.suspect_since.get(name, now)
+        regions_in_question = (regions.get(parts.nodeset), life and region_of(life.zone))
+        yield Case(
+            name,
+            node,
+            vm,
+            configured=configured,
+            static=nodeset is not None and parts.number < nodeset.node_count_static,
+            has_job=name in with_job,
+            launching=(
+                name in queued
+                or (node.booting if snapshot.launching is None else name in snapshot.launching)
+            ),
+            vm_unknown=(
+                name in snapshot.strangers or any(e in snapshot.doubts for e in regions_in_question)
+            ),
+            slurm_complete=complete,
+            young=vm is not None and now - vm.created < config.orphan_grace,
+            held=held,
+            preempted=(vm.id if vm else life and life.instance_id) in snapshot.preempted,
+            had_vm=life is not None and life.registered is None and not life.boot_failed,
+            twin=twin,
+            twin_is_surplus=not held and _is_surplus(twin, node, now - config.orphan_grace),
+            abandoned=name in orphaned
+            or suspect_for >= min(_LONGEST_TO_CLAIM, config.orphan_grace or 1),
+            may_relaunch=(
+                past.relaunches.get(name, 0) < _MOST_RELAUNCHES
+                and not (node.down or node.drained or parts.nodeset in marks)
+            ),
+            stuck=suspect_for >= _STUCK_AFTER,
+            cooling=name in cooling,
+            mark=closures.HELD if held else marks.get(parts.nodeset) if node.off else None,
+            mark_unknown=parts.nodeset in snapshot.unknown_closures,
+            window_closed=parts.nodeset in snapshot.closed_windows,
+        )
+
+
+def _pair(twins: Sequence[Instance]) -> tuple[Instance | None, Instance | None]:
+    """Return the VM that is likeliest to be the node's, and the one that is least likely."""
+    if len(twins) < 2:
+        return (twins[0] if twins else None), None
+    ranked = sorted(twins, key=lambda each: (each.stopped, each.created))
+    return ranked[0], ranked[-1]
+
+
+def _is_surplus(twin: Instance | None, node: Node, old_enough: float) -> bool:
+    if twin is None or twin.created > old_enough or twin.status == "STOPPING":
+        return False
+    started = node.slurmd_started if node.up else None
+    return twin.stopped or (started is not None and twin.created > started + _CLOCK_SKEW)

@@ -1,0 +1,264 @@
+"""One snapshot of Slurm, the cloud and the launches in flight. What cannot be read is noted."""
+
+import logging
+import time
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from more_itertools import map_reduce
+
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.fleet import closures, fences, flex, vms
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model import labels
+from slurm_gcp.model.cloud import Instance, InstanceGroup, Listing, Policy, region_of
+from slurm_gcp.model.cluster import Job, Node
+from slurm_gcp.model.errors import CloudError, SlurmError, StateError
+from slurm_gcp.model.history import Attempt, Usage
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.state.locks import Claim
+
+log = logging.getLogger(__name__)
+
+# How often the whole project is searched, for VMs in regions that no nodeset uses any more.
+_SWEEP_EVERY = 600
+SWEPT_ZONES = "swept_zones"
+# A request that the cloud has no operation for after this long never arrived.
+_REQUEST_IN_TRANSIT = 10
+
+
+@dataclass
+class Snapshot:
+    now: float
+    # Why Slurm's side is missing, if it is.
+    slurm_error: str | None = None
+    nodes: dict[str, Node] = field(default_factory=dict)
+    jobs: list[Job] = field(default_factory=list)
+    fenced: list[fences.Fence] = field(default_factory=list)
+
+    # Our VMs by name, and VMs with our label or a node's name that are somebody else's.
+    instances: dict[str, list[Instance]] = field(default_factory=dict)
+    strangers: dict[str, Instance] = field(default_factory=dict)
+    # By region, why a VM that was not listed there may exist all the same.
+    doubts: dict[str, str] = field(default_factory=dict)
+    policies: list[Policy] = field(default_factory=list)
+    groups: list[InstanceGroup] = field(default_factory=list)
+    preempted: set[str] = field(default_factory=set)
+
+    # Nodes that a live resume or a request still at work may be creating; None if unknown.
+    launching: set[str] | None = None
+    dead_claims: list[Claim] = field(default_factory=list)
+    ended_attempts: list[Attempt] = field(default_factory=list)
+    usage: dict[str, Usage] = field(default_factory=dict)
+    # By nodeset: why it is closed. A closed window concerns nodes that are up, too.
+    closures: dict[str, str] = field(default_factory=dict)
+    closed_windows: set[str] = field(default_factory=set)
+    unknown_closures: set[str] = field(default_factory=set)
+    # Lesser things that could not be read.
+    gaps: list[str] = field(default_factory=list)
+
+    def all_instances(self) -> list[Instance]:
+        return [each for twins in self.instances.values() for each in twins]
+
+
+def observe(site: Site) -> Snapshot:
+    """Read everything. It changes nothing but caches."""
+    snapshot = Snapshot(time.time(), usage=site.state.usage.live())
+    # Launches are read first and last, so that one which ends or starts meanwhile is not missed.
+    before = _launches(site, snapshot)
+    with ThreadPoolExecutor(8) as pool:
+        tasks = [
+            pool.submit(read, site, snapshot) for read in (_slurm, _cloud, _policies, _closures)
+        ]
+    for task in tasks:
+        task.result()
+    _confirm_missing(site, snapshot)
+    _preemptions(site, snapshot)
+    after = _live_claims(site)
+    snapshot.launching = None if before is None or after is None else before | after
+    return snapshot
+
+
+def look_again(site: Site, snapshot: Snapshot, names: Collection[str]) -> Snapshot:
+    """Return the snapshot with these nodes, their VMs and the launches read afresh."""
+    before = _live_claims(site)
+    fresh = replace(
+        snapshot, now=time.time(), instances={}, strangers={}, doubts=dict(snapshot.doubts)
+    )
+    known = [vm for name in names for vm in snapshot.instances.get(name, ())]
+    _absorb(site, fresh, site.cloud.instances.at((vm.zone, vm.name) for vm in known))
+    missing = [
+        name for name in names if name not in fresh.instances and name not in fresh.strangers
+    ]
+    regions = {name: each.region for name, each in site.config.nodeset.items()}
+    for region, some in map_reduce(missing, lambda n: regions.get(site.nodeset_name(n))).items():
+        if region:
+            _absorb(site, fresh, vms.named(site, some, site.region_zones(region)))
+    # Slurm is asked last, since that is the answer which goes stale soonest.
+    fresh.jobs = site.slurm.jobs()
+    others = {name: node for name, node in snapshot.nodes.items() if name not in names}
+    fresh.nodes = others | site.slurm.nodes([name for name in names if name in snapshot.nodes])
+    after = _live_claims(site)
+    if before is None or after is None or snapshot.launching is None:
+        fresh.launching = None
+    else:
+        fresh.launching = snapshot.launching | before | after
+    return fresh
+
+
+def _slurm(site: Site, snapshot: Snapshot) -> None:
+    try:
+        nodes = site.slurm.nodes()
+        if not nodes:
+            raise SlurmError(
+                "scontrol shows no node at all. Before Slurm 23.02 it needs PrivateData=cloud."
+            )
+        snapshot.jobs, snapshot.fenced = site.slurm.jobs(), fences.standing(site)
+        snapshot.nodes = nodes
+    except SlurmError as error:
+        snapshot.slurm_error = str(error)
+
+
+def _cloud(site: Site, snapshot: Snapshot) -> None:
+    nodesets = managed_nodesets(site.config)
+    zones = {each.zone for each in snapshot.usage.values()}
+    for region in {each.region for each in nodesets}:
+        try:
+            zones.update(site.region_zones(region))
+        except CloudError as error:
+            snapshot.doubts[region] = str(error)
+    try:
+        # Before the VMs, so that a request which has just been filled shows its VMs.
+        snapshot.groups = flex.our_groups(site, nodesets)
+    except CloudError as error:
+        snapshot.doubts |= {e.region: str(error) for e in nodesets if flex.queues_for_capacity(e)}
+    with ThreadPoolExecutor(1) as pool:
+        sweep = pool.submit(_sweep, site, snapshot)
+        _absorb(site, snapshot, vms.in_zones(site, zones))
+        _absorb(site, snapshot, vms.in_zones(site, sweep.result() - zones))
+
+
+def _sweep(site: Site, snapshot: Snapshot) -> set[str]:
+    found = site.state.notes.get(SWEPT_ZONES, max_age=_SWEEP_EVERY)
+    if found is None:
+        try:
+            found = site.cloud.instances.zones_with(
+                (labels.CLUSTER, site.config.slurm_cluster_name)
+            )
+            site.state.notes.put(SWEPT_ZONES, sorted(found))
+        except CloudError as error:
+            log.warning("Could not search other regions for VMs: %s", error)
+    return set(found or ())
+
+
+def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:
+    for each in listing.instances:
+        if vms.is_ours(site, each):
+            snapshot.instances.setdefault(each.name, []).append(each)
+        else:
+            snapshot.strangers[each.name] = each
+    for zone, error in listing.unreachable.items():
+        snapshot.doubts[region_of(zone)] = f"{zone} cannot be listed: {error}"
+
+
+def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
+    """Look up the VMs that should be there and were not listed, since a listing can lag."""
+    listed = {each.id for each in snapshot.all_instances()}
+    missing = {
+        (each.zone, each.node)
+        for key, each in snapshot.usage.items()
+        if key not in listed and each.ended is None and region_of(each.zone) not in snapshot.doubts
+    }
+    found = site.cloud.instances.at(missing)
+    _absorb(
+        site, snapshot, replace(found, instances=[e for e in found.instances if e.id not in listed])
+    )
+
+
+def _policies(site: Site, snapshot: Snapshot) -> None:
+    regions = {each.region for each in managed_nodesets(site.config)}
+    for region in sorted(regions | {region_of(each.zone) for each in snapshot.usage.values()}):
+        try:
+            snapshot.policies += site.cloud.policies.in_region(region)
+        except CloudError as error:
+            # A site that uses no placement need not grant the permission.
+            if any(each.enable_placement for each in site.config.nodeset.values()):
+                snapshot.gaps.append(f"the placement policies of {region}: {error}")
+
+
+def _closures(site: Site, snapshot: Snapshot) -> None:
+    stops = closures.by_stops(site.config, site.state.stops.all())
+    if site.state.database.trouble:
+        snapshot.unknown_closures.update(site.config.nodeset)
+    for nodeset in managed_nodesets(site.config):
+        name = nodeset.nodeset_name
+        try:
+            if nodeset.future_reservation:
+                future = site.cloud.catalog.future_reservation(nodeset.future_reservation)
+                if why := closures.by_window(future, snapshot.now):
+                    snapshot.closures[name] = why
+                    snapshot.closed_windows.add(name)
+        except CloudError as error:
+            snapshot.unknown_closures.add(name)
+            snapshot.gaps.append(f"the future reservation of nodeset {name}: {error}")
+    snapshot.closures |= stops
+
+
+def _preemptions(site: Site, snapshot: Snapshot) -> None:
+    """Ask about preemption only in zones where a Spot VM has just been lost."""
+    alive = {each.id for each in snapshot.all_instances() if not each.stopped}
+    lost = [
+        (each.node, each.zone, each.model)
+        for key, each in snapshot.usage.items()
+        if key not in alive
+    ]
+    lost += [
+        (each.name, each.zone, each.model) for each in snapshot.all_instances() if each.stopped
+    ]
+    in_service = {
+        name for name, *_ in lost if (n := snapshot.nodes.get(name)) and (n.up or n.booting)
+    }
+    for zone in {zone for name, zone, model in lost if model == "SPOT" and name in in_service}:
+        with suppress(CloudError):  # The job is requeued all the same, in vaguer words.
+            snapshot.preempted |= site.cloud.operations.preempted(zone)
+
+
+def _launches(site: Site, snapshot: Snapshot) -> set[str] | None:
+    try:
+        claims = site.state.locks.claims()
+    except StateError as error:
+        snapshot.gaps.append(f"the launches in flight: {error}")
+        return None
+    alive = {each.invocation for each in claims if each.alive}
+    at_work: list[Attempt] = []
+    for attempt in site.state.attempts.unfinished():
+        if attempt.invocation not in alive:
+            (
+                at_work if _is_at_work(site, attempt, snapshot.now) else snapshot.ended_attempts
+            ).append(attempt)
+    waiting = alive | {each.invocation for each in at_work}
+    snapshot.dead_claims = [each for each in claims if each.invocation not in waiting]
+    return claimed(each for each in claims if each.alive) | claimed(at_work)
+
+
+def _is_at_work(site: Site, attempt: Attempt, now: float) -> bool:
+    try:
+        running = site.cloud.operations.is_running(
+            attempt.location, attempt.operation, attempt.request_id
+        )
+    except CloudError:
+        return now < attempt.deadline
+    return 0 <= now - attempt.started < _REQUEST_IN_TRANSIT if running is None else running
+
+
+def _live_claims(site: Site) -> set[str] | None:
+    try:
+        return claimed(each for each in site.state.locks.claims() if each.alive)
+    except StateError:
+        return None
+
+
+def claimed(launches: Iterable[Claim | Attempt]) -> set[str]:
+    return {node for each in launches for node in hostlist.expand(each.nodes)}

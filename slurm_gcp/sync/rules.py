@@ -1,0 +1,160 @@
+"""The table: from what is known of one node and its VM to an action. The first match wins."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
+
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cluster import PREEMPTED, STOPPED, VANISHED, Node
+
+# Stands in for a node that Slurm did not report.
+UNKNOWN = Node("", frozenset({"unknown"}))
+
+
+class Action(Enum):
+    NONE = "none"
+    WAIT = "wait"
+    DELETE = "delete"
+    TAKE_DOWN = "take_down"
+    FAIL_BOOT = "fail_boot"
+    END_JOBS = "end_jobs"
+    RELAUNCH = "relaunch"
+    RELEASE = "release"
+    RETIRE = "retire"
+    RESTORE = "restore"
+    DRAIN = "drain"
+    UNDRAIN = "undrain"
+    POWER_UP = "power_up"
+
+    @property
+    def destructive(self) -> bool:
+        """Whether it ends a VM or a job, and so calls for a second look first."""
+        return self.value in ("delete", "take_down", "fail_boot", "end_jobs", "release", "relaunch")
+
+
+class Case(NamedTuple):
+    name: str
+    node: Node
+    vm: Instance | None
+    configured: bool = True
+    static: bool = False
+    has_job: bool = False
+    # A resume, a request or a flex-start queue may be creating its VM.
+    launching: bool = False
+    # No VM was seen, but one could be there.
+    vm_unknown: bool = False
+    # Slurm reported every configured node, so one that is missing is really gone.
+    slurm_complete: bool = True
+    young: bool = False
+    held: bool = False
+    preempted: bool = False
+    # A resume made a VM for it that we have not deleted.
+    had_vm: bool = False
+    # A second VM has its name. It is `surplus` if it cannot be the one that runs slurmd.
+    twin: Instance | None = None
+    twin_is_surplus: bool = False
+    # Its resume is known to have died, or it has been powering up with none for a while.
+    abandoned: bool = False
+    may_relaunch: bool = True
+    # It has been down with a running VM for a long while.
+    stuck: bool = False
+    cooling: bool = False
+    # The reason with which it should be drained, if it should; and whether that can be known.
+    mark: str | None = None
+    mark_unknown: bool = False
+    window_closed: bool = False
+
+    @property
+    def lost(self) -> bool:
+        return self.vm is None or self.vm.stopped
+
+    @property
+    def in_service(self) -> bool:
+        return self.node.up or (self.node.booting and self.had_vm)
+
+    @property
+    def unwanted(self) -> bool:
+        return self.vm is not None and (self.node.off or self.node.going_down) and not self.held
+
+
+class Rule(NamedTuple):
+    applies: Callable[[Case], object]
+    action: Action
+    reason: str
+
+
+A = Action
+# fmt: off
+RULES = (
+    Rule(lambda c: c.launching,
+         A.NONE, "a launch is under way"),
+    Rule(lambda c: c.node is UNKNOWN and (c.configured or not c.slurm_complete),
+         A.WAIT, "Slurm did not report this node, or its answer is incomplete"),
+    Rule(lambda c: c.vm is None and c.vm_unknown and not c.node.off,
+         A.WAIT, "its VM was not seen, but may exist"),
+
+    Rule(lambda c: not c.configured and (c.has_job or c.node.busy or c.node.booting),
+         A.WAIT, "it has left the configuration, but still has a job"),
+    Rule(lambda c: not c.configured and (c.held or c.young or c.vm is None),
+         A.WAIT, "it has left the configuration, but its VM is held or within orphan_grace"),
+    Rule(lambda c: not c.configured,
+         A.DELETE, "it has left the configuration"),
+
+    Rule(lambda c: c.unwanted and c.vm and c.vm.status == "STOPPING",
+         A.NONE, "its VM is shutting down"),
+    Rule(lambda c: c.unwanted and (c.young or c.has_job),
+         A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
+    Rule(lambda c: c.unwanted,
+         A.DELETE, "its VM outlived it"),
+    Rule(lambda c: c.twin_is_surplus,
+         A.DELETE, "a second VM has its name"),
+
+    Rule(lambda c: c.node.marked_by_administrator and c.node.working and c.lost and not c.node.down,
+         A.END_JOBS, "its VM is gone; the administrator's reason stays"),
+    Rule(lambda c: c.node.marked_by_administrator,
+         A.NONE, "an administrator has taken it out of service"),
+
+    Rule(lambda c: c.in_service and c.lost and c.preempted,
+         A.TAKE_DOWN, f"{PREEMPTED}: Compute Engine took the Spot VM back"),
+    Rule(lambda c: c.in_service and c.vm is None,
+         A.TAKE_DOWN, f"{VANISHED}: the VM vanished"),
+    Rule(lambda c: c.in_service and c.lost and c.node.booting,
+         A.FAIL_BOOT, f"{STOPPED}: the VM stopped while booting"),
+    Rule(lambda c: c.in_service and c.lost,
+         A.TAKE_DOWN, f"{STOPPED}: the VM was stopped"),
+    Rule(lambda c: c.node.invalid and not c.held and not (c.node.off or c.node.going_down),
+         A.FAIL_BOOT, "it registered as invalid"),
+
+    Rule(lambda c: c.node.booting and c.lost and not (c.abandoned or c.node.marked_by_us),
+         A.WAIT, "it is powering up, and its resume has not been seen yet"),
+    Rule(lambda c: c.node.booting and c.lost and c.may_relaunch and c.node.busy,
+         A.RELAUNCH, "its resume died"),
+    Rule(lambda c: c.node.booting and c.lost,
+         A.RELEASE, "its resume died, or was refused"),
+
+    Rule(lambda c: c.node.going_down or "power_down" in c.node.state,
+         A.NONE, "it is powering down"),
+    Rule(lambda c: c.twin and not c.held,
+         A.RETIRE, "two VMs have its name, and either may be at work"),
+    Rule(lambda c: c.window_closed and c.node.up and not c.held,
+         A.RETIRE, "its reserved window has closed"),
+    Rule(lambda c: c.node.down and c.node.up and not c.held and (c.stuck or c.node.marked_by_us),
+         A.TAKE_DOWN, "it is down, and its VM does no work"),
+
+    Rule(lambda c: c.mark and not (c.node.drained and c.node.reason == c.mark),
+         A.DRAIN, "its nodeset is closed, or its VM is held"),
+    Rule(lambda c: c.mark or (c.mark_unknown and c.node.drained),
+         A.NONE, "it is kept out of scheduling"),
+    Rule(lambda c: c.node.off and c.node.down,
+         A.RESTORE, "what took it down is over"),
+    Rule(lambda c: c.node.drained and c.node.marked_by_us,
+         A.UNDRAIN, "what kept it out of scheduling is over"),
+    Rule(lambda c: c.static and c.node.off and not (c.cooling or c.vm_unknown),
+         A.POWER_UP, "it is a static node"),
+)
+# fmt: on
+IN_ORDER = Rule(lambda _: True, A.NONE, "Slurm and the cloud agree")
+
+
+def decide(case: Case) -> Rule:
+    return next((rule for rule in RULES if rule.applies(case)), IN_ORDER)

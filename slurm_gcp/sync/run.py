@@ -1,0 +1,159 @@
+"""One pass."""
+
+import logging
+import random
+import time
+from dataclasses import asdict, dataclass, field
+
+from more_itertools import map_reduce
+
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Policy
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.sync import books, collect
+from slurm_gcp.sync.apply import apply, describe
+from slurm_gcp.sync.decide import Decision, Hindsight, decide, hindsight
+from slurm_gcp.sync.observe import Snapshot, look_again, observe
+from slurm_gcp.sync.rules import Action, Rule
+
+log = logging.getLogger(__name__)
+
+# Keys of notes: when a pass last ran, and when one last ran without a problem.
+LAST_PASS = "last_pass"
+LAST_GOOD_PASS = "last_good_pass"
+_HINDSIGHT = "hindsight"
+_OVER_THE_CAP = Rule(lambda _: True, Action.WAIT, "max_deletions_per_sync has been reached")
+_CHANGED = Rule(lambda _: True, Action.WAIT, "a second look did not confirm the first")
+
+
+@dataclass
+class Pass:
+    snapshot: Snapshot
+    # Every decision but those to do nothing.
+    decisions: list[Decision] = field(default_factory=list)
+    policies: list[Policy] = field(default_factory=list)
+    groups: list[collect.Ending] = field(default_factory=list)
+    woken: list[Job] = field(default_factory=list)
+    # What maintenance and topology did, or would do, a sentence each.
+    upkeep: list[str] = field(default_factory=list)
+
+
+def recall(site: Site) -> Hindsight:
+    return Hindsight(**(site.state.notes.get(_HINDSIGHT) or {}))
+
+
+def sync(site: Site) -> Pass:
+    """Make Slurm and the cloud agree. Whatever fails is left in `site.problems`."""
+    state, config = site.state, site.config
+    state.database.set_aside_if_corrupt()
+    last_pass, past = state.notes.get(LAST_PASS), recall(site)
+    snapshot = observe(site)
+    result = Pass(snapshot)
+    _note_gaps(site, snapshot)
+    decisions = [] if snapshot.slurm_error else decide(config, snapshot, past)
+    result.decisions = _confirmed(
+        site, snapshot, past, _capped(config.max_deletions_per_sync, decisions)
+    )
+    result.policies = collect.unused_policies(config, site.signature, snapshot)
+    result.groups = collect.ended_groups(config, site.signature, snapshot)
+    if not site.dry_run:
+        _act(site, result)
+        with site.attempting("record the VMs"):
+            books.update_usage(site, snapshot, last_pass)
+    with site.attempting("bring the ledger up to date"):
+        books.update_ledger(site, snapshot)
+    if not snapshot.slurm_error:
+        with site.attempting("let deferred jobs start"):
+            result.woken = books.lift_deferrals(site, snapshot)
+        _remember(site, snapshot, hindsight(decisions, past, snapshot.now), past)
+    _finish(site, snapshot)
+    return result
+
+
+def _note_gaps(site: Site, snapshot: Snapshot) -> None:
+    gaps = [f"Slurm, so nothing is changed: {snapshot.slurm_error}"] if snapshot.slurm_error else []
+    gaps += [f"all of {region}: {why}" for region, why in snapshot.doubts.items()] + snapshot.gaps
+    for gap in gaps:
+        site.problems.append(f"Could not read {gap}")
+        log.error("%s", site.problems[-1])
+
+
+def _capped(most: int, decisions: list[Decision]) -> list[Decision]:
+    deletions = [each for each in decisions if each.rule.action is Action.DELETE]
+    others = [each for each in decisions if each.rule.action not in (Action.DELETE, Action.NONE)]
+    # VMs whose delete keeps failing must not use up the allowance on every pass.
+    if len(deletions) > most:
+        random.shuffle(deletions)
+        deletions.sort(key=lambda each: bool(each.target and each.target.stopped))
+    return [*others, *deletions[:most], *(e._replace(rule=_OVER_THE_CAP) for e in deletions[most:])]
+
+
+def _confirmed(
+    site: Site, snapshot: Snapshot, past: Hindsight, decisions: list[Decision]
+) -> list[Decision]:
+    """Read again what a destructive step rests on, and keep the step only if it still follows."""
+    names = {each.case.name for each in decisions if each.rule.action.destructive}
+    again: dict[str, Decision] = {}
+    if names:
+        with site.attempting("look again before acting"):
+            fresh = look_again(site, snapshot, names)
+            again = {each.case.name: each for each in decide(site.config, fresh, past, names)}
+            snapshot.jobs = fresh.jobs
+
+    def holds(first: Decision) -> bool:
+        second = again.get(first.case.name)
+        if second is None or second.rule.action is not first.rule.action:
+            return False
+        return second.target is None or bool(first.target and first.target.id == second.target.id)
+
+    return [
+        each
+        if each.case.name not in names
+        else again[each.case.name]
+        if holds(each)
+        else each._replace(rule=_CHANGED)
+        for each in decisions
+    ]
+
+
+def _act(site: Site, result: Pass) -> None:
+    snapshot = result.snapshot
+    apply(
+        site, snapshot, [each for each in result.decisions if each.rule.action is not Action.WAIT]
+    )
+    waiting = (each for each in result.decisions if each.rule.action is Action.WAIT)
+    for rule, names in map_reduce(waiting, lambda e: e.rule, lambda e: e.case.name).items():
+        log.info("%s: %s", hostlist.fold(names), describe(rule))
+    for ending in result.groups:
+        with site.attempting(f"delete instance group {ending.group.name}"):
+            collect.end_group(site, snapshot, ending)
+    if result.policies:
+        log.info("Deleting unused policies: %s", ", ".join(each.name for each in result.policies))
+        with site.attempting("delete placement policies"):
+            collect.delete_policies(site, result.policies)
+    if not snapshot.slurm_error:
+        with site.attempting("bring the jobs' comments up to date"):
+            books.update_comments(site, snapshot)
+
+
+def _remember(site: Site, snapshot: Snapshot, now: Hindsight, past: Hindsight) -> None:
+    if now != past:
+        site.state.notes.put(_HINDSIGHT, asdict(now))
+    if not snapshot.doubts and not site.dry_run:
+        site.state.attempts.finish(each.request_id for each in snapshot.ended_attempts)
+        for claim in snapshot.dead_claims:
+            site.record(
+                "resume_died",
+                hostlist.expand(claim.nodes),
+                f"resume {claim.invocation} was killed",
+                [job for job in snapshot.jobs if job.nodes],
+                level=logging.WARNING,
+            )
+            site.state.locks.drop_claim(claim.invocation)
+
+
+def _finish(site: Site, snapshot: Snapshot) -> None:
+    site.state.notes.put(LAST_PASS, snapshot.now)
+    if not site.problems:
+        site.state.notes.put(LAST_GOOD_PASS, time.time())
