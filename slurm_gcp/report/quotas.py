@@ -1,0 +1,54 @@
+"""The regional quotas that a VM draws on, among those that `regions.get` shows."""
+
+from collections.abc import Mapping
+
+from slurm_gcp.model.cloud import Quota
+from slurm_gcp.model.offering import Offering
+
+# These share the metric CPUS. Any other family has its own.
+_POOLED_FAMILIES = frozenset({"n1", "e2", "f1", "g1"})
+_PREEMPTIBLE_MODELS = ("SPOT", "FLEX_START")
+_GPU_NAMES = {"nvidia-h100-80gb": "NVIDIA_H100", "nvidia-h100-mega-80gb": "NVIDIA_H100_MEGA"}
+
+
+def metrics_of(offering: Offering, quotas: Mapping[str, Quota]) -> dict[str, int]:
+    """Return how much one VM takes of each metric that has a limit in `quotas`."""
+    return {
+        metric: amount
+        for metric, amount in _draws(offering, quotas).items()
+        # A negative limit means that there is none.
+        if amount and metric in quotas and quotas[metric].limit >= 0
+    }
+
+
+def is_unreadable(offering: Offering, quotas: Mapping[str, Quota]) -> bool:
+    """Whether a VM also draws on a quota that `quotas` lacks, or by an amount that is unknown."""
+    draws = _draws(offering, quotas)
+    return bool(draws) and (offering.machine is None or not draws.keys() <= quotas.keys())
+
+
+def _draws(offering: Offering, quotas: Mapping[str, Quota]) -> dict[str, int]:
+    if offering.reservation:
+        return {}  # It was charged when the reservation was made.
+
+    def pool(ordinary: str, preemptible: str) -> str:
+        # A project that was never granted preemptible quota spends the ordinary kind.
+        granted = preemptible in quotas and quotas[preemptible].limit != 0
+        return preemptible if granted and offering.model in _PREEMPTIBLE_MODELS else ordinary
+
+    family = "CPUS" if offering.family in _POOLED_FAMILIES else f"{offering.family.upper()}_CPUS"
+    draws = {"INSTANCES": 1, pool(family, "PREEMPTIBLE_CPUS"): offering.vcpus}
+    if offering.gpus:
+        built_in = offering.machine.gpu_model if offering.machine else ""
+        gpus = _gpu_metric(built_in or offering.template.attached_gpus[0])
+        draws[pool(gpus, f"PREEMPTIBLE_{gpus}")] = offering.gpus
+    return draws
+
+
+def _gpu_metric(model: str) -> str:
+    """
+    >>> _gpu_metric("nvidia-tesla-t4"), _gpu_metric("nvidia-a100-80gb")
+    ('NVIDIA_T4_GPUS', 'NVIDIA_A100_80GB_GPUS')
+    """
+    name = _GPU_NAMES.get(model) or model.replace("tesla-", "").replace("-", "_").upper()
+    return f"{name}_GPUS"
