@@ -21,7 +21,7 @@ def read_snapshot(path: str | Path) -> object:
         if str(path) == "-":
             data = sys.stdin.buffer.read(MAX_BYTES + 1)
         else:
-            with open(path, "rb") as stream:
+            with Path(path).open("rb") as stream:
                 data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"{name}: cannot be read: {error.strerror}. Check the path.") from None
