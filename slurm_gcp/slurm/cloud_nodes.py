@@ -1,0 +1,181 @@
+"""The node, nodeset, partition and GRES lines of the generated files.
+
+We write no DEFAULT line, so nothing of ours reaches the site's lines after the Include.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from slurm_gcp.config.schema import Config, Nodeset, Partition, TpuNodeset
+from slurm_gcp.model.errors import ConfigError
+from slurm_gcp.slurm.generated import Line, lowered, overlaid
+
+# What undoes a NodeName=DEFAULT line, which describes the site's hardware and not a VM.
+_PLAIN_NODE = {
+    "Features": "",
+    "Gres": "",
+    "Weight": "1",
+    "TmpDisk": "0",
+    "MemSpecLimit": "0",
+    "CoreSpecCount": "0",
+    "CpuSpecList": "",
+    "CpuBind": "none",
+    "RestrictedCoresPerGPU": "0",
+    "Reason": "",
+}
+_SYNONYMS = {"feature": "features", "procs": "cpus"}
+# What a PartitionName=DEFAULT line says of these, our own lines settle.
+PARTITION_KEYS_WE_SET = frozenset(
+    {"nodes", "state", "default", "defmempercpu", "defmempernode"}
+    | {"suspendtime", "suspendtimeout", "resumetimeout"}
+)
+_GPUS = re.compile(r"gpu(?::(?!\d+$)([^:]+))?(?::(\d+))?")
+_SUSPEND_TIME, _SUSPEND_TIMEOUT, _RESUME_TIMEOUT = 300, 300, 300
+_LONGEST_TIMEOUT = 65533
+
+
+class Hardware(NamedTuple):
+    sockets: int
+    cores_per_socket: int
+    threads_per_core: int
+    memory_mb: int
+    gpus: int
+
+
+def hosts(config: Config, nodeset: Nodeset | TpuNodeset, count: int) -> str:
+    """Return the hostlist of a nodeset's first nodes."""
+    numbers = "0" if count == 1 else f"[0-{count - 1}]"
+    return f"{config.slurm_cluster_name}-{nodeset.nodeset_name}-{numbers}"
+
+
+def node_line(
+    config: Config, nodeset: Nodeset | TpuNodeset, hardware: Hardware | None, site_defaults: Line
+) -> Line:
+    """`site_defaults` is what the site's NodeName=DEFAULT lines set."""
+    own = _canonical(nodeset.node_conf)
+    if "nodename" in own:
+        raise ConfigError(
+            f"nodeset {nodeset.nodeset_name}: node_conf cannot set NodeName. Remove it."
+        )
+    line = {"NodeName": hosts(config, nodeset, nodeset.size), "State": "CLOUD"}
+    line |= _sizes(nodeset.nodeset_name, hardware or Hardware(1, 1, 1, 1, 0), own)
+    if "sockets" in own and "socketsperboard" not in site_defaults:
+        del line["SocketsPerBoard"]  # Slurm complains of a line with both.
+    inherited = _canonical(site_defaults).keys() - lowered(line).keys()
+    line |= {key: value for key, value in _PLAIN_NODE.items() if key.lower() in inherited}
+    return overlaid({k: v for k, v in line.items() if k.lower() not in own}, nodeset.node_conf)
+
+
+def _sizes(nodeset: str, hardware: Hardware, own: Line) -> Line:
+    """Return sizes that agree with one another, and with those of them that node_conf gives."""
+
+    def given(key: str) -> int:
+        value = own.get(key.lower())
+        if value is not None and not (value.isdecimal() and len(value) < 19 and int(value)):
+            raise ConfigError(
+                f"nodeset {nodeset}: node_conf has {key}={value}. Write a whole number above 0."
+            )
+        return int(value or 0)
+
+    boards = given("Boards") or 1
+    sockets = given("SocketsPerBoard") * boards or given("Sockets") or hardware.sockets
+    threads = given("ThreadsPerCore") or hardware.threads_per_core
+    all_cores = hardware.sockets * hardware.cores_per_socket
+    cpus = given("CPUs")
+    # Slurm takes CPUs for a count of threads or of cores, and replaces any other number.
+    if cpus and cpus not in (all_cores, all_cores * threads) and not given("CoresPerSocket"):
+        if cpus % (sockets * threads):
+            sockets = sockets if given("Sockets") or given("SocketsPerBoard") else boards
+            threads = given("ThreadsPerCore") or 1
+        all_cores = cpus // threads
+    cores = given("CoresPerSocket") or max(all_cores // sockets, 1)
+    sizes = {
+        "CPUs": sockets * cores * threads,
+        "Boards": boards,
+        "SocketsPerBoard": max(sockets // boards, 1),
+        "CoresPerSocket": cores,
+        "ThreadsPerCore": threads,
+        "RealMemory": given("RealMemory") or hardware.memory_mb,
+    }
+    gres = {"Gres": f"gpu:{hardware.gpus}"} if hardware.gpus else {}
+    return {key: str(value) for key, value in sizes.items()} | gres
+
+
+def _canonical(line: Line) -> Line:
+    return {_SYNONYMS.get(key, key): value for key, value in lowered(line).items()}
+
+
+def nodeset_lines(config: Config, nodes: Mapping[str, Line]) -> list[list[Line]]:
+    """Return the lines of each nodeset. `nodes` has the node line of each one that has nodes."""
+    fixed = [[line, {"NodeSet": name, "Nodes": line["NodeName"]}] for name, line in nodes.items()]
+    dynamic = config.nodeset_dyn.items()
+    return fixed + [[{"NodeSet": name, "Feature": each.nodeset_feature}] for name, each in dynamic]
+
+
+def gres_names(node: Line) -> list[str]:
+    return [each.partition(":")[0] for each in lowered(node).get("gres", "").split(",") if each]
+
+
+def gres_lines(node: Line) -> Iterator[Line]:
+    """Yield the device files of the GPUs that a node line declares."""
+    first = 0
+    for gpus in filter(None, map(_GPUS.fullmatch, lowered(node).get("gres", "").split(","))):
+        if count := int(gpus[2] or 1):
+            numbers = first if count == 1 else f"[{first}-{first + count - 1}]"
+            line = {"NodeName": node["NodeName"], "Name": "gpu"}
+            yield line | ({"Type": gpus[1]} if gpus[1] else {}) | {"File": f"/dev/nvidia{numbers}"}
+            first += count
+
+
+def partition_line(
+    config: Config,
+    partition: Partition,
+    nodes: Mapping[str, Line],
+    site_defaults: Line,
+    *,
+    may_be_default: bool,
+) -> Line:
+    """`site_defaults` is what the site's PartitionName=DEFAULT lines set."""
+    name, own = partition.partition_name, lowered(partition.partition_conf)
+    if "partitionname" in own or name.upper() == "DEFAULT":
+        raise ConfigError(
+            f"partitions.{name}: a partition is named by its key alone, and DEFAULT would change "
+            "the site's own partitions. Name it otherwise."
+        )
+    members = [*partition.partition_nodeset, *partition.partition_nodeset_tpu]
+    members = [each for each in members if each in nodes]
+    parameters = config.cloud_parameters
+    queues = any(config.nodeset[each].dws_flex.enabled for each in partition.partition_nodeset)
+    line = {
+        "PartitionName": name,
+        "Nodes": ",".join([*members, *partition.partition_nodeset_dyn]),
+        "State": "UP",
+        "SuspendTime": str(_SUSPEND_TIME),
+        "SuspendTimeout": str(parameters.suspend_timeout or _SUSPEND_TIMEOUT),
+        "ResumeTimeout": str(
+            _LONGEST_TIMEOUT if queues else parameters.resume_timeout or _RESUME_TIMEOUT
+        ),
+    }
+    if members and not own.keys() & {"defmempercpu", "defmempernode"}:
+        line |= _default_memory([_canonical(nodes[each]) for each in members], site_defaults)
+    if partition.enable_job_exclusive or partition.partition_nodeset_tpu:
+        line["OverSubscribe"] = "EXCLUSIVE"
+    if partition.enable_job_exclusive and not partition.partition_nodeset_dyn:
+        line["PowerDownOnIdle"] = "YES"
+    not_default = {"Default": "NO"} if "default" in site_defaults.keys() | own.keys() else {}
+    return overlaid(
+        line, not_default, partition.partition_conf, {} if may_be_default else not_default
+    )
+
+
+def _default_memory(nodes: list[Line], site_defaults: Line) -> Line:
+    def usable(node: Line) -> int:
+        reserved = node.get("memspeclimit", "")
+        return int(node["realmemory"]) - (int(reserved) if reserved.isdecimal() else 0)
+
+    # Slurm prefers an inherited DefMemPerNode to a line's own DefMemPerCPU.
+    if (inherited := site_defaults.get("defmempernode", "")).isdecimal():
+        return {"DefMemPerNode": str(min(int(inherited), *map(usable, nodes)))}
+    share = min(usable(node) // int(node["cpus"]) for node in nodes)
+    return {"DefMemPerCPU": str(share)} if share > 0 else {}

@@ -1,0 +1,106 @@
+"""What a site wrote in slurm.conf itself, as opposed to what it includes from us."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.slurm.conf_file import Setting, SlurmConf
+from slurm_gcp.slurm.generated import Line
+
+_INCLUDE = re.compile(r'^[ \t]*include[ \t]+"?([^\s"#]+)', re.IGNORECASE | re.MULTILINE)
+
+
+def without(conf: SlurmConf, generated: Path) -> SlurmConf:
+    """Return the settings that do not come from the generated file."""
+    files = {each.file for each in conf.settings}
+    ours = {file for file in files if same_file(file, generated)}
+    return SlurmConf(
+        conf.path,
+        tuple(each for each in conf.settings if each.file not in ours),
+        tuple(each for each in conf.skipped if f"{os.sep}{generated.name}" not in each),
+    )
+
+
+def includes(conf: SlurmConf, generated: Path) -> bool:
+    """Whether Slurm reads the generated file as part of `conf`, or will once it is there."""
+    for file in {conf.path, *(each.file for each in conf.settings)}:
+        if same_file(file, generated):
+            return True
+        for name in _INCLUDE.findall(file.read_text("utf-8-sig", errors="replace")):
+            named = file.parent / name
+            by_pattern = fnmatchcase(generated.name, named.name)
+            if same_file(named.parent / generated.name if by_pattern else named, generated):
+                return True
+    return False
+
+
+def same_file(one: Path | str, other: Path | str) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def where(setting: Setting) -> str:
+    return f"{setting.file}:{setting.line}"
+
+
+def defaults(conf: SlurmConf, key: str) -> Line:
+    """Return all that the DEFAULT lines for nodes or for partitions set, by lower-case key."""
+    lines = (each.attributes for each in conf.find(key) if each.value.upper() == "DEFAULT")
+    return {name: value for line in lines for name, value in line.items()}
+
+
+def nodes(conf: SlurmConf) -> dict[str, Line]:
+    """Return each node's settings by lower-case key, with the defaults before it."""
+    inherited: Line = {}
+    found: dict[str, Line] = {}
+    for setting in conf.find("NodeName"):
+        if setting.value.upper() == "DEFAULT":
+            inherited |= setting.attributes
+        else:
+            found |= dict.fromkeys(hostlist.expand(setting.value), inherited | setting.attributes)
+    return found
+
+
+def default_partition(conf: SlurmConf) -> str | None:
+    marked = [name for name, line in conf.partitions.items() if is_yes(line.get("default", ""))]
+    return marked[-1] if marked else None
+
+
+def is_yes(value: str) -> bool:
+    return value.lower() in ("yes", "true", "up", "1")
+
+
+def suspendable(conf: SlurmConf, our_partitions: Iterable[Line]) -> list[str]:
+    """Return the site's fixed nodes that Slurm would power down, once it has a SuspendProgram."""
+    fixed = {n: line for n, line in nodes(conf).items() if line.get("state", "").upper() != "CLOUD"}
+    times: dict[str, list[str]] = {name: [] for name in fixed}
+    for line in (*conf.partitions.values(), *our_partitions):
+        if "suspendtime" in line:
+            for name in _members(conf, fixed, line.get("nodes", "")):
+                times[name].append(line["suspendtime"])
+    spared = set(_members(conf, fixed, conf.get("SuspendExcNodes") or ""))
+    for partition in (conf.get("SuspendExcParts") or "").split(","):
+        spared.update(_members(conf, fixed, conf.partitions.get(partition, {}).get("nodes", "")))
+    general = [conf.get("SuspendTime") or "INFINITE"]
+    # The longest of a node's partitions counts, and whatever is not a number means "never".
+    timed = (name for name, own in times.items() if all(map(str.isdecimal, own or general)))
+    return [name for name in timed if name not in spared]
+
+
+def _members(conf: SlurmConf, among: Mapping[str, Line], expression: str) -> Iterator[str]:
+    """Yield the nodes that a list of hosts and nodesets names."""
+    nodesets = {each.value: each.attributes for each in conf.find("NodeSet")}
+    # "nodes:2" spares any two of them, and so none for certain.
+    for name in hostlist.expand(expression) if ":" not in expression else ():
+        if name.upper() == "ALL":
+            yield from among
+        elif name in among:
+            yield name
+        elif nodeset := nodesets.get(name):
+            listed = set(hostlist.expand(nodeset.get("nodes", "")))
+            for node, line in among.items():
+                features = line.get("feature", line.get("features", "")).split(",")
+                if node in listed or "ALL" in listed or nodeset.get("feature") in features:
+                    yield node

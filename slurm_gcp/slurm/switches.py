@@ -1,0 +1,89 @@
+"""The tree of switches in cloud_topology.conf.
+
+The file is the only record of where nodes are, so `conf` and sync build on each other's work.
+"""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from more_itertools import map_reduce
+
+from slurm_gcp.config.names import split_name
+from slurm_gcp.slurm import conf_file, generated, hostlist, site_conf
+from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.generated import Line
+
+# A node's switches, from the root down to its leaf.
+Route = tuple[str, ...]
+Tree = dict[str, Route]
+
+_ROOT = "gcp"
+
+
+def route_to_host(zone: str, physical_host: str) -> Route | None:
+    """Return the route to a VM whose host is /CLUSTER/RACK/HOST.
+
+    >>> route_to_host("us-east1-b", "/aaa/bbb/ccc")[:2]
+    ('gcp', 'gcp_us-east1-b')
+    """
+    parts = physical_host.strip("/").split("/")[:2]
+    if len(parts) < 2:
+        return None
+    # The cloud's ids are long, and opaque: they need not be words that Slurm can read.
+    above = ("/".join([zone, *parts[: depth + 1]]).encode() for depth in range(len(parts)))
+    digests = (hashlib.sha256(each).hexdigest()[:10] for each in above)
+    return (_ROOT, f"{_ROOT}_{zone}", *(f"{_ROOT}_{digest}x" for digest in digests))
+
+
+def build(cluster: str, nodes: Iterable[str], routes: Mapping[str, Route]) -> Tree:
+    """Place every node: by its route if it has one, and otherwise with its nodeset."""
+
+    def unplaced(node: str) -> Route:
+        name = split_name(cluster, node)
+        return (_ROOT, f"{_ROOT}_nodeset_{name.nodeset}" if name else f"{_ROOT}_other")
+
+    return {node: routes.get(node) or unplaced(node) for node in nodes}
+
+
+def text(tree: Tree) -> str:
+    leaves = map_reduce(tree, tree.__getitem__)
+    links = {(r[depth], r[depth + 1]) for r in leaves for depth in range(len(r) - 1)}
+    children = map_reduce(sorted(links), lambda link: link[0], lambda link: link[1])
+    lines = [{"SwitchName": name, "Switches": ",".join(below)} for name, below in children.items()]
+    lines += [{"SwitchName": r[-1], "Nodes": hostlist.fold(leaves[r])} for r in sorted(leaves)]
+    return generated.render(generated.TOPOLOGY_CONF, switches=lines)
+
+
+def read(path: Path) -> Tree:
+    """Return the tree in a file of ours. Any other file gives an empty one."""
+    lines = _lines(conf_file.read(path)) if path.is_file() else []
+    parents = {c: line["switchname"] for line in lines for c in line.get("switches", "").split(",")}
+    tree: Tree = {}
+    for line in lines:
+        route = [line["switchname"]]
+        while route[0] in parents and parents[route[0]] not in route:
+            route.insert(0, parents[route[0]])
+        if route[0] == _ROOT:
+            tree |= dict.fromkeys(hostlist.expand(line.get("nodes", "")), tuple(route))
+    return tree
+
+
+def left_to_us(nodes: Collection[str], slurm_conf: Path, ours: Path) -> list[str]:
+    """Return the nodes that the site's own topology.conf does not place.
+
+    Under topology/tree, a node that is on no switch can share a job with no other.
+    """
+    path = slurm_conf.with_name("topology.conf")
+    if not os.access(path, os.F_OK):
+        return list(nodes)
+    lines = _lines(site_conf.without(conf_file.read(path), ours))
+    placed = {node for line in lines for node in hostlist.expand(line.get("nodes", ""))}
+    return [node for node in nodes if node not in placed]
+
+
+def _lines(conf: SlurmConf) -> list[Line]:
+    by_line = map_reduce(conf.settings, lambda each: (each.file, each.line))
+    lines = ({each.key.lower(): each.value for each in line} for line in by_line.values())
+    return [line for line in lines if "switchname" in line]
