@@ -1,0 +1,199 @@
+"""What pending jobs ask for, and what nodes offer, in the detail that fitting them takes."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from slurm_gcp.model.cluster import Job, Node, NodeResources
+from slurm_gcp.slurm import hostlist, output
+from slurm_gcp.slurm.controller import Slurm
+
+_FIELDS = (
+    *output.JOB_FIELDS,
+    "MinCpus", "NumCPUs", "NumNodes", "NumTasks", "cpus-per-task", "NTPerNode", "MinMemory",
+    "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket",
+    "mem-per-tres", "cpus-per-tres", "Feature", "OverSubscribe", "Licenses", "ReqNodes",
+    "ExcNodes", "Reservation", "Contiguous", "MinTmpDisk",
+)  # fmt: skip
+# gres:gpu:t4:1 until Slurm 23.02; gres/gpu:t4:1 or gres/gpu=1 later; gpu:t4:2(S:0) on a node.
+_COUNTED = re.compile(r"(.+?)(?:[:=*](\d{1,15})([KMGT]?))?", re.ASCII)
+_MEMORY = re.compile(r"(\d{1,15}(?:\.\d+)?)([MGTP]?)", re.ASCII)
+# Only scontrol tells `-N1 -n8` from `-n8`, and memory for each CPU from memory for each node.
+_RECORD = re.compile(
+    r"^JobId=(\d+) (?:ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d+) )?"
+    r".* NumNodes=\w+(?:-(\d+))? NumCPUs=.*? MinMemory(CPU|Node|TRES)=",
+    re.ASCII | re.MULTILINE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """A request. Generic resources go by `gpu` or `gpu:t4`, and no memory means all of it."""
+
+    cpus: int
+    cpus_per_node: int
+    tasks: int
+    cpus_per_task: int
+    tasks_per_node: int
+    min_nodes: int
+    max_nodes: int | None
+    # Slurm's own guess, which for a range is as many as it could give.
+    likely_nodes: int
+    memory_mb: int
+    memory_is_per_cpu: bool
+    memory_per_gpu_mb: int
+    cpus_per_gpu: int
+    gres_per_node: tuple[tuple[str, int], ...]
+    gres_per_task: tuple[tuple[str, int], ...]
+    gres_per_job: tuple[tuple[str, int], ...]
+    features: str
+    exclusive: bool
+    licences: tuple[tuple[str, int], ...]
+    required: frozenset[str]
+    excluded: frozenset[str]
+    # Most tasks of its array that may run at once, or 0 for any number.
+    throttle: int
+    not_modelled: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What like nodes have in common. CPUs and memory are what jobs may use."""
+
+    cpus: int
+    threads_per_core: int
+    memory_mb: int
+    gres: tuple[tuple[str, int], ...]
+    features: tuple[str, ...]
+    partitions: tuple[str, ...]
+    weight: int
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    nodes: Mapping[str, Node]
+    use: Mapping[str, NodeResources]
+    shapes: Mapping[str, Shape]
+    partitions: Mapping[str, Mapping[str, str]]
+    free_licences: Mapping[str, int]
+    # SelectType and SelectTypeParameters, in upper case.
+    selection: str
+
+
+def inventory(slurm: Slurm) -> Inventory:
+    text = slurm.commands.run("scontrol", "-a", "-o", "show", "node")
+    use, settings = output.node_resources(text), slurm.settings()
+    licences = slurm.commands.run("scontrol", "-o", "show", "licenses")
+    free = re.findall(r"^LicenseName=(\S+) .*?Free=(\d+)", licences, re.MULTILINE)
+    lines = re.finditer(r"^NodeName=(\S+).*", text, re.MULTILINE)
+    return Inventory(
+        nodes=output.nodes(text),
+        use=use,
+        shapes={line[1]: _shape(line[0], use[line[1]]) for line in lines},
+        partitions=slurm.partitions(),
+        free_licences={name: int(count) for name, count in free},
+        selection=f"{settings.get('selecttype')} {settings.get('selecttypeparameters')}".upper(),
+    )
+
+
+def pending(slurm: Slurm, job: int | None = None) -> list[tuple[Job, Needs]]:
+    """Return the pending jobs, or one of them, by falling priority. Each array task is a job."""
+    rows = slurm.queue(_FIELDS, "--states=PENDING", f"--jobs={job}" if job else "--array")
+    if not rows:
+        return []
+    text = slurm.commands.run(
+        "scontrol", "-a", "-o", "show", "job", *([str(job)] if job else []), harmless="Invalid job"
+    )
+    details = {number: rest for number, *rest in _RECORD.findall(text)}
+    known: dict[str, Needs] = {}
+    found = []
+    for row in rows:
+        number = row["JobID"]  # The tasks of an array have one until they start.
+        if number not in known:
+            known[number] = _needs(row, *details.get(number, ("", "", "")))
+        found.append((output.job(row), known[number]))
+    return sorted(found, key=lambda each: (-each[0].priority, each[0].id))
+
+
+def _shape(line: str, use: NodeResources) -> Shape:
+    pairs = (pair.partition("=") for pair in reversed(line.split()))
+    # Free text comes last, so the first of a key is the real one.
+    fields = {key: value for key, _, value in pairs}
+    gres: dict[str, int] = {}
+    for name, count in counts(re.sub(r"\([^)]*\)|:no_consume", "", fields.get("Gres", ""))):
+        for key in {name, name.partition(":")[0]}:
+            gres[key] = gres.get(key, 0) + count
+    return Shape(
+        cpus=_whole(fields.get("CPUEfctv", "")) or use.cpus,
+        threads_per_core=_whole(fields.get("ThreadsPerCore", "")) or 1,
+        memory_mb=use.memory_mb - _whole(fields.get("MemSpecLimit", "")),
+        gres=tuple(sorted(gres.items())),
+        features=use.features,
+        partitions=use.partitions,
+        weight=_whole(fields.get("Weight", "")),
+    )
+
+
+def _needs(row: Mapping[str, str], throttle: str, max_nodes: str, memory_unit: str) -> Needs:
+    asked = dict(pair.partition("=")[::2] for pair in row["tres-alloc"].split(","))
+    likely = _whole(row["NumNodes"].partition("-")[0]) or 1
+    unusual = {
+        f"--exclusive={row['OverSubscribe'].lower()}": row["OverSubscribe"] in ("USER", "MCS"),
+        "--gpus-per-socket": row["tres-per-socket"],
+        "--reservation": row["Reservation"],
+        "--contiguous": row["Contiguous"] == "1",
+        "--tmp": row["MinTmpDisk"] not in ("", "0"),
+        "a choice of licences": "|" in row["Licenses"],
+    }
+    return Needs(
+        cpus=_whole(asked.get("cpu", "")) or _whole(row["NumCPUs"]) or 1,
+        cpus_per_node=_whole(row["MinCpus"]) or 1,
+        tasks=_whole(row["NumTasks"]) or 1,
+        cpus_per_task=_whole(row["cpus-per-task"]) or 1,
+        tasks_per_node=_whole(row["NTPerNode"]),
+        min_nodes=_whole(asked.get("node", "")) or likely,
+        max_nodes=int(max_nodes) if max_nodes else None,
+        likely_nodes=likely,
+        memory_mb=_megabytes(row["MinMemory"]),
+        memory_is_per_cpu=memory_unit == "CPU",
+        memory_per_gpu_mb=dict(_gres(row["mem-per-tres"])).get("gpu", 0),
+        cpus_per_gpu=dict(_gres(row["cpus-per-tres"])).get("gpu", 0),
+        gres_per_node=_gres(row["tres-per-node"]),
+        gres_per_task=_gres(row["tres-per-task"]),
+        gres_per_job=_gres(row["tres-per-job"]),
+        features=row["Feature"],
+        exclusive=row["OverSubscribe"] == "NO",
+        licences=() if "|" in row["Licenses"] else counts(row["Licenses"].replace(";", ",")),
+        required=frozenset(hostlist.expand(row["ReqNodes"]) if row["ReqNodes"] else ()),
+        excluded=frozenset(hostlist.expand(row["ExcNodes"]) if row["ExcNodes"] else ()),
+        throttle=_whole(throttle),
+        not_modelled=tuple(name for name, present in unusual.items() if present),
+    )
+
+
+def counts(text: str) -> tuple[tuple[str, int], ...]:
+    """Read a list of generic resources or licences.
+
+    >>> counts("gpu:t4:2,gpu=3,matlab,scratch:2K")
+    (('gpu:t4', 2), ('gpu', 3), ('matlab', 1), ('scratch', 2048))
+    """
+    items = filter(None, map(_COUNTED.fullmatch, text.split(",")))
+    return tuple(
+        (item[1], int(item[2] or 1) * 1024 ** " KMGT".index(item[3] or " ")) for item in items
+    )
+
+
+def _gres(text: str) -> tuple[tuple[str, int], ...]:
+    return tuple((name[5:], n) for name, n in counts(text) if name[:5] in ("gres:", "gres/"))
+
+
+def _megabytes(text: str) -> int:
+    size = _MEMORY.fullmatch(text)
+    return math.ceil(float(size[1]) * 1024 ** "MGTP".index(size[2] or "M")) if size else 0
+
+
+def _whole(text: str) -> int:
+    """Read a count. Slurm writes large ones as 2K, and absent ones in several ways."""
+    count = re.fullmatch(r"(\d{1,15})(K?)", text, re.ASCII)
+    return int(count[1]) * (1024 if count[2] else 1) if count else 0
