@@ -100,7 +100,9 @@ class YamlReader:
         self._values = 0
 
     def read(self, file: Path) -> Value:
-        data = self._read_bytes(file)
+        return self.parse(self._read_bytes(file), file)
+
+    def parse(self, data: bytes, file: Path) -> Value:
         events = yaml.parse(data, Loader=_Loader)
         try:
             documents = _Documents(file, events, self._values)

@@ -42,7 +42,7 @@ class Instance:
     zone: str
     status: str
     created: float
-    labels: Mapping[str, str]
+    labels: Mapping[str, str] = field(hash=False)
     machine_type: str = ""
     model: str = "STANDARD"
     physical_host: str | None = None

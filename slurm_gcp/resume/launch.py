@@ -74,10 +74,10 @@ class Launch:
             for batch in [[share] for share in shares] if fussy else [loose]:
                 self._walk(batch)
             loose = loose if fussy else []
-        self._outcome.failures = {
-            node: why for node, why in self._outcome.failures.items() if self._outcome.is_open(node)
-        }
-        return self._outcome
+        outcome = self._outcome
+        outcome.failures = {n: why for n, why in outcome.failures.items() if outcome.is_open(n)}
+        outcome.skipped = set(filter(outcome.is_open, group.nodes)) - outcome.failures.keys()
+        return outcome
 
     def _walk(self, shares: Sequence[Share], *, first_step_only: bool = False) -> None:
         trail = _Trail(misses=[self._fatal] if self._fatal else [])

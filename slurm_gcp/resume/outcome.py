@@ -38,6 +38,8 @@ class Outcome:
     failures: dict[str, Failure] = field(default_factory=dict)
     # Nodes whose request waits for flex-start capacity.
     queued: set[str] = field(default_factory=set)
+    # Nodes that were not tried, because their job had lost another.
+    skipped: set[str] = field(default_factory=set)
     # Nodes that had a VM, which is or may be at work.
     kept: dict[str, Instance] = field(default_factory=dict)
     # Nodes whose VM may or may not exist, with why we cannot tell. Sync settles them.
@@ -54,6 +56,7 @@ class Outcome:
         self.made |= other.made
         self.failures |= other.failures
         self.queued |= other.queued
+        self.skipped |= other.skipped
         self.kept |= other.kept
         self.unsure |= other.unsure
         self.replaced += other.replaced

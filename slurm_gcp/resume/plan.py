@@ -1,6 +1,6 @@
 """From nodes and jobs to the groups that are launched. Pure."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -68,48 +68,66 @@ def plan_nodeset(
     policy_size: int | None,
 ) -> list[Group]:
     """Group a nodeset's nodes. `jobs` are in Slurm's order. No `policy_size`, no placement."""
-    keyed: dict[tuple[object, ...], list[Share]] = {}
-    details: dict[tuple[object, ...], tuple[dict[str, str], tuple[int, ...]]] = {}
+    shares = list(_shares(config, nodeset, nodes, jobs))
     placements: dict[str, Placement] = {}
-    home: dict[str, tuple[object, ...]] = {}
-    for share in _shares(config, nodeset, nodes, jobs):
-        for node, policy in _placements(config, nodeset, share, policy_size):
-            placements.setdefault(node, policy)
-        its_labels, entries = _labels(config, nodeset, share.job), _entries(nodeset, share.job)
-        for part in _by_policy(share, placements):
-            policies = {placements.get(node) for node in part.nodes}
-            # A job that needs several calls can only be all or nothing by itself.
-            alone = len(policies) > 1 or flex.queues_for_capacity(nodeset)
-            key: tuple[object, ...] = (
-                tuple(its_labels.items()),
-                entries,
-                part.job.id if alone and part.job else next(iter(policies)),
-            )
-            # Jobs that share a node go with the first of them.
-            key = next((home[node] for node in part.nodes if node in home), key)
-            mine = tuple(node for node in part.nodes if home.setdefault(node, key) == key)
-            keyed.setdefault(key, []).append(replace(part, nodes=mine))
-            details.setdefault(key, (its_labels, entries))
+    for share in reversed(shares):
+        placements.update(_placements(config, nodeset, share, policy_size))
+    shares = [part for share in shares for part in _by_policy(share, placements)]
+    alike: dict[tuple[object, ...], Group] = {}
+    members: dict[tuple[object, ...], list[Share]] = {}
+    # Jobs that share a node share a group, and may use only what all of them may.
+    for sharing in linked(shares, lambda share: share.nodes):
+        first, policies = sharing[0], {placements.get(node) for node in nodes_of(sharing)}
+        its_labels, entries = _labels(config, nodeset, first.job), _entries(nodeset, sharing)
+        # A job that needs several calls can only be all or nothing by itself.
+        alone = len(policies) > 1 or flex.queues_for_capacity(nodeset)
+        key = (tuple(its_labels.items()), entries, first.nodes if alone else policies.pop())
+        alike.setdefault(key, Group(nodeset, (), its_labels, entries))
+        members.setdefault(key, []).extend(sharing)
+    order = {id(share): place for place, share in enumerate(shares)}
     return [
-        Group(nodeset, batch, *details[key], _only(placements, nodes_of(batch)))
-        for key, shares in keyed.items()
-        for batch in constrained_batches(
-            shares, MOST_VMS_A_CALL, get_len=lambda share: len(share.nodes), strict=False
-        )
+        replace(alike[key], shares=batch, placements=_only(placements, nodes_of(batch)))
+        for key, some in members.items()
+        for batch in _batches(sorted(some, key=lambda share: order[id(share)]))
     ]
 
 
-def linked(parts: Sequence[Part], jobs: Callable[[Part], Iterable[Job]]) -> list[list[Part]]:
-    """Gather the parts that serve one job, since it can start only if all of them succeed."""
-    sets: dict[int, tuple[list[Part], set[int]]] = {}
-    set_of: dict[int, int] = {}
+def _batches(shares: Sequence[Share]) -> Iterator[tuple[Share, ...]]:
+    """Cut shares into calls, never between two that have a node in common."""
+    if len(nodes_of(shares)) <= MOST_VMS_A_CALL:
+        yield tuple(shares)
+        return
+    sets = linked(shares, lambda share: share.nodes)
+    for batch in constrained_batches(
+        sets, MOST_VMS_A_CALL, get_len=lambda each: len(nodes_of(each)), strict=False
+    ):
+        yield tuple(share for each in batch for share in each)
+
+
+def linked(parts: Sequence[Part], ties: Callable[[Part], Iterable[Hashable]]) -> list[list[Part]]:
+    """Gather the parts that have a tie in common, directly or through others, keeping their order.
+
+    >>> linked(["ab", "x", "cd", "bc"], list)
+    [['ab', 'cd', 'bc'], ['x']]
+    """
+    parents = list(range(len(parts)))
+
+    def root(number: int) -> int:
+        while parents[number] != number:
+            parents[number] = parents[parents[number]]
+            number = parents[number]
+        return number
+
+    first_with: dict[Hashable, int] = {}
     for number, part in enumerate(parts):
-        served = {job.het_id or job.id for job in jobs(part)}
-        joined = [sets.pop(each) for each in sorted({set_of[j] for j in served if j in set_of})]
-        served = served.union(*(theirs for _, theirs in joined))
-        sets[number] = [*(each for others, _ in joined for each in others), part], served
-        set_of |= dict.fromkeys(served, number)
-    return [together for together, _ in sets.values()]
+        for other in {first_with.setdefault(tie, number) for tie in ties(part)}:
+            parents[root(number)] = root(other)
+    return list(map_reduce(range(len(parts)), root, parts.__getitem__).values())
+
+
+def job_ties(jobs: Iterable[Job]) -> list[int]:
+    """A job starts only if all that serves it succeeds, and a heterogeneous one is one job."""
+    return [job.het_id or job.id for job in jobs]
 
 
 def is_exclusive(config: Config, nodeset: Nodeset, job: Job | None) -> bool:
@@ -190,9 +208,10 @@ def _labels(config: Config, nodeset: Nodeset, job: Job | None) -> dict[str, str]
     return {key: labels.label_value(value) for key, value in found.items() if value}
 
 
-def _entries(nodeset: Nodeset, job: Job | None) -> tuple[int, ...]:
+def _entries(nodeset: Nodeset, shares: Sequence[Share]) -> tuple[int, ...]:
+    numbered = list(enumerate(nodeset.fallback, 1))
     if all(entry.only_for is None for entry in nodeset.fallback):
-        return tuple(range(1, len(nodeset.fallback) + 1))
+        return tuple(number for number, _ in numbered)
     from slurm_gcp.capacity.choice import is_for  # Slow to import, and seldom needed.
 
-    return tuple(n for n, entry in enumerate(nodeset.fallback, 1) if is_for(entry, job))
+    return tuple(n for n, entry in numbered if all(is_for(entry, each.job) for each in shares))

@@ -46,7 +46,8 @@ class Release:
         spare = self._spare()
         unused = [outcome.made.pop(node) for node in spare if node in outcome.made]
         outcome.queued -= spare.keys()
-        outcome.failures |= {each.name: spare[each.name] for each in unused}
+        asked_for = outcome.skipped.union(each.name for each in unused)
+        outcome.failures |= {node: why for node, why in spare.items() if node in asked_for}
         for why, nodes in map_reduce(self._failed, self._failed.__getitem__).items():
             level = logging.ERROR
             site.record("released", nodes, why.message, self._jobs, level=level, cause=why.kind)
@@ -66,6 +67,8 @@ class Release:
             nodeset = self._nodeset(node)
             if nodeset is None:
                 return False
+            if node in self._outcome.skipped:
+                return True
             if node in self._outcome.made or node in self._outcome.queued:
                 return nodeset.launch_strategy == "all_or_nothing"
             # An older VM would tie the job to its zone again.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 
 from more_itertools import map_reduce
@@ -82,7 +82,9 @@ class _Resume:
             if not number:
                 site.record("resume", nodes, "asked to power up", jobs)
             # A nodeset that is slow to answer holds up only those that share a job with it.
-            tied = plan.linked(list(by_nodeset), lambda name: _jobs_on(by_nodeset[name], jobs))
+            tied = plan.linked(
+                list(by_nodeset), lambda name: plan.job_ties(_jobs_on(by_nodeset[name], jobs))
+            )
             tasks = [
                 pool.submit(
                     self._launch_nodesets,
@@ -112,10 +114,9 @@ class _Resume:
                 surveys[name] = survey
                 outcome.queued |= survey.queued
         # No VM is made for a job that has already lost a node.
-        outcome.failures |= {
-            node: replace(why, scope="job")
-            for node, why in settle.casualties(outcome.failures, jobs).spare.items()
-            if site.nodeset_name(node) in surveys and node in nodesets[site.nodeset_name(node)][0]
+        spare = settle.casualties(outcome.failures, jobs).spare
+        outcome.skipped = {
+            node for nodes, _ in nodesets.values() for node in nodes if node in spare
         }
         groups = [
             group
@@ -123,7 +124,7 @@ class _Resume:
             for group in plan.plan_nodeset(
                 site.config,
                 site.config.nodeset[name],
-                [n for n in nodesets[name][0] if outcome.is_open(n) and n not in outcome.failures],
+                [n for n in nodesets[name][0] if outcome.is_open(n) and n not in spare],
                 jobs,
                 survey.menu.policy_size,
             )
@@ -131,7 +132,7 @@ class _Resume:
         with ThreadPoolExecutor(_THREADS) as pool:
             tasks = [pool.submit(self._settle, outcome, jobs, number)] + [
                 pool.submit(self._launch_linked, some, surveys, number)
-                for some in plan.linked(groups, lambda group: group.jobs)
+                for some in plan.linked(groups, lambda group: plan.job_ties(group.jobs))
             ]
         return _sum([task.result() for task in tasks])
 

@@ -18,7 +18,8 @@ def either_path(request, world):
 
 
 def two_nodesets(world, **keys):
-    world.setup({"n": world.nodeset(**keys), "m": world.nodeset("m", "n2-standard-8")})
+    # Slurm 22.05 takes powered-down nodes by name, whatever their weight.
+    world.setup({"n": world.nodeset(**keys), "o": world.nodeset("o", "n2-standard-8")})
     world.cloud.exhaust(machine_type="c2-standard-8")
 
 
@@ -49,7 +50,7 @@ def test_the_job_moves_to_the_other_nodeset_without_slurms_delay(world, either_p
     world.start()
     job = world.submit(f"-N{nodes}")
     world.until_job(job, "RUNNING", timeout=60)
-    assert [name[:3] for name in world.cloud.names()] == ["c-m"] * nodes
+    assert [name[:3] for name in world.cloud.names()] == ["c-o"] * nodes
     assert world.field(job, "RestartCnt") == "1"
     world.until(lambda: world.field(job, "admin_comment") in ("", "(null)"), syncing=True)
 
@@ -115,16 +116,20 @@ def test_a_later_task_of_an_array_keeps_its_own_start_time(world):
     world.scontrol("release", str(job))
     for task in (2, 3):
         world.until_job(f"{job}_{task}", "RUNNING", timeout=60)
+        assert world.field(f"{job}_{task}", "RestartCnt") == "1"
     assert world.field(f"{job}_1", "Reason") == "BeginTime"
 
 
-def test_a_heterogeneous_job_is_requeued_whole(world):
-    two_nodesets(world, node_conf={"Features": "first"})
+@pytest.mark.parametrize("nodes", [("c-n-0", "c-o-0"), ("c-o-0", "c-n-0")], ids=["first", "second"])
+def test_a_heterogeneous_job_is_requeued_whole_whichever_part_fails(world, nodes):
+    two_nodesets(world)
     world.start()
-    job = world.cluster.sbatch("-N1", "-w", "c-m-0", ":", "-N1", "--wrap", "sleep 600")
-    requeued(world, f"{job}+0")
-    world.until(lambda: world.cluster.job_state(job).split() == ["RUNNING"] * 2, timeout=100)
-    assert all(name.startswith("c-m-") for name in world.cloud.names())
+    job = world.submit("-w", nodes[0], ":", "-w", nodes[1])
+    world.until(lambda: world.field(job, "RestartCnt").split() == ["1", "1"], "both are requeued")
+    world.until(lambda: not world.cloud.names(), "no VM idles")
+    world.cloud.restock()
+    world.cli("reopen")
+    world.until(lambda: world.cluster.job_state(job).split() == ["RUNNING"] * 2, "both run")
 
 
 def test_a_job_placed_on_a_booting_node_moves_too(world):
@@ -184,4 +189,4 @@ def test_the_cooldown_works_under_enforced_associations(world, slurm_install):
         job = world.submit("-N2", "--account=physics")
         world.until_job(job, "RUNNING", timeout=60)
         assert "slurm-gcp-cooldown-n" in world.scontrol("show", "reservation")
-        assert world.cloud.names() == ["c-m-0", "c-m-1"]
+        assert world.cloud.names() == ["c-o-0", "c-o-1"]

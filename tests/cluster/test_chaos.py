@@ -1,0 +1,34 @@
+import pytest
+
+from slurm_gcp.sync import rules
+from tests.cluster import chaos
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
+
+
+def test_after_a_storm_every_job_has_run_and_nothing_is_left(world):
+    storm = chaos.Chaos(world, seed=1)
+    storm.storm(rounds=9)
+    assert storm.calm() == [], storm.faults
+
+
+@pytest.mark.slow
+def test_the_storm_notices_when_orphans_are_not_deleted(world, monkeypatch):
+    monkeypatch.setattr(
+        rules, "RULES", [e for e in rules.RULES if e.reason != "its VM outlived it"]
+    )
+    storm = chaos.Chaos(world, seed=1)
+    world.cloud.inject("instances.delete", *["operation_error"] * 3)
+    storm.submit()
+    assert any(each.startswith("VM ") for each in storm.calm(timeout=25))
+
+
+@pytest.mark.slow
+def test_the_storm_notices_when_doubt_does_not_mean_no(world, monkeypatch):
+    monkeypatch.setattr(rules, "RULES", [e for e in rules.RULES if "may exist" not in e.reason])
+    monkeypatch.setattr(chaos, "PAYLOAD", chaos.PAYLOAD.replace("sleep 4", "sleep 30"))
+    storm = chaos.Chaos(world, seed=1)
+    storm.submit()
+    world.until(lambda: list(world.cluster.folder.glob("*.started")), "a job runs")
+    chaos.unreachable_zones(storm)
+    assert any("cut short" in each for each in storm.calm())

@@ -1,0 +1,205 @@
+"""Walking the offerings, all or nothing, and the memory of shortages."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.harness import OURS, A, B, C, F
+
+PAIR = {1: "c-n-[0-1]"}
+
+
+@pytest.fixture(
+    params=[
+        (),
+        ("errors_in_operation",),
+        ("errors_in_operation", "bare_min_count_error", "boots_before_rollback"),
+        ("errors_in_operation", "skips_names_silently", "skips_first_names"),
+    ],
+    ids=lambda names: "+".join(names) or "http_answer",
+)
+def cloud(request, world):
+    for name in ("regional_tries_one_zone", *request.param):
+        setattr(world.cloud.switches, name, True)
+    return world.cloud
+
+
+def types(world):
+    return [vm["machineType"].split("/")[-1] for vm in world.cloud.instances()]
+
+
+def test_a_job_moves_whole_to_the_first_zone_with_room(world, cloud):
+    cloud.exhaust(A)
+    cloud.exhaust(B, remaining=1)
+    assert world.resume("c-n-[0-1]", jobs=PAIR).status == 0
+    assert cloud.vms_by_zone() == {C: 2}
+
+
+def test_independent_nodes_take_what_each_zone_has(world, cloud):
+    for zone in (A, B, C):
+        cloud.exhaust(zone, remaining=1)
+    assert world.resume("c-n-[0-4]", jobs={i + 1: f"c-n-{i}" for i in range(5)}).status == 0
+    assert cloud.vms_by_zone() == {A: 1, B: 1, C: 1, F: 2}
+
+
+def test_a_job_that_cannot_have_every_vm_keeps_none(world, cloud):
+    cloud.exhaust(remaining=1)
+    result = world.resume("c-n-[0-1]", "--json", jobs=PAIR)
+    assert (result.status, cloud.names()) == (1, [])
+    assert result.json["failed"][0]["cause"] == "stockout"
+
+
+def test_jobs_are_split_only_on_a_shortage_and_served_in_slurms_order(world, cloud):
+    cloud.exhaust(remaining=6)
+    jobs = {5: "c-n-[7-9]", 3: "c-n-[3-6]", 4: "c-n-[0-1]", 9: "c-n-2"}
+    world.resume("c-n-[0-9]", jobs=jobs)
+    assert cloud.names() == ["c-n-0", "c-n-1", "c-n-2", "c-n-7", "c-n-8", "c-n-9"]
+
+
+def test_best_effort_keeps_what_it_got_in_one_zone(world, cloud):
+    world.setup(launch_strategy="best_effort")
+    cloud.exhaust(A, remaining=1)
+    assert world.resume("c-n-[0-1]", jobs=PAIR).status == 1
+    assert cloud.vms_by_zone() == {A: 1}
+
+
+@pytest.mark.parametrize(("each", "expected"), [(1, 4), (0, 0)])
+def test_a_job_spans_zones_where_the_shape_allows(world, cloud, each, expected):
+    world.setup(zone_target_shape="ANY")
+    for zone in (A, B, C):
+        cloud.exhaust(zone, remaining=1)
+    cloud.exhaust(F, remaining=each)
+    world.resume("c-n-[0-3]", jobs={1: "c-n-[0-3]"})
+    assert len(cloud.names()) == expected
+
+
+def test_a_job_across_two_nodesets_keeps_nothing_if_one_fails(world):
+    world.setup({"n": world.nodeset(), "m": world.nodeset("m", "n2-standard-8")})
+    world.cloud.exhaust(machine_type="n2-standard-8")
+    world.resume("c-n-[0-1],c-m-0", jobs={1: "c-n-0,c-m-0", 2: "c-n-1"})
+    assert world.cloud.names() == ["c-n-1"]
+
+
+def test_a_job_joins_the_zone_of_its_node_that_is_up_already(world):
+    world.cloud.add_instance("c-n-0", C, labels=OURS)
+    assert world.resume("c-n-1", jobs=PAIR).status == 0
+    assert world.cloud.vms_by_zone() == {C: 2}
+
+
+def test_an_array_over_two_nodesets_takes_a_call_each(world):
+    world.setup({name: world.nodeset(name, node_count_dynamic_max=250) for name in "nm"})
+    jobs = {i + 1: f"c-{'nm'[i % 2]}-{i // 2}" for i in range(500)}
+    assert world.resume("c-n-[0-249],c-m-[0-249]", jobs=jobs).status == 0
+    assert (len(world.inserts()), len(world.cloud.names())) == (2, 500)
+
+
+def test_spot_never_becomes_standard_unasked(world, cloud):
+    world.setup(template={"spot": True}, fallback=[{"machine_type": "n2-standard-8"}])
+    cloud.exhaust(model="SPOT")
+    assert world.resume("c-n-0").status == 1
+    assert not cloud.created
+
+
+def test_each_entry_changes_the_nodeset_and_not_the_entry_before(world, cloud):
+    entries = [{"machine_type": "n2-standard-8"}, {"provisioning_model": "STANDARD", "zones": [C]}]
+    world.setup(template={"spot": True}, fallback=entries)
+    cloud.exhaust(model="SPOT")
+    assert world.resume("c-n-0").status == 0
+    assert (types(world), cloud.vms_by_zone()) == (["c2-standard-8"], {C: 1})
+    labels = cloud.instance("c-n-0")["labels"]
+    assert (labels["slurm_fallback"], labels["slurm_provisioning_model"]) == ("2", "standard")
+
+
+def test_a_fallback_smaller_than_the_node_is_refused_and_the_next_tried(world):
+    entries = ["c2-standard-4", "no-such-type", "t2a-standard-16", "n2-highcpu-8", "n2-standard-16"]
+    world.setup(fallback=[{"machine_type": each} for each in entries])
+    world.cloud.exhaust(machine_type="c2-standard-8")
+    assert "the node needs 8" in world.resume("c-n-0").err
+    assert types(world) == ["n2-standard-16"]
+
+
+def test_a_zone_without_the_machine_type_is_passed_over(world):
+    world.cloud.switches.regional_tries_one_zone = True
+    world.cloud.remove_machine_type(A, "c2-standard-8")
+    assert world.resume("c-n-0").status == 0
+
+
+def test_a_quota_is_not_tried_again_in_another_zone_or_size(world, cloud):
+    world.setup(fallback=[{"machine_type": "c2-standard-16"}, {"machine_type": "n2-standard-8"}])
+    cloud.set_quota("C2_CPUS", 12)
+    assert world.resume("c-n-[0-1]", jobs=PAIR).status == 0
+    assert types(world) == ["n2-standard-8"] * 2
+    sent = [body["instanceProperties"].get("machineType") for body in world.inserts()]
+    assert sent == [None, "n2-standard-8"]
+
+
+def test_an_invalid_request_stops_at_once(world):
+    world.setup(fallback=[{"machine_type": "n2-standard-8"}])
+    world.cloud.deny("compute.instances.create")
+    result = world.resume("c-n-[0-3]", jobs={1: "c-n-[0-1]", 2: "c-n-[2-3]"})
+    assert "compute.instances.create" in result.out
+    assert len(world.inserts()) == 1
+
+
+def test_failover_stops_in_time_for_a_vm_to_boot(world):
+    world.setup(boot_allowance=300, fallback=[{"machine_type": "n2-standard-8"}])
+    world.cloud.exhaust(machine_type="c2-standard-8")
+    assert "No time was left" in world.resume("c-n-0").out
+    assert len(world.inserts()) == 1
+
+
+def test_a_later_resume_tries_a_remembered_shortage_last(world, cloud):
+    world.setup(zone_policy_allow=[A], fallback=[{"zones": [B]}])
+    cloud.exhaust(A)
+    world.resume("c-n-[0-1]", jobs=PAIR)
+    cloud.restock()
+    world.resume("c-n-[2-3]", jobs={2: "c-n-[2-3]"})
+    assert cloud.vms_by_zone() == {B: 4}
+    cloud.exhaust(B)
+    world.resume("c-n-[4-5]", jobs={3: "c-n-[4-5]"})
+    assert cloud.vms_by_zone() == {A: 2, B: 4}
+
+
+def test_a_large_shortage_says_nothing_about_a_small_job(world):
+    world.setup(zone_policy_allow=[A], fallback=[{"zones": [B]}])
+    world.cloud.exhaust(A, remaining=2)
+    world.resume("c-n-[0-4]", jobs={1: "c-n-[0-4]"})
+    world.resume("c-n-[5-6]", jobs={2: "c-n-[5-6]"})
+    assert world.cloud.vms_by_zone() == {A: 2, B: 5}
+
+
+def test_throttling_is_not_remembered_as_a_shortage(world):
+    world.setup(zone_policy_allow=[A], fallback=[{"zones": [B]}])
+    world.cloud.inject("*.bulkInsert", "rate_limit")
+    world.resume("c-n-0")
+    world.resume("c-n-1")
+    assert world.cloud.vms_by_zone() == {A: 2}
+
+
+@pytest.mark.parametrize("damage", ["corrupt", "locked", "not a folder", "later release"])
+def test_a_broken_database_does_not_stop_a_launch(world, damage):
+    world.cloud.exhaust(A)
+    world.resume("c-n-0")
+    path = world.state_dir / "state.db"
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        if damage == "corrupt":
+            path.write_bytes(b"x" * 8192)
+        elif damage == "not a folder":
+            world.state_dir.rename(world.folder / "moved")
+            world.state_dir.touch()
+        else:
+            other.execute("BEGIN EXCLUSIVE" if damage == "locked" else "PRAGMA user_version = 99")
+        result = world.resume("c-n-1")
+    assert result.status == 0 and "state database" in result.err
+    assert world.cloud.names() == ["c-n-0", "c-n-1"]
+
+
+def test_all_our_processes_share_the_cap_on_inserts(world):
+    world.setup(top={"max_concurrent_inserts": 2}, exclusive=True)
+    world.cloud.switches.operation_seconds = 0.4
+    others = [world.spawn("resume.py", f"c-n-{i}") for i in (8, 9)]
+    world.resume("c-n-[0-7]", jobs={i + 1: f"c-n-{i}" for i in range(8)})
+    for process in others:
+        process.communicate(timeout=60)
+    assert (len(world.cloud.names()), world.cloud.peak_bulk_operations) == (10, 2)
