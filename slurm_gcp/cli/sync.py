@@ -14,6 +14,7 @@ from more_itertools import map_reduce
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
+from slurm_gcp.report import metrics
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.run import Pass, sync
 
@@ -45,6 +46,9 @@ def run(context: Context) -> int:
             return 0
         with output.progress("Comparing Slurm with the cloud"):
             result = sync(site)
+        if context.changes:
+            with site.attempting("write the metrics"):
+                metrics.write(site, result)
     report = _report(result) | {"dry_run": arguments.dry_run, "problems": site.problems}
     if arguments.json:
         output.print_json(report)

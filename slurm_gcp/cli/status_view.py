@@ -1,0 +1,230 @@
+"""The screen of `status`. It gives up detail, step by step, until it fits."""
+
+from collections.abc import Iterator, Sequence
+
+from more_itertools import map_reduce
+from rich.console import Console, Group
+from rich.table import Table
+from rich.text import Text
+
+from slurm_gcp.cli import tables
+from slurm_gcp.model.cloud import Json, last_segment
+from slurm_gcp.model.text import counted, duration, one_line
+from slurm_gcp.report.status_counts import PHASES
+
+_SMALLEST_SCREEN = 24
+# The most nodesets, entries under each label, and lines for each entry.
+_STEPS = (
+    (40, 12, 4),
+    (16, 6, 3),
+    (10, 4, 2),
+    (8, 3, 2),
+    (8, 3, 1),
+    (6, 2, 1),
+    (4, 1, 1),
+    (2, 1, 1),
+)
+_LABEL_WIDTH = 10
+_LONGEST_HOSTLIST = 28
+_STYLES = {
+    **dict.fromkeys(("Problem", "Failed"), "bold red"),
+    **dict.fromkeys(("Mismatch", "Closed", "Cooldown", "Shortage"), "bold yellow"),
+}
+_CAUSES = {
+    "stockout": "no capacity",
+    "quota": "no quota",
+    "invalid": "the cloud refuses the request",
+    "conflict": "another VM has the name",
+}
+_SYNC_WILL = {
+    "wait": "sync waits",
+    "delete": "sync will delete the VM",
+    "take_down": "sync will take it down",
+    "fail_boot": "sync will power it down",
+    "end_jobs": "sync will requeue its jobs",
+    "relaunch": "sync will resume it again",
+    "release": "sync will give it back to Slurm",
+    "retire": "sync will power it down when idle",
+    "restore": "sync will put it back in service",
+    "drain": "sync will drain it",
+    "undrain": "sync will undrain it",
+    "power_up": "sync will power it up",
+}
+
+
+def screen(report: Json, console: Console, *, whole: bool) -> Group:
+    entries = map_reduce(_entries(report, whole), lambda each: each[0], lambda each: each[1])
+    if whole:
+        return _draw(report, entries, console, None, None, None)
+    for step in _STEPS:
+        drawn = _draw(report, entries, console, *step)
+        # One line is left for the prompt.
+        if len(console.render_lines(drawn)) < max(console.height, _SMALLEST_SCREEN):
+            break
+    return drawn
+
+
+def _draw(
+    report: Json,
+    entries: dict[str, list[str]],
+    console: Console,
+    most_nodesets: int | None,
+    most_entries: int | None,
+    most_lines: int | None,
+) -> Group:
+    lines, cut = [], len(report["nodesets"][:most_nodesets]) < len(report["nodesets"])
+    width = max(20, console.width - _LABEL_WIDTH)
+    for label, texts in entries.items():
+        shown = texts[:most_entries]
+        for number, text in enumerate(shown, 1):
+            left_out = len(texts) - number if number == len(shown) else 0
+            wrapped, shortened = _wrap(text, console, width, most_lines, left_out)
+            cut = cut or shortened
+            for line in wrapped:
+                head = label if number == 1 and line is wrapped[0] else ""
+                style = _STYLES.get(head, "bold")
+                lines.append(Text.assemble((head.ljust(_LABEL_WIDTH), style), line))
+    return Group(
+        _headline(report),
+        Text(),
+        _nodesets(report["nodesets"], most_nodesets),
+        *([Text(), *lines] if lines else []),
+        *([Text("Shortened to fit; --all shows everything.", "dim")] if cut else []),
+    )
+
+
+def _wrap(
+    text: str, console: Console, width: int, most: int | None, left_out: int
+) -> tuple[list[Text], bool]:
+    """Return the lines, and whether they leave anything out."""
+    lines = list(Text(one_line(text)).wrap(console, width))
+    kept = lines[:most]
+    if len(kept) < len(lines):
+        kept[-1] = Text(f"{kept[-1].plain.rstrip()} {lines[len(kept)].plain.rstrip()} ...")
+    for line in kept:
+        line.rstrip()
+    more = f" (+{left_out:,} more)" if left_out else ""
+    kept[-1].truncate(width - len(more), overflow="ellipsis")
+    kept[-1].append(more, "dim")
+    return kept, bool(more) or len(kept) < len(lines)
+
+
+def _headline(report: Json) -> Text:
+    count, synced = len(report["problems"]), report["last_sync"]
+    verdict = (counted(count, "problem"), "bold red") if count else ("OK", "bold green")
+    age = f"Last sync {duration(report['time'] - synced)} ago." if synced else "No sync on record."
+    return Text.assemble(f"Cluster {one_line(report['cluster'])}: ", verdict, f". {age}")
+
+
+def _nodesets(nodesets: Sequence[Json], most: int | None) -> Table:
+    columns = (*PHASES, "vms")
+    rows = list(nodesets)
+    if most and len(rows) > most:
+        rows.sort(key=lambda each: (-(each["failed"] or 0), -(each["vms"] or each["up"] or 0)))
+        rows, rest = rows[: most - 1], rows[most - 1 :]
+        sums = {
+            key: None if any(e[key] is None for e in rest) else sum(e[key] for e in rest)
+            for key in columns
+        }
+        rows.append({"name": f"({len(rest):,} more)", **sums})
+    table = tables.table("NODESET", *(f">{each.upper().replace('_', ' ')}" for each in columns))
+    for row in rows:
+        tables.add_row(table, row["name"], *(_cell(key, row[key]) for key in columns))
+    return table
+
+
+def _cell(column: str, count: int | None) -> Text:
+    if not count:
+        return Text("?" if count is None else "0", "dim")
+    return Text(f"{count:,}", "bold red" if column == "failed" else "")
+
+
+def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
+    now = report["time"]
+
+    def nodes(each: Json) -> str:
+        hosts = each["nodes"]
+        if whole or len(hosts) <= _LONGEST_HOSTLIST:
+            return str(hosts)
+        start = hosts[: max(_LONGEST_HOSTLIST - 8, hosts.find(","))].rpartition(",")[0]
+        return f"{start},... ({counted(each['count'], 'node')})" if start else str(hosts)
+
+    for each in report["problems"]:
+        # These two only sum up the lists that follow.
+        if each["kind"] not in ("mismatch", "failed"):
+            yield "Problem", each["message"]
+    for each in report["mismatches"]:
+        yield "Mismatch", f"{nodes(each)}: {each['reason']}; {_SYNC_WILL[each['action']]}"
+    for each in report["out_of_service"]:
+        yield each["state"].title(), f"{nodes(each)}: {each['reason'] or 'no reason given'}"
+    for each in report["stops"]:
+        command = " ".join(filter(None, ("slurm-gcp reopen", each["nodeset"])))
+        since = f"for {duration(now - each['since'])}, until `{command}`"
+        yield "Closed", f"{each['nodeset'] or 'every nodeset'}, {since}: {each['reason']}"
+    for each in report["closed_windows"]:
+        yield "Closed", f"{each['nodeset']}: {each['reason']}"
+    for each in report["cooldowns"]:
+        cause = "sending a job elsewhere" if each["kind"] == "detour" else each["cause"]
+        words = _CAUSES.get(cause, cause) or "a launch failed"
+        yield "Cooldown", f"{nodes(each)}, {duration(each['until'] - now)} left: {words}"
+    for text in _shortages(report["shortages"], now):
+        yield "Shortage", text
+    for each in report["holds"]:
+        yield "Held", f"{nodes(each)}, {duration(each['until'] - now)} left"
+    for each in report["flex_requests"]:
+        waited = f"{duration(now - each['since'])} so far, as {each['group']}"
+        yield "Queued", f"{nodes(each)}: flex-start, {waited}. {each['note']}"
+    for each in report["limits"]:
+        yield "Limits", limit_line(each)
+    for text in _vms(report["vms"]):
+        yield "VMs", text
+    for each in report.get("nodes", ()):
+        yield "Nodes", f"{each['state'].replace('_', ' ')}: {each['nodes']}"
+
+
+def limit_line(use: Json) -> str:
+    used, maximum = (f"{use[key]:,.2f}".removesuffix(".00") for key in ("used", "maximum"))
+    full = " (full)" if use["used"] >= use["maximum"] else ""
+    return f"{used} of {maximum}{full}: {use['limit']}"
+
+
+def _machine(each: Json) -> str:
+    model = {"STANDARD": "", "SPOT": "Spot "}.get(each["provisioning_model"])
+    if model is None:
+        model = f"{each['provisioning_model'].lower().replace('_', '-')} "
+    return f"{model}{each['machine_type']}"
+
+
+def _zones(zones: Sequence[str]) -> str:
+    """Fold zones as a hostlist folds nodes.
+
+    >>> _zones(["us-east1-c", "us-east1-b", "us-west1-a"])
+    'us-east1-[b,c], us-west1-a'
+    """
+    regions = map_reduce(
+        sorted(set(zones)), lambda e: e.rpartition("-")[0], lambda e: e.split("-")[-1]
+    )
+    return ", ".join(
+        f"{region}-[{','.join(ends)}]" if len(ends) > 1 else f"{region}-{ends[0]}"
+        for region, ends in regions.items()
+    )
+
+
+def _shortages(shortages: Sequence[Json], now: float) -> Iterator[str]:
+    groups = map_reduce(shortages, lambda e: (e["cause"], e["size"], _machine(e), e["reservation"]))
+    for (cause, size, machine, reservation), some in groups.items():
+        source = f" from {last_segment(reservation)}" if reservation else ""
+        zones = _zones([each["zone"] for each in some])
+        left = duration(max(each["until"] for each in some) - now)
+        yield f"{_CAUSES[cause]} for {size:,} {machine}{source} in {zones}, {left} left"
+
+
+def _vms(kinds: Sequence[Json]) -> Iterator[str]:
+    totals = map_reduce(
+        kinds,
+        lambda e: f"{_machine(e)} in {e['zone']}{', stopped' if e['stopped'] else ''}",
+        lambda e: e["count"],
+        sum,
+    )
+    for words, count in sorted(totals.items(), key=lambda each: -each[1]):
+        yield f"{count:,} {words}"

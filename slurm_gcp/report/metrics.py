@@ -1,0 +1,233 @@
+"""What a sync pass saw, in the text format of node_exporter's textfile collector.
+
+The format is written here because importing prometheus_client would slow every pass.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.fleet import boots, flex, ownership
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.history import EVERYWHERE
+from slurm_gcp.report import status_counts as counts
+from slurm_gcp.sync.rules import Action
+from slurm_gcp.sync.run import LAST_GOOD_PASS, Pass
+
+Labels = Mapping[str, str]
+
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+_OUTCOMES = (
+    ("created", ""),
+    ("queued", ""),
+    *(("failed", cause) for cause in ("stockout", "quota", "transient", "invalid")),
+)
+
+
+class Sample(NamedTuple):
+    labels: Labels
+    value: float
+    suffix: str = ""
+
+
+class Family(NamedTuple):
+    name: str
+    help: str
+    samples: Iterable[Sample]
+    type: str = "gauge"
+
+
+def write(site: Site, result: Pass) -> None:
+    state = site.state
+    path = Path(site.config.metrics_file or state.folder / "metrics.prom")
+    state.files.folder(path.parent)
+    state.files.replace(path, render(site, result), mode=0o644)
+
+
+def render(site: Site, result: Pass) -> str:
+    """What could not be read is left out, since a zero would be taken for a fact."""
+    snapshot, cluster = result.snapshot, {"slurm_cluster": site.config.slurm_cluster_name}
+    remembered = [*_of_memory(site, snapshot.now), *_totals(site)]
+    families = [
+        *_of_pass(site, result),
+        *(() if snapshot.slurm_error else _of_slurm(site, result)),
+        *(() if snapshot.doubts else _of_cloud(site, result)),
+        *(() if site.state.database.trouble else remembered),
+    ]
+    lines = []
+    for family in families:
+        name = f"slurm_gcp_{family.name}"
+        lines += [f"# HELP {name} {family.help}", f"# TYPE {name} {family.type}"]
+        for labels, value, suffix in family.samples:
+            pairs = (f'{k}="{v.translate(_ESCAPES)}"' for k, v in {**cluster, **labels}.items())
+            lines.append(f"{name}{suffix}{{{','.join(pairs)}}} {float(value)!r}")
+    return "\n".join(lines) + "\n"
+
+
+def _one(value: float) -> list[Sample]:
+    return [Sample({}, value)]
+
+
+def _by_nodeset(site: Site, values: Mapping[str, float]) -> list[Sample]:
+    return [Sample({"nodeset": name}, values.get(name, 0)) for name in _names(site)]
+
+
+def _of_pass(site: Site, result: Pass) -> Iterator[Family]:
+    snapshot = result.snapshot
+    yield Family("last_sync_timestamp_seconds", "When the last pass began.", _one(snapshot.now))
+    yield Family("sync_duration_seconds", "How long it took.", _one(time.time() - snapshot.now))
+    yield Family("sync_problems", "Steps of the last pass that failed.", _one(len(site.problems)))
+    trouble = {
+        "slurm": snapshot.slurm_error,
+        "cloud": snapshot.doubts,
+        "database": site.state.database.trouble,
+    }
+    yield Family(
+        "readable",
+        "Whether the last pass could read this source in full.",
+        [Sample({"source": source}, not why) for source, why in trouble.items()],
+    )
+
+
+def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
+    snapshot = result.snapshot
+    yield Family(
+        "nodes",
+        "Nodes by state.",
+        [
+            Sample({"nodeset": nodeset, "state": phase}, len(names))
+            for nodeset, phases in counts.nodes_by_phase(site.config, snapshot.nodes).items()
+            for phase, names in phases.items()
+        ],
+    )
+    cooling = {each.nodeset: len(each.nodes) for each in snapshot.fenced if each.kind == "cooldown"}
+    yield Family("cooldown_nodes", "Nodes in a cooldown.", _by_nodeset(site, cooling))
+    actions = Counter(each.rule.action for each in result.decisions)
+    yield Family(
+        "mismatches",
+        "Nodes about which Slurm and the cloud disagreed, by what the pass did.",
+        [Sample({"action": e.value}, actions[e]) for e in Action if e is not Action.NONE],
+    )
+    if not snapshot.doubts:
+        cases = (each.case for each in result.decisions)
+        orphans = sum(
+            (case.unwanted or not case.configured) and not (case.young or case.held or case.has_job)
+            for case in cases
+        )
+        yield Family("orphans", "VMs past orphan_grace that no node wants.", _one(orphans))
+
+
+def _of_cloud(site: Site, result: Pass) -> Iterator[Family]:
+    snapshot = result.snapshot
+    instances = snapshot.all_instances()
+    yield Family(
+        "vms",
+        "Our VMs.",
+        [
+            Sample(kind._asdict() | {"stopped": str(kind.stopped).lower()}, count)
+            for kind, count in sorted(counts.vms_by_kind(site, instances).items())
+        ],
+    )
+    held = (vm.name for vm in instances if ownership.held_until(vm, snapshot.now))
+    queued = (node for group in snapshot.groups for node in flex.queued_nodes(group))
+    for name, words, nodes in (
+        ("held_vms", "VMs kept for debugging.", held),
+        ("flex_queued_nodes", "Nodes whose request waits for flex-start capacity.", queued),
+    ):
+        yield Family(name, words, _by_nodeset(site, Counter(map(site.nodeset_name, nodes))))
+    yield Family(
+        "window_closed",
+        "Whether the nodeset is outside its future reservation's window.",
+        _by_nodeset(site, dict.fromkeys(snapshot.closed_windows, 1)),
+    )
+
+
+def _of_memory(site: Site, now: float) -> Iterator[Family]:
+    state = site.state
+    yield Family(
+        "last_good_sync_timestamp_seconds",
+        "When the last pass with no problem ended; 0 if none has.",
+        _one(state.notes.get(LAST_GOOD_PASS) or 0),
+    )
+    stops = {(each.nodeset, each.kind) for each in state.stops.all()}
+    yield Family(
+        "stopped",
+        "Whether launches in the nodeset wait for slurm-gcp reopen.",
+        [
+            Sample(
+                {"nodeset": name, "kind": kind}, bool({(name, kind), (EVERYWHERE, kind)} & stops)
+            )
+            for name in _names(site)
+            for kind in ("pause", "boot_failures")
+        ],
+    )
+    shortages = {(*each.stock[:3], each.kind) for each in state.shortages.current(now)}
+    keys = ("machine_type", "zone", "provisioning_model", "cause")
+    yield Family(
+        "shortage",
+        "1 for each kind of VM that has lately run out.",
+        [Sample(dict(zip(keys, each, strict=True)), 1) for each in sorted(shortages)],
+    )
+    limits = counts.limit_use(site)
+    yield Family(
+        "limit_used", "Use of a limit.", [Sample({"limit": e.limit}, e.used) for e in limits]
+    )
+    yield Family(
+        "limit_maximum", "A limit.", [Sample({"limit": e.limit}, e.maximum) for e in limits]
+    )
+
+
+def _totals(site: Site) -> Iterator[Family]:
+    """Each series starts at zero, or Prometheus would miss its first rise."""
+    counters, names = site.state.counters, _names(site)
+
+    def stored(counter: str, *keys: str) -> dict[tuple[str, ...], float]:
+        return {tuple(labels[key] for key in keys): n for labels, n in counters.all(counter)}
+
+    keys = ("nodeset", "outcome", "cause")
+    launches = stored("launches", *keys)
+    for name in names:
+        for outcome in _OUTCOMES:
+            launches.setdefault((name, *outcome), 0)
+    yield Family(
+        "launches_total",
+        "VMs asked for, by what came of each attempt.",
+        [Sample(dict(zip(keys, each, strict=True)), n) for each, n in sorted(launches.items())],
+        "counter",
+    )
+    failures = {name: n for (name,), n in stored("boot_failures", "nodeset").items()}
+    yield Family(
+        "boot_failures_total", "VMs that never joined.", _by_nodeset(site, failures), "counter"
+    )
+    buckets, sums = (
+        stored("boot_seconds_bucket", "nodeset", "le"),
+        stored("boot_seconds_sum", "nodeset"),
+    )
+    samples = []
+    for name in names:
+        own = {"nodeset": name}
+        samples += [
+            Sample(
+                own | {"le": bound.replace("inf", "+Inf")}, buckets.get((name, bound), 0), "_bucket"
+            )
+            for bound in (*map(str, boots.BOOT_SECONDS_BUCKETS), "inf")
+        ]
+        samples.append(Sample(own, sums.get((name,), 0), "_sum"))
+        samples.append(Sample(own, buckets.get((name, "inf"), 0), "_count"))
+    yield Family("boot_seconds", "From a VM's creation to its registration.", samples, "histogram")
+    deleted = counters.get("orphans_deleted")
+    yield Family("orphans_deleted_total", "VMs that sync deleted.", _one(deleted), "counter")
+    for name, words in (
+        ("calls", "Calls to Compute Engine."),
+        ("throttles", "Calls rate-limited."),
+    ):
+        # This pass's own are stored only as it exits.
+        total = counters.get(f"api_{name}") + site.cloud.counts[name]
+        yield Family(f"api_{name}_total", words, _one(total), "counter")
+
+
+def _names(site: Site) -> list[str]:
+    return [each.nodeset_name for each in managed_nodesets(site.config)]

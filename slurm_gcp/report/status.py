@@ -1,0 +1,219 @@
+"""What is running and what is wrong, from the same snapshot and table that sync uses."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from more_itertools import last, map_reduce
+
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.fleet import closures, ownership
+from slurm_gcp.fleet.fences import Fence
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Json
+from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.history import EVERYWHERE
+from slurm_gcp.model.text import counted, duration
+from slurm_gcp.report import status_counts as counts
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.sync.decide import Decision, decide
+from slurm_gcp.sync.observe import Snapshot, observe
+from slurm_gcp.sync.rules import UNKNOWN, Action
+from slurm_gcp.sync.run import LAST_GOOD_PASS, LAST_PASS, recall
+
+# Between a failed launch and the fence that it raises.
+_FENCE_LAG = 60
+
+
+def status(site: Site, *, with_nodes: bool = False) -> Json:
+    """Return the report. The side that cannot be read is null, and named under `problems`."""
+    snapshot, state = observe(site), site.state
+    decisions = [] if snapshot.slurm_error else decide(site.config, snapshot, recall(site))
+    phases = counts.nodes_by_phase(site.config, snapshot.nodes)
+    vms = counts.vms_by_kind(site, snapshot.all_instances())
+    report: Json = {
+        "cluster": site.config.slurm_cluster_name,
+        "time": snapshot.now,
+        "last_sync": state.notes.get(LAST_PASS),
+        "last_good_sync": state.notes.get(LAST_GOOD_PASS),
+        "nodesets": _nodesets(site, snapshot, phases, vms),
+        "vms": [kind._asdict() | {"count": count} for kind, count in sorted(vms.items())],
+        "mismatches": _mismatches(decisions),
+        "out_of_service": _out_of_service(snapshot, phases),
+        "stops": [
+            each._asdict() | {"nodeset": None if each.nodeset == EVERYWHERE else each.nodeset}
+            for each in state.stops.all()
+        ],
+        "closed_windows": [
+            {"nodeset": name, "reason": snapshot.closures[name]}
+            for name in sorted(snapshot.closed_windows)
+        ],
+        "cooldowns": [_cooldown(site, each) for each in snapshot.fenced],
+        "shortages": _shortages(site, snapshot.now),
+        "holds": _holds(snapshot),
+        "flex_requests": [
+            {"group": group.name, **_some(each.nodes), "since": group.created, "note": each.trouble}
+            for group in snapshot.groups
+            for each in group.requests
+            if each.queued
+        ],
+        "limits": [each._asdict() for each in counts.limit_use(site)],
+    }
+    if with_nodes:
+        report["nodes"] = [
+            {"nodeset": nodeset, "state": phase, **_some(names)}
+            for nodeset, by_phase in phases.items()
+            for phase, names in by_phase.items()
+            if names
+        ]
+    problems = [*_unread(site, snapshot), *_sync_trouble(site, report), *_faults(report)]
+    return {"ok": not problems, "problems": problems} | report
+
+
+def _some(names: Sequence[str]) -> Json:
+    return {"nodes": hostlist.fold(names), "count": len(names)}
+
+
+def _nodesets(
+    site: Site,
+    snapshot: Snapshot,
+    phases: dict[str, dict[str, list[str]]],
+    vms: Counter[counts.VmKind],
+) -> list[Json]:
+    totals = Counter(kind.nodeset for kind in vms.elements())
+    return [
+        {
+            "name": each.nodeset_name,
+            "size": each.size,
+            **{
+                phase: None if snapshot.slurm_error else len(names)
+                for phase, names in phases[each.nodeset_name].items()
+            },
+            "vms": None if each.region in snapshot.doubts else totals[each.nodeset_name],
+        }
+        for each in managed_nodesets(site.config)
+    ]
+
+
+def _mismatches(decisions: Sequence[Decision]) -> list[Json]:
+    def is_fault(decision: Decision) -> bool:
+        # Waiting out a grace period, lifting a mark and starting a static node are routine.
+        action = decision.rule.action
+        return action.destructive or action is Action.RETIRE or decision.case.node is UNKNOWN
+
+    groups = map_reduce(
+        (each for each in decisions if each.rule.action is not Action.NONE),
+        lambda each: (each.rule, is_fault(each)),
+        lambda each: each.case.name,
+    )
+    found = [
+        {**_some(names), "action": rule.action.value, "reason": rule.reason, "fault": fault}
+        for (rule, fault), names in groups.items()
+    ]
+    return sorted(found, key=lambda each: not each["fault"])
+
+
+def _out_of_service(snapshot: Snapshot, phases: dict[str, dict[str, list[str]]]) -> list[Json]:
+    """Closed nodesets and held VMs have lists of their own."""
+    groups = map_reduce(
+        (
+            (phase, snapshot.nodes[name])
+            for phase in ("failed", "drained")
+            for by_phase in phases.values()
+            for name in by_phase[phase]
+        ),
+        lambda each: (each[0], each[1].reason),
+        lambda each: each[1].name,
+    )
+    return [
+        {**_some(names), "state": phase, "reason": reason}
+        for (phase, reason), names in groups.items()
+        if phase == "failed" or not reason.startswith((closures.CLOSED, closures.HELD))
+    ]
+
+
+def _cooldown(site: Site, fence: Fence) -> Json:
+    nodeset = site.config.nodeset.get(fence.nodeset)
+    since = fence.until - (nodeset.capacity_cooldown if nodeset else 0) - _FENCE_LAG
+    causes = ("conflict",) if fence.kind == "blocked" else ("stockout", "quota", "invalid")
+    events = site.state.events.of_nodeset(fence.nodeset, since)
+    event = last((e for e in events if e.kind == "released" and e.detail["cause"] in causes), None)
+    return {
+        "nodeset": fence.nodeset,
+        "kind": fence.kind,
+        **_some(list(fence.nodes)),
+        "until": fence.until,
+        "cause": event and event.detail["cause"],
+        "reason": event and event.message,
+    }
+
+
+def _shortages(site: Site, now: float) -> list[Json]:
+    return [
+        {
+            "cause": each.kind,
+            "zone": each.stock.zone,
+            "machine_type": each.stock.machine_type,
+            "provisioning_model": each.stock.model,
+            "reservation": each.stock.reservation or None,
+            "size": each.size,
+            "until": each.until,
+            "reason": each.message,
+        }
+        for each in site.state.shortages.current(now)
+    ]
+
+
+def _holds(snapshot: Snapshot) -> list[Json]:
+    by_end = map_reduce(
+        snapshot.all_instances(),
+        lambda vm: ownership.held_until(vm, snapshot.now),
+        lambda e: e.name,
+    )
+    return [{**_some(by_end[end]), "until": end} for end in sorted(filter(None, by_end))]
+
+
+def _problem(kind: str, message: str) -> Json:
+    return {"kind": kind, "message": message}
+
+
+def _unread(site: Site, snapshot: Snapshot) -> Iterator[Json]:
+    if snapshot.slurm_error:
+        yield _problem("slurm", f"Slurm cannot be read: {snapshot.slurm_error}")
+    for why, regions in map_reduce(sorted(snapshot.doubts), snapshot.doubts.get).items():
+        yield _problem("cloud", f"The VMs in {', '.join(regions)} cannot be read: {why}")
+    for gap in snapshot.gaps:
+        yield _problem("unread", f"Could not read {gap}")
+    if trouble := site.state.database.trouble:
+        yield _problem("database", f"Stops, shortages and limits are unknown, since {trouble}")
+
+
+def _sync_trouble(site: Site, report: Json) -> Iterator[Json]:
+    ran, good, now = report["last_sync"], report["last_good_sync"], report["time"]
+    if site.state.database.trouble or (good and now - good <= counts.SYNC_OVERDUE):
+        return
+    with suppress(SlurmError):
+        if site.slurm.standing_by():
+            return
+    timer = "Check the timer that runs slurmsync.py."
+    if not ran:
+        yield _problem("sync", f"Sync has never run. {timer}")
+    elif now - ran > counts.SYNC_OVERDUE:
+        yield _problem("sync", f"Sync has not run for {duration(now - ran)}. {timer}")
+    else:
+        how_long = f"for {duration(now - good)}" if good else "so far"
+        log = f"{site.config.slurm_log_dir}/slurmsync.log"
+        yield _problem("sync", f"Every sync {how_long} has had problems. See {log}.")
+
+
+def _faults(report: Json) -> Iterator[Json]:
+    for each in report["stops"]:
+        if each["kind"] == "boot_failures":
+            yield _problem("stop", f"Nodeset {each['nodeset']} is stopped: {each['reason']}")
+    refused = (e for e in report["cooldowns"] if e["cause"] in ("invalid", "conflict"))
+    for name, reason in {each["nodeset"]: each["reason"] for each in refused}.items():
+        yield _problem("launch", f"Nodeset {name} cannot launch: {reason}")
+    if count := sum(each["count"] for each in report["mismatches"] if each["fault"]):
+        yield _problem("mismatch", f"Slurm and the cloud disagree about {counted(count, 'node')}.")
+    if count := sum(each["failed"] or 0 for each in report["nodesets"]):
+        yield _problem("failed", f"{counted(count, 'node')} failed.")

@@ -1,0 +1,96 @@
+"""The figures that `status`, `why` and the metrics share."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from slurm_gcp.capacity import charges
+from slurm_gcp.config.names import managed_nodesets, node_names
+from slurm_gcp.config.schema import Config
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cluster import Node
+from slurm_gcp.model.errors import StateError
+
+PHASES = ("up", "booting", "going_down", "off", "drained", "failed")
+# Ten passes of the timer.
+SYNC_OVERDUE = 300
+
+
+class VmKind(NamedTuple):
+    nodeset: str
+    zone: str
+    machine_type: str
+    provisioning_model: str
+    stopped: bool
+
+
+class LimitUse(NamedTuple):
+    # As the configuration names it.
+    limit: str
+    used: float
+    maximum: float
+
+
+def phase(node: Node) -> str:
+    """Put a node in one of PHASES. A drained one counts as up for as long as it has a job."""
+    if node.invalid or (node.down and not node.marked_by_administrator):
+        return "failed"
+    if node.down or (node.drained and not node.busy and not node.going_down):
+        return "drained"
+    if node.going_down:
+        return "going_down"
+    return "up" if node.up else "off" if node.off else "booting"
+
+
+def nodes_by_phase(config: Config, nodes: Mapping[str, Node]) -> dict[str, dict[str, list[str]]]:
+    """Return the names of each nodeset's nodes, by phase."""
+    phases: dict[tuple[frozenset[str], str], str] = {}
+    found: dict[str, dict[str, list[str]]] = {}
+    for nodeset in managed_nodesets(config):
+        sorted_out = found[nodeset.nodeset_name] = {each: [] for each in PHASES}
+        for node in filter(None, map(nodes.get, node_names(config, nodeset))):
+            # Most of a large cluster is alike.
+            kind = (node.state, node.reason)
+            if kind not in phases:
+                phases[kind] = phase(node)
+            sorted_out[phases[kind]].append(node.name)
+    return found
+
+
+def vms_by_kind(site: Site, instances: Iterable[Instance]) -> Counter[VmKind]:
+    return Counter(
+        VmKind(site.nodeset_name(vm.name), vm.zone, vm.machine_type, vm.model, vm.stopped)
+        for vm in instances
+    )
+
+
+def limit_use(site: Site, queues: Iterable[charges.Queue] | None = None) -> list[LimitUse]:
+    """Return the use of every limit, or of those that bind these queues, the fullest first."""
+    maxima = charges.maxima(site.config)
+    if not maxima:
+        return []
+    binding = set(maxima) if queues is None else {e for queue in queues for e in _levels(queue)}
+    with suppress(StateError), site.state.ledger(maxima) as ledger:
+        usage = ledger.usage()
+        found = [
+            LimitUse(
+                charges.limit_key(level, resource),
+                _as_configured(resource, usage.get(level, {}).get(resource, 0)),
+                _as_configured(resource, maximum),
+            )
+            for level, amounts in maxima.items()
+            if level in binding
+            for resource, maximum in amounts.items()
+        ]
+        return sorted(found, key=lambda each: -each.used / each.maximum if each.maximum else -1)
+    return []
+
+
+def _levels(queue: charges.Queue) -> list[charges.Queue]:
+    return [queue[:1], queue[:2], queue, (charges.ROOT, charges.EVERY_PARTITION, *queue[2:])]
+
+
+def _as_configured(resource: str, amount: int) -> float:
+    return amount / charges.MILLION if resource == "cost" else amount
