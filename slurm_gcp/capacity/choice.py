@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from more_itertools import interleave_longest, map_reduce, take
+
 from slurm_gcp.capacity import language
 from slurm_gcp.capacity.constraints import Constraint, preference
 from slurm_gcp.capacity.node import Asker, Node
 from slurm_gcp.capacity.sizing import NodeSize, node_size, shortfall
+from slurm_gcp.capacity.values import quote
 from slurm_gcp.config.schema import Config, Fallback, Nodeset
 from slurm_gcp.model.cloud import MachineType, Template
 from slurm_gcp.model.cluster import Job
@@ -45,7 +48,8 @@ def _names_families(data: object) -> bool:
     for key, value in data.items():
         options = value if isinstance(value, list) else [value]
         if key in ("node.family", "node.machine_type"):
-            named = all(str(each).partition("-")[0].isalnum() for each in options)
+            families = [each.partition("-")[0] for each in options if isinstance(each, str)]
+            named = bool(families) and all(map(str.isalnum, families))
         elif key in ("or", "xor"):
             named = all(map(_names_families, options))
         else:
@@ -70,7 +74,12 @@ def machine_node(
         vcpu_count=machine.vcpus,
         gpu_count=size.gpus,
         memory=memory,
-        resources={"ncpus": size.cpus, "mem": memory, "ngpus": size.gpus},
+        resources={
+            "ncpus": size.cpus,
+            "mem": memory,
+            "ngpus": size.gpus,
+            "gpu_model": size.gpu_model or None,
+        },
     )
 
 
@@ -91,7 +100,7 @@ def matching_machines(
     def ranked() -> Iterator[tuple[int, int, int, str, MachineType]]:
         for machine in machines:
             size = node_size(machine, template)
-            if shortfall(size, promised) or size.gpu_model != promised.gpu_model:
+            if shortfall(size, promised) or not _has_same_gpus(machine, size, promised):
                 continue
             node = machine_node(
                 machine, size, nodeset=nodeset.nodeset_name, region=nodeset.region, spot=spot
@@ -100,7 +109,17 @@ def matching_machines(
                 liking = preference(constraint, node, Asker())
                 yield -liking, machine.vcpus, machine.memory_mb, machine.name, machine
 
-    return [each[-1] for each in sorted(ranked(), key=lambda each: each[:-1])][:MAX_MATCHES]
+    order = [each[-1] for each in sorted(ranked(), key=lambda each: each[:-1])]
+    # Families run out as a whole, so the first one's giants must not crowd out the next.
+    families = map_reduce(order, lambda machine: machine.family).values()
+    kept = set(take(MAX_MATCHES, interleave_longest(*families)))
+    return [machine for machine in order if machine in kept]
+
+
+def _has_same_gpus(machine: MachineType, size: NodeSize, promised: NodeSize) -> bool:
+    # Only N1 takes the GPUs that a template attaches.
+    possible = not size.gpus or machine.gpus > 0 or machine.family == "n1"
+    return possible and (size.gpu_model, size.gpus) == (promised.gpu_model, promised.gpus)
 
 
 def is_for(entry: Fallback, job: Job | None) -> bool:
@@ -128,13 +147,25 @@ def _asked_by(data: object, job: Job, where: str, depth: int) -> object:
     for key, value in data.items():
         if key in _USER_LISTS + _ACCOUNT_LISTS:
             names = value.get("list") if isinstance(value, dict) else value
-            filled[key] = {"who": job.user if key in _USER_LISTS else job.account, "list": names}
+            who = job.user if key in _USER_LISTS else job.account
+            filled[key] = {"who": who, "list": _names(names, f"{where}.{key}")}
         elif key in ("and", "or", "xor", "not"):
             filled[key] = _asked_by(value, job, where, depth - 1)
-        elif key in ("user", "account", "partition", "qos", "never"):
+        elif key in ("user", "account", "partition", "qos"):
+            filled[key] = _names(value, f"{where}.{key}")
+        elif key == "never":
             filled[key] = value
         else:
             raise UsageError(
                 f"{where}: {key!r} says nothing of a job. Use user, account, partition or qos."
             )
     return filled
+
+
+def _names(data: object, where: str) -> list[str]:
+    """Take an account such as 4711 for a name, where the language would take it for a minimum."""
+    names = data if isinstance(data, list) else [data]
+    for name in names:
+        if type(name) not in (str, int):
+            raise UsageError(f"{where}: expected a name, not {quote(name)}. Write it in quotes.")
+    return list(map(str, names))

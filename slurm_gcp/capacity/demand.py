@@ -58,11 +58,11 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
         return [job for job, placement in self.jobs.items() if limit in placement.limits]
 
 
-def forecast(demand: Demand) -> Forecast:
+def forecast(demand: Demand, *, within_limits: bool = True) -> Forecast:
     """Place the jobs in order, without backtracking. One that does not fit blocks no other."""
     templates = _templates(demand.buckets)
     merged = merge(demand, templates)
-    headroom = Headroom(demand)
+    headroom = Headroom(demand, enforced=within_limits)
     constraints = _constraints(demand.jobs)
     planner = _Planner(demand, templates, merged, headroom, _axes(constraints.values()))
     jobs = {
@@ -187,7 +187,7 @@ class _Planner:
         left = wanted = job.nodes or job.slots or 0
         if not wanted:
             return Placement(0, 0)
-        asker = Asker(name, self._shared)
+        asker = Asker(name, self._shared, counts_against=job.counts_against)
         request, kind = self._request(constraint, name in self._running)
         route = self._routes.get(kind) or self._route(kind, asker)
 

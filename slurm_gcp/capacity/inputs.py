@@ -98,20 +98,28 @@ class SchedulerNode(NodeSpec, frozen=True, kw_only=True):
 
 
 class Job(Record, frozen=True, kw_only=True):
-    """Wants `slots` packed as tightly as they fit, or else one slot on each of `nodes` nodes."""
+    """Wants `slots` packed as tightly as they fit, or else one slot on each of `nodes` nodes.
+
+    `counts_against` names the selective limits that it is under, such as its account's.
+    """
 
     id: str | int
     constraints: Any = ()
     slots: Count | None = None
     nodes: Count | None = None
     colocated: bool = False
+    counts_against: tuple[str, ...] = ()
 
 
 class Quota(Record, frozen=True):
-    """`used` already includes the existing nodes. Without a limit it only counts."""
+    """`used` already includes the existing nodes. Without a limit it only counts.
+
+    A `selective` limit concerns only the jobs that name it.
+    """
 
     limit: Amount | None = None
     used: Amount = 0
+    selective: bool = False
 
 
 class NodesetLimits(Record, frozen=True):

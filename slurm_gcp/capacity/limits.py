@@ -1,7 +1,7 @@
 """Headroom: how many more nodes a bucket may have, and which limit says so."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 
@@ -16,12 +16,14 @@ class Meter(msgspec.Struct):
     maximum: Number | None
     used: Number
     planned: Number = 0
+    selective: bool = False
 
 
 class Headroom:
     """Meters by name. A named limit keeps its name, and any other goes by its path."""
 
-    def __init__(self, demand: Demand) -> None:
+    def __init__(self, demand: Demand, *, enforced: bool = True) -> None:
+        self._enforced = enforced
         self.meters: dict[str, Meter] = {}
         self._draws: dict[str, list[tuple[str, Number]]] = {}
         existing = Counter(node.bucket for node in demand.nodes)
@@ -35,23 +37,27 @@ class Headroom:
             for name, quota, amount in _quotas(bucket, demand.limits):
                 if quota is not None:
                     limit = None if quota.limit is None else exact(quota.limit)
-                    self.meters.setdefault(name, Meter(limit, exact(quota.used)))
+                    meter = Meter(limit, exact(quota.used), selective=quota.selective)
+                    self.meters.setdefault(name, meter)
                     draws.append((name, exact(amount)))
 
-    def of(self, bucket: str, wanted: int) -> tuple[int, str | None]:
+    def of(self, bucket: str, wanted: int, selected: Collection[str]) -> tuple[int, str | None]:
         """Return how many of `wanted` new nodes fit, and the tightest limit if not all do."""
         tightest = None
         for name, each in self._draws[bucket]:
             meter = self.meters[name]
-            if meter.maximum is not None and each:
+            applies = self._enforced and (not meter.selective or name in selected)
+            if applies and meter.maximum is not None and each:
                 room = max(0, (meter.maximum - meter.used - meter.planned) // each)
                 if room < wanted:
                     wanted, tightest = room, name
         return wanted, tightest
 
-    def charge(self, bucket: str, nodes: int) -> None:
+    def charge(self, bucket: str, nodes: int, selected: Collection[str]) -> None:
         for name, each in self._draws[bucket]:
-            self.meters[name].planned += each * nodes
+            meter = self.meters[name]
+            if not meter.selective or name in selected:
+                meter.planned += each * nodes
 
 
 def _caps(bucket: Bucket, limits: Limits) -> Iterator[tuple[str, int | None, int]]:

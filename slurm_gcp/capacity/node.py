@@ -72,8 +72,9 @@ class Node(msgspec.Struct, kw_only=True, gc=False):
 
 
 class Asker(msgspec.Struct, gc=False):
-    """A job's id, the cluster-wide values by name, and the one-off charges that it has paid."""
+    """A job's id, the cluster-wide values, the one-off charges paid, and its selective limits."""
 
     job: str = ""
     shared: dict[str, Value] = {}
     paid: frozenset[object] = frozenset()
+    counts_against: tuple[str, ...] = ()

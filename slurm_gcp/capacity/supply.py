@@ -79,10 +79,12 @@ class Supply:
             self._memories[request] = memory
         if memory.template.status != SUCCESS:
             return Offer(0)
-        if whole and (refusal := self._hopeless(memory, wanted, scatter)):
+        if whole and (refusal := self._hopeless(memory, asker, wanted, scatter)):
             return refusal
 
-        trial = Asker(asker.job, dict(asker.shared), asker.paid) if request.reads_shared else asker
+        trial = asker
+        if request.reads_shared:
+            trial = msgspec.structs.replace(asker, shared=dict(asker.shared))
         chosen, left = self._choose_open(request, memory, trial, wanted, scatter)
         if left:
             on_open = wanted - left
@@ -92,7 +94,7 @@ class Supply:
                     memory.last_short[scatter] = on_open, len(self.open.nodes)
                 return Offer(0, limit)
             for batch in batches:
-                chosen += self._add(batch)
+                chosen += self._add(batch, asker)
         else:
             limit = None
 
@@ -106,17 +108,21 @@ class Supply:
             asker.paid = trial.paid
         return Offer(wanted - left, limit)
 
-    def _room_for(self, nodes: int) -> tuple[int, str | None]:
-        return self._headroom.of(self._id, nodes) if self._headroom else (0, None)
+    def _room_for(self, nodes: int, asker: Asker) -> tuple[int, str | None]:
+        return (
+            self._headroom.of(self._id, nodes, asker.counts_against)
+            if self._headroom
+            else (0, None)
+        )
 
-    def _hopeless(self, memory: _Memory, wanted: int, scatter: bool) -> Offer | None:
+    def _hopeless(self, memory: _Memory, asker: Asker, wanted: int, scatter: bool) -> Offer | None:
         """Refuse a job that cannot fit whole, without going through the nodes again."""
         if not scatter and scatter not in memory.last_short:
             return None
         on_open, counted = memory.last_short.get(scatter, (0, 0))
         each = 1 if scatter else memory.template.fit(wanted)
         needed = -((on_open - wanted) // each) - (len(self.open.nodes) - counted)
-        room, limit = self._room_for(needed)
+        room, limit = self._room_for(needed, asker)
         return Offer(0, limit) if room < needed else None
 
     def _choose_open(
@@ -158,7 +164,7 @@ class Supply:
             slots = 1 if scatter else verdict.fit(left)
             # Each node changes the counters for the next, so then they are taken one by one.
             wanted = 1 if request.reads_shared else left // slots
-            room, limit = self._room_for(count + wanted)
+            room, limit = self._room_for(count + wanted, asker)
             if room > count:
                 if self.added + room > MAX_NEW_NODES:
                     raise UsageError(
@@ -173,9 +179,9 @@ class Supply:
             count = room
         return batches, left, None
 
-    def _add(self, batch: _Batch) -> list[tuple[int, int, Verdict]]:
+    def _add(self, batch: _Batch, asker: Asker) -> list[tuple[int, int, Verdict]]:
         assert self._headroom is not None
-        self._headroom.charge(self._id, batch.nodes)
+        self._headroom.charge(self._id, batch.nodes, asker.counts_against)
         self.added += batch.nodes
         nodes = self.open.nodes
         first = len(nodes)

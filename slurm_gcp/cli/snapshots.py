@@ -43,7 +43,7 @@ def decode(data: bytes, name: str) -> object:
         raise UsageError(f"{name}: {error}") from None
     except ValueError as not_json:
         try:
-            return _Bytes(data).read(Path(name)).as_written()
+            return YamlReader().parse(data, Path(name)).as_written()
         except UsageError:
             if _LOOKS_LIKE_JSON.match(data):
                 raise UsageError(f"{name}: this is not valid JSON: {not_json}.") from None
@@ -51,15 +51,6 @@ def decode(data: bytes, name: str) -> object:
     if _is_too_deep(value):
         raise too_deep
     return value
-
-
-class _Bytes(YamlReader):
-    def __init__(self, data: bytes) -> None:
-        super().__init__()
-        self._data = data
-
-    def _read_bytes(self, file: Path) -> bytes:
-        return self._data
 
 
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:

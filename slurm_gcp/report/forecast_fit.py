@@ -9,7 +9,6 @@ from more_itertools import map_reduce
 from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.needs import Inventory, Needs, Shape
 
 _FEATURE_TOKENS = re.compile(r"[&|,()]|[^&|,()]+")
@@ -17,7 +16,7 @@ _MOST_FEATURE_TOKENS = 100
 
 
 class Pool(NamedTuple):
-    """A nodeset, or like nodes that are not ours, which go by their hostlist."""
+    """A nodeset, or like nodes that are not ours, which go by the first of them."""
 
     name: str
     nodeset: Nodeset | None
@@ -46,7 +45,7 @@ def pools(config: Config, inventory: Inventory) -> list[Pool]:
             ((usual, _),) = Counter(inventory.shapes[node] for node in nodes).most_common(1)
             found.append(Pool(kind, config.nodeset[kind], usual, frozenset(nodes)))
         else:
-            found.append(Pool(hostlist.fold(nodes), None, kind, frozenset(nodes)))
+            found.append(Pool(f"like {nodes[0]}", None, kind, frozenset(nodes)))
     return sorted(found, key=lambda pool: pool.shape.weight)
 
 

@@ -4,6 +4,7 @@ import grp
 import pwd
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from slurm_gcp.capacity import constraints, language
 from slurm_gcp.capacity.node import Asker, Node
@@ -48,7 +49,7 @@ def obstacles(site: Site, job: Job) -> dict[str, list[str]]:
                 for rules in [inventory.partitions.get(name, {})]
             ]
             reasons[pool.name] = [
-                *misfits(wanted, pool, nodes),
+                *_misfits_in_doubt(wanted, pool, nodes, inventory),
                 *_too_few(wanted, pool, nodes, inventory),
                 *(reason for each in barred if all(barred) for reason in each),
                 *everywhere,
@@ -105,6 +106,17 @@ def not_modelled(wanted: Needs) -> list[str]:
     if fit.feature_constraint(wanted.features) is None:
         options.append(f"--constraint={wanted.features}")
     return [f"not modelled, so it may be an obstacle: {option}" for option in options]
+
+
+def _misfits_in_doubt(wanted: Needs, pool: Pool, nodes: int, inventory: Inventory) -> list[str]:
+    """Mark what would not hold if the job's one node is only Slurm's guess."""
+    reasons = misfits(wanted, pool, nodes)
+    if wanted.max_nodes != 1 or not inventory.guesses_look_given:
+        return reasons
+    free = replace(wanted, max_nodes=None)
+    if misfits(free, pool, fit.fewest_nodes(free, pool.shape)):
+        return reasons
+    return [f"{each}, if the job gave -N1, which Slurm does not show" for each in reasons]
 
 
 def _failures(constraint: Json, resources: Mapping[str, Value] | None = None) -> list[str]:

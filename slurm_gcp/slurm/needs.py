@@ -79,6 +79,8 @@ class Inventory:
     free_licences: Mapping[str, int]
     # SelectType and SelectTypeParameters, in upper case.
     selection: str
+    # Slurm 24.11 shows `-n8` as `-N1 -n8` if some node could hold it, which 22.05 does not.
+    guesses_look_given: bool
 
 
 def inventory(slurm: Slurm) -> Inventory:
@@ -94,6 +96,7 @@ def inventory(slurm: Slurm) -> Inventory:
         partitions=slurm.partitions(),
         free_licences={name: int(count) for name, count in free},
         selection=f"{settings.get('selecttype')} {settings.get('selecttypeparameters')}".upper(),
+        guesses_look_given=not settings.get("slurm_version", "").startswith("22."),
     )
 
 
@@ -138,6 +141,11 @@ def _shape(line: str, use: NodeResources) -> Shape:
 def _needs(row: Mapping[str, str], throttle: str, max_nodes: str, memory_unit: str) -> Needs:
     asked = dict(pair.partition("=")[::2] for pair in row["tres-alloc"].split(","))
     likely = _whole(row["NumNodes"].partition("-")[0]) or 1
+    least, most = _whole(asked.get("node", "")) or likely, _whole(max_nodes)
+    tasks, tasks_per_node = _whole(row["NumTasks"]) or 1, _whole(row["NTPerNode"])
+    divisible = (tasks > 1 and not tasks_per_node) or row["tres-per-job"]
+    if divisible and least == 1 < likely == most:
+        most = 0  # Newer releases repeat their guess as the maximum.
     unusual = {
         f"--exclusive={row['OverSubscribe'].lower()}": row["OverSubscribe"] in ("USER", "MCS"),
         "--gpus-per-socket": row["tres-per-socket"],
@@ -149,11 +157,11 @@ def _needs(row: Mapping[str, str], throttle: str, max_nodes: str, memory_unit: s
     return Needs(
         cpus=_whole(asked.get("cpu", "")) or _whole(row["NumCPUs"]) or 1,
         cpus_per_node=_whole(row["MinCpus"]) or 1,
-        tasks=_whole(row["NumTasks"]) or 1,
+        tasks=tasks,
         cpus_per_task=_whole(row["cpus-per-task"]) or 1,
-        tasks_per_node=_whole(row["NTPerNode"]),
-        min_nodes=_whole(asked.get("node", "")) or likely,
-        max_nodes=int(max_nodes) if max_nodes else None,
+        tasks_per_node=tasks_per_node,
+        min_nodes=least,
+        max_nodes=most or None,
         likely_nodes=likely,
         memory_mb=_megabytes(row["MinMemory"]),
         memory_is_per_cpu=memory_unit == "CPU",

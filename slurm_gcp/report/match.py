@@ -1,0 +1,81 @@
+"""A constraint tried on the nodesets, or on a zone's machine types."""
+
+import time
+from collections.abc import Iterable
+
+from slurm_gcp.capacity import constraints, sizing
+from slurm_gcp.capacity.choice import machine_node
+from slurm_gcp.capacity.constraints import Constraint
+from slurm_gcp.capacity.node import Asker, Node
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Json, Template, last_segment, region_of
+from slurm_gcp.model.errors import CloudError, Forbidden, Invalid, UsageError
+from slurm_gcp.resume.offerings import Closed, Menu
+from slurm_gcp.resume.properties import as_configured
+
+
+def on_nodesets(site: Site, constraint: Constraint) -> Json:
+    nodes, unknown = [], {}
+    for nodeset in managed_nodesets(site.config):
+        try:
+            nodes.append(_empty_node(site, nodeset))
+        except (CloudError, Closed) as error:
+            unknown[nodeset.nodeset_name] = str(error)
+    return _tried(constraint, nodes) | {"unknown": unknown}
+
+
+def on_zone(site: Site, constraint: Constraint, zone: str) -> Json:
+    try:
+        machines = site.cloud.catalog.machine_types(zone)
+    except Forbidden:
+        raise
+    except Invalid as error:
+        raise UsageError(f"--zone {zone}: {error}") from None
+    nodes = []
+    for machine in sorted(machines, key=lambda each: (each.vcpus, each.memory_mb, each.name)):
+        size = sizing.node_size(machine, Template("", {}))
+        nodes.append(machine_node(machine, size, nodeset=None, region=region_of(zone), spot=False))
+        nodes[-1].zone = zone
+    return _tried(constraint, nodes) | {"unknown": {}}
+
+
+def _empty_node(site: Site, nodeset: Nodeset) -> Node:
+    """Describe a node as Slurm is told of it, on the machine that is tried first."""
+    first, name = Menu(site, nodeset).first, nodeset.nodeset_name
+    machine = site.machine_type(first.zones, first.machine_type)
+    configured = sizing.node_size(machine, as_configured(nodeset, first.template))
+    size = sizing.promised_size(nodeset, configured)
+    node = machine_node(
+        machine, size, nodeset=name, region=nodeset.region, spot=first.model == "SPOT"
+    )
+    conf = {key.lower(): value for key, value in nodeset.node_conf.items()}
+    features = filter(None, conf.get("features", conf.get("feature", "")).split(","))
+    node.resources = {**dict.fromkeys(features, True), **node.resources}
+    node.resources["mem"] = size.memory_mb * 2**20
+    node.bucket = name
+    node.zone = first.zones[0] if len(first.zones) == 1 else None
+    node.reservation = last_segment(first.reservation.name) if first.reservation else None
+    node.placement_group = name if first.compact else None
+    now, stocks = time.time(), set(map(first.stock, first.zones))
+    ends = [each.until for each in site.state.shortages.current(now) if each.stock in stocks]
+    if ends:
+        node.last_capacity_failure = max(0, round(now - max(ends)) + nodeset.capacity_cooldown)
+    return node.blank()
+
+
+def _tried(constraint: Constraint, nodes: Iterable[Node]) -> Json:
+    fits: list[Json] = []
+    misfits: list[Json] = []
+    for node in nodes:
+        about = {"name": node.label, "machine_type": node.machine_type}
+        verdict = constraint.evaluate(node, Asker())
+        if verdict.satisfied:
+            liking = constraints.preference(constraint, node, Asker())
+            fits.append(about | {"preference": liking, "slots": verdict.slots})
+        else:
+            failed = constraints.obstacles(constraint, node, Asker())
+            reasons = [r.removeprefix(f"{node.label}: ") for each in failed for r in each.reasons]
+            misfits.append(about | {"status": verdict.status, "reasons": reasons})
+    return {"fits": sorted(fits, key=lambda each: -each["preference"]), "misfits": misfits}
