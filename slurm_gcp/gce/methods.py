@@ -52,6 +52,11 @@ METHODS = {
         f"POST {_GLOBAL}/instanceTemplates/{{resource}}/testIamPermissions"
     ),
     "regionInstanceTemplates.get": f"GET {_REGION}/instanceTemplates/{{instanceTemplate}}",
+    "regionInstanceTemplates.insert": f"POST {_REGION}/instanceTemplates?requestId",
+    "regionInstanceTemplates.list": f"GET {_REGION}/instanceTemplates{_LIST}",
+    "regionInstanceTemplates.delete": (
+        f"DELETE {_REGION}/instanceTemplates/{{instanceTemplate}}?requestId"
+    ),
     "machineTypes.get": f"GET {_ZONE}/machineTypes/{{machineType}}",
     "machineTypes.list": f"GET {_ZONE}/machineTypes{_LIST}",
     "regions.get": f"GET {_REGION}",

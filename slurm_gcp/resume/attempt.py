@@ -16,6 +16,7 @@ from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.gce.policies import policy_body
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Json, Placement
+from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, Invalid, StateError
 from slurm_gcp.model.history import Usage
 from slurm_gcp.model.offering import Offering
@@ -55,6 +56,8 @@ class Attempts:
     group: Group
     deadlines: Deadlines
     old_ids: set[str] = field(default_factory=set)
+    # By node, the job that the ledger has charged.
+    payers: dict[str, Job | None] = field(default_factory=dict)
     # For each policy that we have made sure of, whether it was new.
     _policies: dict[Placement, bool] = field(default_factory=dict)
 
@@ -175,10 +178,9 @@ class Attempts:
 
     def _count(self, order: Order, delivery: Delivery) -> None:
         site, nodeset = self.site, order.nodeset.nodeset_name
-        job_of = {node: each.job for each in reversed(self.group.shares) for node in each.nodes}
         lives = []
         for vm in delivery.made:
-            job = job_of[vm.name]
+            job = self.payers[vm.name]
             lives.append(
                 Usage(
                     *(vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model, vm.created),

@@ -48,10 +48,7 @@ class Creator(Protocol):
 
 
 def creator_for(site: Site, nodeset: Nodeset, offering: Offering) -> Creator:
-    # A group takes its template as it is, so an entry that changes it goes by bulk insert.
-    template = offering.template
-    as_is = (offering.machine_type, offering.model) == (template.machine_type, template.model)
-    queues = flex.queues_for_capacity(nodeset) and (as_is or not offering.entry)
+    queues = flex.queues_for_capacity(nodeset) and offering.model == flex.MODEL
     return FlexStart(site) if queues else BulkInsert(site)
 
 
@@ -156,19 +153,19 @@ class FlexStart:
         )
         group = requests.instance_group(order, name, config.project, self._site.signature)
         resize = requests.resize_request(order)
+        template = requests.group_template(order, name, self._site.signature)
+        region = f"regions/{order.nodeset.region}"
         return [
+            {"method": "instanceTemplates.insert", "location": region, "body": template},
             {"method": "instanceGroupManagers.insert", "location": order.location, "body": group},
             {"method": "resizeRequests.insert", "location": order.location, "body": resize},
         ]
 
     def create(self, order: Order) -> Delivery:
-        for key in ("instance_properties", "maintenance_interval"):
-            if getattr(order.nodeset, key):
-                log.warning("%s has no effect on flex-start VMs. Put it in the template.", key)
-        group, resize = (each["body"] for each in self.requests(order))
+        template, group, resize = (each["body"] for each in self.requests(order))
         flex.remember_location(self._site, order.location)
         try:
-            self._site.cloud.groups.create(order.location, group, resize)
+            self._site.cloud.groups.create(order.location, template, group, resize)
         except CloudError as error:
             return Delivery(error=error, operation=group["name"])
         return Delivery(queued=True, operation=group["name"])

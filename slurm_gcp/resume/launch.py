@@ -157,6 +157,7 @@ class Launch:
 
     def _admit(self, shares: Sequence[Share], step: Offering, trail: _Trail) -> list[str]:
         admission = admit(self._site, self._group.nodeset.nodeset_name, shares, step)
+        self._attempts.payers |= admission.payers
         for node in admission.admitted:
             trail.refusals.pop(node, None)
         for node, why in admission.refused.items():

@@ -88,7 +88,7 @@ def takes_our_policy(nodeset: Nodeset, reservation: Reservation) -> bool:
 
 def as_configured(nodeset: Nodeset, template: Template) -> Template:
     """Return the template as the nodeset's raw properties leave it."""
-    return Template(template.link, _patched(template.properties, nodeset.instance_properties))
+    return Template(template.link, patched(template.properties, nodeset.instance_properties))
 
 
 def with_fallback(properties: Json, configured: Template, offering: Offering) -> Json:
@@ -134,11 +134,11 @@ def _labelled(disk: Json, ours: Mapping[str, str]) -> Json:
     return disk
 
 
-def _patched(target: object, patch: Mapping[str, object]) -> Json:
+def patched(target: object, patch: Mapping[str, object]) -> Json:
     result = dict(target) if isinstance(target, Mapping) else {}
     for key, value in patch.items():
         if value is None:
             result.pop(key, None)
         else:
-            result[key] = _patched(result.get(key), value) if isinstance(value, dict) else value
+            result[key] = patched(result.get(key), value) if isinstance(value, dict) else value
     return result

@@ -99,7 +99,8 @@ def next_start(
     `restless` says that no fence holds it, so starting at once would only fail again.
     """
     if failure.kind == "limit":
-        return now + LIMIT_WAIT
+        # If only a fallback was refused, what ran out before it may be back sooner.
+        return now + (cooldown(nodeset) if failure.passing else LIMIT_WAIT)
     if not calls_for_fence(failure):
         return None
     fenced_in_full = failure.scope == "node" or (failure.scope == "nodeset" and failure.size == 1)

@@ -18,6 +18,7 @@ _PERSONAL = ("SQUEUE_", "SINFO_", "SCONTROL_", "SBATCH_", "SLURM_CLUSTERS", "SLU
 
 class Commands:
     def __init__(self, bin_dir: str | None) -> None:
+        self.timeout: float = TIMEOUT
         usual = [*os.environ.get("PATH", "").split(os.pathsep), "/usr/local/bin", "/usr/bin"]
         self._path = bin_dir or os.pathsep.join(filter(None, usual))
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith(_PERSONAL)}
@@ -35,11 +36,11 @@ class Commands:
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env=self._environment,
-                timeout=TIMEOUT,
+                timeout=self.timeout,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise SlurmError(f"{program} gave no answer in {TIMEOUT} s.") from None
+            raise SlurmError(f"{program} gave no answer in {self.timeout:g} s.") from None
         except OSError as error:
             raise SlurmError(f"Cannot run {executable}: {error.strerror}.") from None
         output = done.stdout.decode(errors="replace")

@@ -132,6 +132,7 @@ def _cases(
             cooling=name in cooling,
             mark=closures.HELD if held else marks.get(parts.nodeset) if node.off else None,
             mark_unknown=parts.nodeset in snapshot.unknown_closures,
+            in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
             window_closed=parts.nodeset in snapshot.closed_windows,
         )
 

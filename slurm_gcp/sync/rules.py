@@ -63,6 +63,7 @@ class Case(NamedTuple):
     mark: str | None = None
     mark_unknown: bool = False
     window_closed: bool = False
+    in_maintenance: bool = False
 
     @property
     def lost(self) -> bool:
@@ -114,6 +115,8 @@ RULES = (
     Rule(lambda c: c.node.marked_by_administrator,
          A.NONE, "an administrator has taken it out of service"),
 
+    Rule(lambda c: c.in_maintenance and c.node.up and not (c.node.busy or c.has_job),
+         A.WAIT, "its host is under maintenance"),
     Rule(lambda c: c.in_service and c.lost and c.preempted,
          A.TAKE_DOWN, f"{PREEMPTED}: Compute Engine took the Spot VM back"),
     Rule(lambda c: c.in_service and c.vm is None,

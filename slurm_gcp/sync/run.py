@@ -11,7 +11,7 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Policy
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.sync import books, collect
+from slurm_gcp.sync import books, collect, flex_groups, maintenance, topology
 from slurm_gcp.sync.apply import apply, describe
 from slurm_gcp.sync.decide import Decision, Hindsight, decide, hindsight
 from slurm_gcp.sync.observe import Snapshot, look_again, observe
@@ -33,7 +33,7 @@ class Pass:
     # Every decision but those to do nothing.
     decisions: list[Decision] = field(default_factory=list)
     policies: list[Policy] = field(default_factory=list)
-    groups: list[collect.Ending] = field(default_factory=list)
+    groups: list[flex_groups.Ending] = field(default_factory=list)
     woken: list[Job] = field(default_factory=list)
     # What maintenance and topology did, or would do, a sentence each.
     upkeep: list[str] = field(default_factory=list)
@@ -56,7 +56,7 @@ def sync(site: Site) -> Pass:
         site, snapshot, past, _capped(config.max_deletions_per_sync, decisions)
     )
     result.policies = collect.unused_policies(config, site.signature, snapshot)
-    result.groups = collect.ended_groups(config, site.signature, snapshot)
+    result.groups = flex_groups.ended_groups(config, site.signature, snapshot)
     if not site.dry_run:
         _act(site, result)
         with site.attempting("record the VMs"):
@@ -66,6 +66,10 @@ def sync(site: Site) -> Pass:
     if not snapshot.slurm_error:
         with site.attempting("let deferred jobs start"):
             result.woken = books.lift_deferrals(site, snapshot)
+        with site.attempting("attend to host maintenance"):
+            result.upkeep += maintenance.reconcile(site, snapshot)
+        with site.attempting("bring the topology up to date"):
+            result.upkeep += topology.reconcile(site, snapshot)
         _remember(site, snapshot, hindsight(decisions, past, snapshot.now), past)
     _finish(site, snapshot)
     return result
@@ -127,7 +131,7 @@ def _act(site: Site, result: Pass) -> None:
         log.info("%s: %s", hostlist.fold(names), describe(rule))
     for ending in result.groups:
         with site.attempting(f"delete instance group {ending.group.name}"):
-            collect.end_group(site, snapshot, ending)
+            flex_groups.end_group(site, snapshot, ending)
     if result.policies:
         log.info("Deleting unused policies: %s", ", ".join(each.name for each in result.policies))
         with site.attempting("delete placement policies"):

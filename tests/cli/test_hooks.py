@@ -13,7 +13,7 @@ import pytest
 
 from slurm_gcp.cli.main import COMMANDS
 
-LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3} [A-Z]+: \[([0-9a-f]{8})\] \S.*")
+LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3} [A-Z]+: \[([0-9a-f]{8})\] .*")
 
 
 def as_slurm_2205(world, program, hosts, **environment):

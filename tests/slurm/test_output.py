@@ -10,31 +10,9 @@ from slurm_gcp.slurm import output
 
 CASES = Path(__file__).parents[1] / "cases" / "slurm"
 NODES = {v: (CASES / f"scontrol-show-node-{v}.txt").read_text() for v in ("22.05", "24.11")}
-JOB = "|".join(
-    [
-        "2",
-        "7_2",
-        "7",
-        "N/A",
-        "RUNNING",
-        "None",
-        "main",
-        "c-n-[1-2]",
-        "ann",
-        "bio",
-        "normal",
-        "1",
-        "1",
-        "0",
-        "9",
-        "c-n-1",
-        "1",
-        "2",
-        "3",
-        "4",
-        "1-00:00:00",
-    ]
-    + ["(null)", "name", "\n"]
+JOB = (
+    "2|7_2|7|N/A|RUNNING|None|main|c-n-[1-2]|user|bio|normal|1|1|0|9|c-n-1|1|2|3|4|1-00:00:00"
+    "|(null)|name|\n"
 )
 
 

@@ -31,6 +31,7 @@ KNOWLEDGE = (
     {"mark": "slurm-gcp: ours"},
     {"mark_unknown": True},
     {"window_closed": True},
+    {"in_maintenance": True},
 )
 HANDS_OFF = (Action.NONE, Action.WAIT)
 

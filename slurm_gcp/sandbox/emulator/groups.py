@@ -163,8 +163,8 @@ def resize(cloud: Cloud, path: str, change: int) -> None:
 
 
 def member_blueprint(cloud: Cloud, request: Request, group: Json, change: Json) -> Blueprint:
-    """The template, under the group's own labels, metadata and policy, under `change`."""
-    project, region, common = request.project, request.region, _common(group)
+    """The template, under the group's policy and `change`. allInstancesConfig has no effect."""
+    project, region = request.project, request.region
     properties = template_properties(cloud, group["instanceTemplate"], project, region)
     if properties.get("resourcePolicies"):
         why = "A resize request cannot use a template with a placement policy."
@@ -174,12 +174,10 @@ def member_blueprint(cloud: Cloud, request: Request, group: Json, change: Json) 
             item["key"]: item.get("value")
             for item in properties.get("metadata", {}).get("items", [])
         },
-        **common.get("metadata", {}),
         "instance-template": path_of(group["instanceTemplate"], project),
         "created-by": path_of(group["selfLink"], project),
     }
     own = {
-        "labels": common.get("labels", {}),
         "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
         "resourcePolicies": list(group.get("resourcePolicies", {}).values()),
     }

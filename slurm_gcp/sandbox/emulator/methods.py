@@ -13,6 +13,7 @@ from slurm_gcp.sandbox.emulator import (
     policies,
     reservations,
     resize_requests,
+    templates,
 )
 from slurm_gcp.sandbox.emulator.cloud import Cloud
 from slurm_gcp.sandbox.emulator.listing import list_aggregated, list_resources
@@ -33,6 +34,9 @@ HANDLERS: dict[str, Callable[[Cloud, Request], Json]] = {
     "operations.wait": operations.wait,
     "operations.list": list_resources,
     "globalOperations.aggregatedList": list_aggregated,
+    "instanceTemplates.insert": templates.insert,
+    "instanceTemplates.list": list_resources,
+    "instanceTemplates.delete": templates.delete,
     "instanceTemplates.get": lookups.get_stored,
     "instanceTemplates.testIamPermissions": lookups.held_permissions,
     "machineTypes.get": lookups.get_machine_type,
