@@ -1,5 +1,8 @@
 """The `limits` and `prices` of the configuration, in the ledger's terms."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
 from slurm_gcp.config.schema import Config, Maxima
 
 Queue = tuple[str, ...]
@@ -18,7 +21,8 @@ LIMIT_KEYS = {
 
 
 def queue_of(partition: str, account: str) -> Queue:
-    return (ROOT, partition, account) if account else (ROOT, partition)
+    """Name a queue. As in Slurm, the case of an account's name makes no difference."""
+    return (ROOT, partition, account.lower()) if account else (ROOT, partition)
 
 
 def pool_of(reservation: str, zone: str) -> str:
@@ -30,10 +34,10 @@ def pool_of(reservation: str, zone: str) -> str:
 def maxima(config: Config) -> dict[Queue, dict[str, int]]:
     limits = config.limits
     levels: dict[Queue, Maxima] = {(ROOT,): limits}
-    levels |= {(ROOT, EVERY_PARTITION, name): each for name, each in limits.accounts.items()}
+    levels |= {queue_of(EVERY_PARTITION, name): each for name, each in limits.accounts.items()}
     for partition, inside in limits.partitions.items():
         levels[ROOT, partition] = inside
-        levels |= {(ROOT, partition, name): each for name, each in inside.accounts.items()}
+        levels |= {queue_of(partition, name): each for name, each in inside.accounts.items()}
     return {queue: amounts for queue, level in levels.items() if (amounts := _amounts(level))}
 
 
@@ -46,16 +50,28 @@ def _amounts(level: Maxima) -> dict[str, int]:
     }
 
 
+def levels_of(queue: Queue) -> set[Queue]:
+    """Return the queue, and each that is charged along with it."""
+    return {queue[:1], queue[:2], queue, (ROOT, EVERY_PARTITION, *queue[2:])}
+
+
 def limited_resources(config: Config, queue: Queue) -> set[str]:
     """Return the resources that have a maximum in this queue or above it."""
-    above = [queue[:depth] for depth in range(1, 4)] + [(ROOT, EVERY_PARTITION, *queue[2:])]
     every = maxima(config)
-    return {resource for level in above for resource in every.get(level, ())}
+    return {resource for level in levels_of(queue) for resource in every.get(level, ())}
 
 
 def has_account_limit(config: Config, partition: str, account: str) -> bool:
     inside = config.limits.partitions.get(partition)
-    return account in config.limits.accounts or bool(inside and account in inside.accounts)
+    named = [*config.limits.accounts, *(inside.accounts if inside else ())]
+    return account.lower() in map(str.lower, named)
+
+
+def total(amounts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    summed: Counter[str] = Counter()
+    for each in amounts:
+        summed.update(each)
+    return dict(summed)
 
 
 def charge(config: Config, machine_type: str, model: str, vcpus: int, gpus: int) -> dict[str, int]:
@@ -76,4 +92,8 @@ def limit_key(queue: Queue, resource: str) -> str:
 
 
 def amount(resource: str, value: int) -> str:
-    return f"{value / MILLION:g}" if resource == "cost" else str(value)
+    """
+    >>> amount("cost", 12_345_670_000), amount("cost", 50), amount("nodes", 3)
+    ('12345.67', '0.00005', '3')
+    """
+    return f"{value / MILLION:f}".rstrip("0").rstrip(".") if resource == "cost" else str(value)

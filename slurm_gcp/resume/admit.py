@@ -1,19 +1,24 @@
 """Asking the ledger for room, before any VM is asked for."""
 
+import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from slurm_gcp.capacity import charges
 from slurm_gcp.fleet import accounts
+from slurm_gcp.fleet.accounts import queue_for
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import Job
-from slurm_gcp.model.errors import CloudError, StateError, Stockout
+from slurm_gcp.model.errors import CloudError, SlurmError, StateError, Stockout
 from slurm_gcp.model.history import Need
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.resume.outcome import Failure
-from slurm_gcp.resume.plan import Share, nodes_of
+from slurm_gcp.resume.plan import Share, jobs_of, nodes_of
 from slurm_gcp.state.ledger import Ledger, Refusal
+
+__all__ = ["Admission", "admit", "give_back", "queue_for"]
 
 
 @dataclass(slots=True)
@@ -21,35 +26,36 @@ class Admission:
     admitted: list[str] = field(default_factory=list)
     # By node: a limit's refusal, or a full reservation.
     refused: dict[str, Failure | Stockout] = field(default_factory=dict)
+    # By admitted node. Where jobs share a node, it is the first for which there was room.
+    payers: dict[str, Job | None] = field(default_factory=dict)
 
 
-def queue_for(site: Site, nodeset: str, job: Job | None) -> charges.Queue:
-    partition = (job and job.partition) or accounts.standing_partition(site, nodeset)
-    return charges.queue_of(partition, job.account if job else "")
+class _Part(NamedTuple):
+    """A node that a job also needs, and that another launch will ask for."""
+
+    node: str
+    queue: charges.Queue
+    charge: Mapping[str, int]
 
 
 def admit(site: Site, nodeset: str, shares: Sequence[Share], offering: Offering) -> Admission:
     """Charge the nodes at this offering's size, a job's all or none, in one transaction."""
-    config, admission = site.config, Admission()
     try:
-        if config.has_limits:
+        elsewhere = {}
+        if site.config.has_limits:
             accounts.rebuild_if_new(site)
-        with site.state.ledger(charges.maxima(config)) as ledger:
-            if offering.reservation:
-                accounts.resize_pool(ledger, offering.reservation, offering.zones[0])
-            taken: set[str] = set()
-            for share in shares:
-                nodes = [node for node in share.nodes if node not in taken]
-                fitting, why = _admit_share(site, ledger, nodeset, share, nodes, offering)
-                taken.update(nodes[:fitting])
-                admission.refused |= dict.fromkeys(nodes[fitting:], why) if why else {}
-            admission.admitted = [node for node in nodes_of(shares) if node in taken]
-            admission.refused = {k: v for k, v in admission.refused.items() if k not in taken}
+            elsewhere = {job.id: _other_parts(site, nodeset, job) for job in jobs_of(shares)}
+        admission = _admit(site, nodeset, shares, offering, elsewhere)
     except (StateError, CloudError) as error:
-        if not config.has_limits:
-            return Admission(nodes_of(shares))
+        if not site.config.has_limits:
+            payers = {node: each.job for each in reversed(shares) for node in each.nodes}
+            return Admission(nodes_of(shares), payers=payers)
         failure = Failure("transient", f"limits are set and cannot be checked: {error}")
         return Admission(refused=dict.fromkeys(nodes_of(shares), failure))
+    if admission.refused:
+        with suppress(StateError, CloudError):
+            accounts.forget_deleted(site)
+            return _admit(site, nodeset, shares, offering, elsewhere)
     return admission
 
 
@@ -60,19 +66,74 @@ def give_back(site: Site, nodes: Collection[str]) -> None:
             ledger.remove_keys(nodes)
 
 
+def _admit(
+    site: Site,
+    nodeset: str,
+    shares: Sequence[Share],
+    offering: Offering,
+    elsewhere: Mapping[int, Sequence[_Part]],
+) -> Admission:
+    state = site.state
+    payers: dict[str, Job | None] = {}
+    refused: dict[str, Failure | Stockout] = {}
+    with state.ledger(charges.maxima(site.config)) as ledger:
+        if offering.reservation:
+            accounts.resize_pool(ledger, offering.reservation, offering.zones[0])
+        for share in shares:
+            nodes = [node for node in share.nodes if node not in payers]
+            others = elsewhere.get(share.job.id, ()) if share.job else ()
+            fitting, why = _admit_share(site, ledger, nodeset, share, nodes, offering, others)
+            payers |= dict.fromkeys(nodes[:fitting], share.job)
+            refused |= dict.fromkeys(nodes[fitting:], why) if why else {}
+        # These names were free, and their entries no longer stand for the VMs that had them.
+        former = [each.instance_id for each in state.usage.dying() if each.node in payers]
+        if former:
+            state.usage.gone(former, time.time())
+    return Admission(
+        [node for node in nodes_of(shares) if node in payers],
+        {node: why for node, why in refused.items() if node not in payers},
+        payers,
+    )
+
+
+def _other_parts(site: Site, nodeset: str, job: Job) -> list[_Part]:
+    """Return the job's nodes in other nodesets, and those of its heterogeneous siblings."""
+    jobs = {job.id: job}
+    if job.het_id:
+        with suppress(SlurmError):  # Each part is still held to the limits by itself.
+            jobs = {each.id: each for each in site.slurm.jobs(ids=[job.het_id])} | jobs
+    return [
+        _Part(node, queue_for(site, name, each), accounts.usual_charge(site, settings))
+        for each in jobs.values()
+        for node in each.nodes
+        if (name := site.nodeset_name(node)) != nodeset or each is not job
+        if (settings := site.config.nodeset.get(name))
+    ]
+
+
 def _admit_share(
-    site: Site, ledger: Ledger, nodeset: str, share: Share, nodes: list[str], offering: Offering
+    site: Site,
+    ledger: Ledger,
+    nodeset: str,
+    share: Share,
+    nodes: list[str],
+    offering: Offering,
+    others: Sequence[_Part],
 ) -> tuple[int, Failure | Stockout | None]:
     """Return how many of the nodes were admitted, and why the rest were not."""
     config, job = site.config, share.job
     queue = queue_for(site, nodeset, job)
     if config.has_limits and (unknown := _cannot_be_charged(site, queue, job, offering)):
         return 0, unknown
-    each = charges.charge(
-        config, offering.machine_type, offering.model, offering.vcpus, offering.gpus
-    )
+    attached = accounts.attached_gpus(config.nodeset[nodeset], offering.template)
+    gpus = (offering.machine and offering.machine.gpus) or attached
+    each = charges.charge(config, offering.machine_type, offering.model, offering.vcpus, gpus)
     reservation = offering.reservation
     pool = charges.pool_of(reservation.name if reservation else "", offering.zones[0])
+    # A requeued job starts from nothing, so what it needs includes the nodes that are up now.
+    own = [_Part(node, queue, each) for node in (*share.nodes, *share.peers)]
+    if others and (whole := _refusal_of_whole(ledger, queue, [*own, *others])):
+        return 0, _over_limit(*whole, offering)
     owner = accounts.owner_of(job.handle if job else "", queue)
     count, first = len(nodes), None
     while count and (refusal := ledger.admit_all(owner, queue, nodes[:count], each, pool)):
@@ -86,7 +147,22 @@ def _admit_share(
             f"reservation {pool} has {max(0, first.maximum - first.used)} of {first.maximum} free.",
             code="RESERVATION_FULL",
         )
-    return count, _over_limit(first, Need(queue, _times(each, len(nodes) - count), pool))
+    need = Need(queue, charges.total(part.charge for part in own), pool)
+    return count, _over_limit(first, need, offering)
+
+
+def _refusal_of_whole(
+    ledger: Ledger, queue: charges.Queue, parts: Sequence[_Part]
+) -> tuple[Refusal, Need] | None:
+    """Check all of a job that takes several launches, so that none makes VMs in vain."""
+    charged = {each.key for each in ledger.entries()}
+    for level in sorted(charges.levels_of(queue), key=lambda each: (-len(each), each)):
+        inside = [part for part in parts if level in charges.levels_of(part.queue)]
+        asked = charges.total(part.charge for part in inside if part.node not in charged)
+        if (refusal := ledger.would_refuse(level, asked)) and refusal.queue == level:
+            whole = charges.total(part.charge for part in inside)
+            return refusal, Need(level, whole, charges.ON_DEMAND)
+    return None
 
 
 def _cannot_be_charged(
@@ -100,6 +176,8 @@ def _cannot_be_charged(
             "invalid",
             f"max_hourly_cost is set, but prices.{offering.machine_type}.{model} is missing. "
             "Add it to the configuration.",
+            # Jobs that no cost limit covers can still use the nodeset.
+            "nodeset" if config.limits.max_hourly_cost is not None else "job",
         )
     if limited - {"nodes", "cost"} and offering.machine is None:
         why = f"the size of machine type {offering.machine_type} cannot be read"
@@ -110,16 +188,15 @@ def _cannot_be_charged(
     return None
 
 
-def _over_limit(refusal: Refusal, need: Need) -> Failure:
+def _over_limit(refusal: Refusal, need: Need, offering: Offering) -> Failure:
     key = charges.limit_key(refusal.queue or (), refusal.resource)
     maximum, used, asked, excess = (
         charges.amount(refusal.resource, each)
         for each in (refusal.maximum, refusal.used, refusal.asked, refusal.excess)
     )
-    never = " It can never fit." if refusal.asked > refusal.maximum else ""
     message = f"over {key} by {excess}: the limit is {maximum}, {used} in use, {asked} more needed."
+    if offering.entry:
+        # The nodeset's first choice may come back, and may fit.
+        return Failure("limit", f"{offering.kind} is {message}", "job", passing=True, need=need)
+    never = " It can never fit." if refusal.asked > refusal.maximum else ""
     return Failure("limit", message + never, "job", need=need)
-
-
-def _times(each: Mapping[str, int], count: int) -> dict[str, int]:
-    return {resource: amount * count for resource, amount in each.items()}

@@ -27,6 +27,10 @@ class UsageLog(Table):
         rows = self._database.read("SELECT instance_id, node FROM usage WHERE gone = 0")
         return {node for key, node in rows if key not in known}
 
+    def dying(self) -> list[Usage]:
+        """Return the VMs that have stopped or been told to go, and may still exist."""
+        return self._select("gone = 0 AND ended IS NOT NULL")
+
     def during(self, start: float, end: float) -> list[Usage]:
         return self._select("created < ? AND (ended IS NULL OR ended > ?)", end, start)
 

@@ -1,22 +1,24 @@
 """Keeping the records true: each VM's life, the ledger, and what jobs have been told."""
 
-from collections import Counter
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from more_itertools import map_reduce
+
 from slurm_gcp.capacity import charges
-from slurm_gcp.config.names import managed_nodesets
-from slurm_gcp.fleet import accounts, boots, closures, flex
+from slurm_gcp.fleet import accounts, boots, closures, vms
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.cloud import Reservation, region_of
+from slurm_gcp.model.cloud import Instance, Reservation, region_of
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.history import Deferral
-from slurm_gcp.slurm import comments
+from slurm_gcp.slurm import comments, hostlist
 from slurm_gcp.sync.observe import Snapshot, claimed
 
 # After a longer gap between passes, nobody knows what a node did meanwhile.
 _LONGEST_SAMPLE = 300
+_IDLE_OFFERED = "idle_nodes_offered"
 
 
 def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> None:
@@ -54,18 +56,20 @@ def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> Non
 def update_ledger(site: Site, snapshot: Snapshot) -> None:
     if snapshot.launching is None:
         return
-    state, instances = site.state, snapshot.all_instances()
-    live = accounts.entries(site, instances, snapshot.usage)
+    state = site.state
+    unlisted, unknown = _left_by_dead_resumes(site, snapshot)
+    instances = [*snapshot.all_instances(), *unlisted]
+    queued = accounts.queued_entries(site, snapshot.groups, snapshot.jobs)
+    live = accounts.with_queued(accounts.entries(site, instances, snapshot.usage), queued)
     reservations = _reservations(site)
     settled = {each.invocation for each in snapshot.dead_claims}
     with state.ledger(charges.maxima(site.config)) as ledger:
-        # Resumes have gone on since the listing. Those that finished have recorded their VMs.
-        keep = snapshot.launching | claimed(
-            e for e in state.locks.claims() if e.invocation not in settled
-        )
+        # Resumes have gone on since the listing: some still run, some died, and some are done.
+        keep = snapshot.launching | unknown | {each.key for each in queued}
+        keep |= claimed(e for e in state.locks.claims() if e.invocation not in settled)
         keep |= claimed(e for e in state.attempts.unfinished() if e not in snapshot.ended_attempts)
         keep |= state.usage.nodes_besides([*snapshot.usage, *(each.id for each in instances)])
-        keep |= {node for group in snapshot.groups for node in flex.queued_nodes(group)}
+        keep |= _resumed_since(site, snapshot.now)
         if snapshot.doubts:
             keep |= {each.key for each in ledger.entries()} - snapshot.instances.keys()
         accounts.replay(site, ledger, live, keep, complete=not snapshot.doubts)
@@ -73,18 +77,32 @@ def update_ledger(site: Site, snapshot: Snapshot) -> None:
             accounts.resize_pool(ledger, reservation, zone)
 
 
+def _left_by_dead_resumes(site: Site, snapshot: Snapshot) -> tuple[list[Instance], set[str]]:
+    """Look up what a killed resume may have made, since a listing can lag and nothing records it.
+
+    Return the VMs that the listing missed, and the nodes that could not be looked up.
+    """
+    nodes = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
+    found, unknown = vms.of_nodes(site, nodes - snapshot.instances.keys())
+    return [each for each in found if vms.is_ours(site, each)], set(unknown)
+
+
+def _resumed_since(site: Site, moment: float) -> set[str]:
+    return {
+        node
+        for nodeset in site.config.nodeset
+        for event in site.state.events.of_nodeset(nodeset, moment)
+        # An event from the future means that the clock was stepped back.
+        if event.kind == "resume" and event.time <= time.time()
+        for node in hostlist.expand(event.nodes)
+    }
+
+
 def _reservations(site: Site) -> list[tuple[Reservation, str]]:
-    named = set()
-    for nodeset in managed_nodesets(site.config):
-        own = nodeset.zone_policy_allow
-        own = tuple(zone for zone in own if zone not in nodeset.zone_policy_deny)
-        named.add((nodeset.reservation_name, own))
-        named.update((each.reservation_name, each.zones or own) for each in nodeset.fallback)
     found = []
-    for name, zones in named:
+    for name, zone in accounts.named_reservations(site):
         with suppress(CloudError):  # Doctor and the next launch say what is wrong with it.
-            if name and zones:
-                found.append((site.cloud.catalog.reservation(name, zones[0], quiet=True), zones[0]))
+            found.append((site.cloud.catalog.reservation(name, zone, quiet=True), zone))
     return found
 
 
@@ -96,7 +114,7 @@ def lift_deferrals(site: Site, snapshot: Snapshot) -> list[Job]:
     over = [each for each in deferrals if each.until < snapshot.now]
     waiting = [e for e in deferrals if e.need and e.job in pending and e.holds_back(pending[e.job])]
     waiting.sort(key=lambda each: (-pending[each.job].priority, each.job))
-    fitting = _fitting(site, snapshot, waiting)
+    fitting = _fitting(site, snapshot, [(each, pending[each.job]) for each in waiting])
     jobs = [pending[each.job] for each in fitting]
     if jobs and not site.dry_run:
         site.slurm.set_start(jobs, None)
@@ -104,33 +122,59 @@ def lift_deferrals(site: Site, snapshot: Snapshot) -> list[Job]:
             site.record_for_job(
                 "admitted", pending[each.job], each.nodeset, "there is room under the limits now"
             )
-    state.deferrals.remove([*(each.job for each in over), *(job.id for job in jobs)])
+    if done := [*over, *fitting]:
+        with state.database.transaction():
+            # A job may have been refused again already, and that deferral must stand.
+            current = {each.job: each for each in state.deferrals.all()}
+            state.deferrals.remove(each.job for each in done if current.get(each.job) == each)
     return jobs
 
 
-def _fitting(site: Site, snapshot: Snapshot, waiting: Sequence[Deferral]) -> list[Deferral]:
+def _fitting(
+    site: Site, snapshot: Snapshot, waiting: Sequence[tuple[Deferral, Job]]
+) -> list[Deferral]:
     if not waiting:
         return []
-    idle = Counter(
-        site.nodeset_name(name)
-        for name, node in snapshot.nodes.items()
-        if node.up and not (node.busy or node.down or node.drained) and name in snapshot.instances
+    state = site.state
+    idle = map_reduce(
+        (
+            name
+            for name, node in snapshot.nodes.items()
+            if node.up
+            and not (node.busy or node.down or node.drained)
+            and name in snapshot.instances
+        ),
+        site.nodeset_name,
     )
-    fitting = []
-    with site.state.ledger(charges.maxima(site.config)) as ledger:
-        for each in waiting:
-            assert each.need
-            queue, resources, pool = each.need
-            # VMs that stand idle need no room. Otherwise, each job that is woken takes some.
-            if idle[each.nodeset] >= resources["nodes"]:
-                idle[each.nodeset] -= resources["nodes"]
-            elif ledger.admit_all(
-                f"woken/{each.job}", queue, [f"woken/{each.job}"], resources, pool
-            ):
+    queued = {str(job.id) for job in snapshot.jobs}
+    fitting, woken = [], []
+    with state.ledger(charges.maxima(site.config)) as ledger:
+        offered = {k: v for k, v in (state.notes.get(_IDLE_OFFERED) or {}).items() if k in queued}
+        # The parts of a heterogeneous job share one need, and start together.
+        for parts in map_reduce(waiting, lambda each: each[1].het_id or each[1].id).values():
+            deferral, job = parts[0]
+            assert deferral.need
+            queue, resources, pool = deferral.need
+            if len(parts) == 1:
+                # It may have shared a node with another account's job, which was the one refused.
+                queue = accounts.queue_for(site, deferral.nodeset, job)
+            # Idle VMs need no room. If the job was woken for these before, it cannot use them.
+            spare = idle.get(deferral.nodeset, [])
+            offer, size = hostlist.fold(spare[: resources["nodes"]]), resources["nodes"]
+            reused = 0 if offered.get(str(job.id)) == offer else min(size, len(spare))
+            rest = {name: amount * (size - reused) // size for name, amount in resources.items()}
+            # Each job that is woken takes its room from those behind it.
+            owner = f"woken/{job.id}"
+            if reused < size and ledger.admit_all(owner, queue, [owner], rest, pool):
                 continue
-            fitting.append(each)
-        for each in fitting:
-            ledger.remove_owner(f"woken/{each.job}")
+            if reused:
+                offered[str(job.id)] = offer
+                del spare[:reused]
+            woken.append(owner)
+            fitting += [each for each, _ in parts]
+        for owner in woken:
+            ledger.remove_owner(owner)
+        state.notes.put(_IDLE_OFFERED, offered)
     return fitting
 
 

@@ -1,0 +1,138 @@
+"""From what must be given back to the nodes that are, and the jobs that this touches."""
+
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from more_itertools import map_reduce
+
+from slurm_gcp.capacity.reclaim import Task, rank
+from slurm_gcp.config.schema import Reclaim
+from slurm_gcp.model.cluster import Job
+
+
+class Goal(NamedTuple):
+    """Shed `excess` of a resource. `amounts` has what each node within reach would shed."""
+
+    name: str
+    resource: str
+    excess: int
+    amounts: Mapping[str, int]
+
+    def short_after(self, nodes: Iterable[str]) -> int:
+        return max(0, self.excess - sum(self.amounts.get(node, 0) for node in nodes))
+
+
+class Work:
+    """The jobs that are on nodes. The parts of a heterogeneous job stand and fall together."""
+
+    def __init__(self, jobs: Iterable[Job], opened: Reclaim, *, one_scale: bool = False) -> None:
+        placed = [job for job in jobs if job.holds_nodes or job.state == "COMPLETING"]
+        self._one_scale = one_scale
+        self._parts = map_reduce(placed, whole_id)
+        self._on = map_reduce(
+            ((node, job) for job in placed for node in job.nodes), lambda e: e[0], lambda e: e[1]
+        )
+        self._protection = {
+            whole_id(job): f"job {job.handle} {why}"
+            for job in placed
+            if job.holds_nodes and (why := _protection(job, opened))
+        }
+
+    def jobs_on(self, nodes: Iterable[str]) -> list[Job]:
+        """Return the jobs that the loss of these nodes would end, each once."""
+        ids = {whole_id(j): None for n in nodes for j in self._on.get(n, ()) if j.holds_nodes}
+        return [part for each in ids for part in self._parts[each]]
+
+    def protection(self, node: str) -> str | None:
+        """Say why the node must not be taken, if one of its jobs is protected."""
+        reasons = (self._protection.get(whole_id(job)) for job in self.jobs_on([node]))
+        return next(filter(None, reasons), None)
+
+    def tasks(self, node: str, ended: Collection[int]) -> list[Task]:
+        return [
+            Task(
+                node=node,
+                state=_task_state(job),
+                group="" if self._one_scale else job.partition,
+                priority=job.priority,
+                preemptible=whole_id(job) not in self._protection,
+                controller=job.batch_host == node,
+                started=None if job.state == "CONFIGURING" else job.started,
+            )
+            for job in self._on.get(node, ())
+            if whole_id(job) not in ended
+        ]
+
+
+def whole_id(job: Job) -> int:
+    return job.het_id or job.id
+
+
+def node_seconds(job: Job, now: float) -> int:
+    """Return the work that is lost if the job starts again."""
+    if job.started is None or job.state == "CONFIGURING":
+        return 0
+    return round(max(0, now - job.started)) * len(job.nodes)
+
+
+def choose(goals: Sequence[Goal], candidates: Collection[str], work: Work, now: float) -> list[str]:
+    """Meet the goals in turn, cheapest loss first. A node counts towards each that it is under."""
+    chosen: list[str] = []
+    for goal in goals:
+        left = goal.short_after(chosen)
+        useful = {node for node in candidates if goal.amounts.get(node)}.difference(chosen)
+        order = _cheapest_first(useful, {whole_id(j) for j in work.jobs_on(chosen)}, work, now)
+        while left > 0 and (node := next(order, None)):
+            chosen.append(node)
+            left -= goal.amounts[node]
+    return chosen
+
+
+def _cheapest_first(nodes: set[str], ended: set[int], work: Work, now: float) -> Iterator[str]:
+    """Yield the nodes, each the cheapest once the jobs of those before it have ended.
+
+    Ranking after every choice takes minutes for thousands of nodes, so it is done only when
+    the choice can have changed the order of the rest.
+    """
+    tasks = {node: work.tasks(node, ended) for node in nodes}
+    while order := deque(rank(tasks, (e for some in tasks.values() for e in some), now).order):
+        priorities = map_reduce(
+            _active(tasks.values()), lambda e: e.group, lambda e: e.priority, Counter
+        )
+        highest = {group: max(counts) for group, counts in priorities.items()}
+        stale = False
+        while order and not stale:
+            node = order.popleft()
+            if node not in tasks:
+                continue
+            yield node
+            jobs = [job for job in work.jobs_on([node]) if whole_id(job) not in ended]
+            ended.update(map(whole_id, jobs))
+            touched = {other for job in jobs for other in job.nodes if other in tasks} - {node}
+            before = [tasks.pop(node), *(tasks[other] for other in touched)]
+            tasks |= {other: work.tasks(other, ended) for other in touched}
+            order.extendleft(sorted(touched, reverse=True))
+            for task in _active(before):
+                priorities[task.group][task.priority] -= 1
+            rescaled = len(highest) > 1 and any(not priorities[g][p] for g, p in highest.items())
+            stale = rescaled or any(tasks[other] for other in touched)
+
+
+def _active(tasks: Iterable[list[Task]]) -> Iterator[Task]:
+    return (task for some in tasks for task in some if task.state != "ending")
+
+
+def _task_state(job: Job) -> str:
+    return {"CONFIGURING": "starting", "COMPLETING": "ending"}.get(job.state, "running")
+
+
+def _protection(job: Job, opened: Reclaim) -> str | None:
+    if not job.batch:
+        return "is interactive"
+    if not job.may_requeue:
+        return "cannot be requeued"
+    listed = job.partition in opened.partitions or job.qos.lower() in map(str.lower, opened.qos)
+    if (opened.partitions or opened.qos) and not listed:
+        return "is in no partition or QOS that `reclaim` lists"
+    return None
