@@ -24,7 +24,7 @@ __all__ = ["Nodes", "Partition", "PrivateCluster"]
 T = TypeVar("T")
 
 # A job step's socket has the node's name twice in its path, which ends at 107 bytes.
-_LONGEST_NODE_NAME = 36
+LONGEST_NODE_NAME = 36
 _FOREIGN_VARIABLES = ("SLURM_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SINFO_", "SCANCEL_")
 
 
@@ -147,6 +147,13 @@ class PrivateCluster:
         """Let later boots of these nodes register again."""
         self._broken.difference_update(hostlist.expand(nodes))
 
+    def is_broken(self, name: str) -> bool:
+        return name in self._broken
+
+    def start_daemon(self, name: str, argv: Sequence[str | Path]) -> None:
+        """Run a program beside the controller, with its environment, until the cluster ends."""
+        self._supervisor.start(name, argv, self._daemon_env)
+
     def run(self, *argv: str | Path, check: bool = True, timeout: float = 60) -> str:
         """Run a command, Slurm's or any other, in the cluster's folder, and return its output."""
         command = " ".join(map(str, argv))
@@ -232,10 +239,10 @@ class PrivateCluster:
         network.require_addresses()
         bootable = "".join(f"{n.line()}\n" for n in self._nodes if n.bootable)
         names = slurm_conf.node_names(bootable + self._extra_conf)
-        if too_long := [name for name in names if len(name) > _LONGEST_NODE_NAME]:
+        if too_long := [name for name in names if len(name) > LONGEST_NODE_NAME]:
             raise UsageError(
                 f"{too_long[0]}: a node of the private cluster can have a name of at most "
-                f"{_LONGEST_NODE_NAME} characters. Shorten it."
+                f"{LONGEST_NODE_NAME} characters. Shorten it."
             )
         folder_lock = self._lock_folder()
         claim = network.PortClaim(2 + len(names))

@@ -1,0 +1,82 @@
+"""Watch jobs run on a private cluster, through two stockouts. About a minute.
+
+Slurm is real and Compute Engine is emulated. It needs no cloud account and no
+root, reads none of your configuration, and leaves nothing running. Exits 1 if
+what it set out to show did not happen.
+"""
+
+import argparse
+import shutil
+import sys
+import textwrap
+
+from rich.text import Text
+
+from slurm_gcp.cli import output, tables
+from slurm_gcp.cli.context import Context
+from slurm_gcp.model.text import one_line
+from slurm_gcp.sandbox.cluster import PrivateCluster
+from slurm_gcp.sandbox.install import SlurmUnavailable, find_slurm
+from slurm_gcp.sandbox.signals import interruptible
+from slurm_gcp.sandbox.stage import DEMO_CHOICES, Stage, demo_config
+from slurm_gcp.sandbox.story import Story, StoryFailed
+from slurm_gcp.sandbox.supervisor import tail
+
+EXAMPLE = "slurm-gcp demo"
+
+_COLOURS = {"you": "bold", "slurm": "cyan", "slurm-gcp": "green", "cloud": "magenta"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none of its own."""
+
+
+def run(context: Context) -> int:
+    with interruptible(), Stage(demo_config(), DEMO_CHOICES) as stage:
+        cluster = _start_slurm(stage)
+        try:
+            Story(stage, cluster, lambda words: _say(words, "bold", gap=True), _tell).play()
+        except StoryFailed:
+            _show_logs(stage)
+            raise
+    if cluster:
+        _say("To submit jobs of your own to this cluster: slurm-gcp sandbox")
+    return 0
+
+
+def _start_slurm(stage: Stage) -> PrivateCluster | None:
+    try:
+        with output.progress("Starting Slurm (the first run may have to download it)"):
+            cluster = stage.start_slurm(find_slurm(), SuspendTime=2)
+    except SlurmUnavailable as error:
+        _say(f"Slurm cannot be had here. {error}")
+        _say("So this is the cloud half: resume and suspend, run by hand against an emulator.")
+        return None
+    _say(
+        f"A private Slurm {cluster.install.version_text} is up, with an emulator in place of "
+        f"Compute Engine. Each VM that it makes is a real slurmd. {cluster.exposure}"
+    )
+    return cluster
+
+
+def _show_logs(stage: Stage) -> None:
+    """They go with the stage, so this is the last chance."""
+    for log in sorted(stage.lab.log_dir.glob("*.log")):
+        for line in (f"--- {log.name}", *tail(log).splitlines()):
+            print(one_line(line), file=sys.stderr)
+
+
+def _say(words: str, style: str = "", *, gap: bool = False) -> None:
+    lines = "\n".join(_wrapped(words, 0))
+    tables.console().print(Text("\n" * gap + lines, style), soft_wrap=True)
+
+
+def _tell(seconds: float, who: str, what: str) -> None:
+    head = Text.assemble((f"{seconds:5.1f}s ", "dim"), (f"{who:<10}", _COLOURS.get(who, "yellow")))
+    lines = f"\n{' ' * len(head)}".join(_wrapped(what, len(head)))
+    tables.console().print(head + Text(lines), soft_wrap=True)
+
+
+def _wrapped(words: str, margin: int) -> list[str]:
+    width = max(shutil.get_terminal_size().columns - margin, 20)
+    return textwrap.wrap(one_line(words), width, break_on_hyphens=False, break_long_words=False)

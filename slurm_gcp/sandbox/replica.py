@@ -1,0 +1,146 @@
+"""A site's configuration, cut down to what one machine can rehearse."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.config.schema import Config, Nodeset, Partition
+from slurm_gcp.model.errors import UsageError
+from slurm_gcp.sandbox.cluster import LONGEST_NODE_NAME
+
+MOST_STATIC_NODES = 2
+LONGEST_COOLDOWN = 30
+LONGEST_ORPHAN_GRACE = 15
+
+# What is copied is listed, rather than what is not, so that no new key can lead to the real site.
+_COPIED = (
+    "project",
+    "slurm_cluster_name",
+    "enable_debug_logging",
+    "extra_logging_flags",
+    "endpoint_versions",
+    "max_concurrent_inserts",
+    "max_deletions_per_sync",
+    "prices",
+)
+_REBUILT = ("nodeset", "nodeset_dyn", "nodeset_tpu", "partitions", "limits", "reclaim")
+_NODE_KEYS = (
+    "cpus sockets socketsperboard corespersocket threadspercore realmemory memspeclimit "
+    "feature features weight"
+)
+_PARTITION_KEYS = (
+    "default defaulttime maxtime minnodes maxnodes oversubscribe lln prioritytier "
+    "priorityjobfactor defmempercpu defmempernode maxmempercpu maxmempernode powerdownonidle "
+    "resumetimeout suspendtime suspendtimeout"
+)
+
+
+def scale_down(site: Config, most_nodes: int) -> tuple[Config, list[str], list[str]]:
+    """Return the copy, a line for each thing scaled, and a line for each thing left out."""
+    scaled: list[str] = []
+    left_out = [
+        *(f"nodeset {name}: its nodes join by themselves" for name in site.nodeset_dyn),
+        *(f"nodeset {name}: TPUs are not emulated" for name in site.nodeset_tpu),
+        *(f"nodeset {n}: GKE makes its nodes" for n, e in site.nodeset.items() if e.gke_nodepool),
+    ]
+    nodesets = {}
+    for nodeset in managed_nodesets(site):
+        name, size = nodeset.nodeset_name, min(nodeset.size, most_nodes)
+        if not size:
+            left_out.append(f"nodeset {name}: it has no nodes")
+        elif len(f"{site.slurm_cluster_name}-{name}-{size - 1}") > LONGEST_NODE_NAME:
+            left_out.append(f"nodeset {name}: node names here end at {LONGEST_NODE_NAME} letters")
+        else:
+            nodesets[name] = _nodeset(nodeset, most_nodes, scaled, left_out)
+    partitions = {}
+    for name, partition in site.partitions.items():
+        if members := tuple(each for each in partition.partition_nodeset if each in nodesets):
+            conf = _kept(partition.partition_conf, _PARTITION_KEYS, f"partition {name}", left_out)
+            partitions[name] = Partition(
+                partition_name=name,
+                partition_nodeset=members,
+                enable_job_exclusive=partition.enable_job_exclusive,
+                partition_conf=conf,
+            )
+        else:
+            left_out.append(f"partition {name}: none of its nodesets is here")
+    if not nodesets:
+        raise UsageError(" ".join(["No nodeset can be rehearsed.", *(f"{e}." for e in left_out)]))
+    if not partitions:
+        partitions["all"] = Partition(partition_name="all", partition_nodeset=tuple(nodesets))
+        scaled.append("no partition holds these nodesets, so they are in one named all")
+
+    limited = {name: each for name, each in site.limits.partitions.items() if name in partitions}
+    copy = Config(
+        **{key: getattr(site, key) for key in _COPIED},
+        nodeset=nodesets,
+        partitions=partitions,
+        limits=replace(site.limits, partitions=limited),
+        reclaim=replace(
+            site.reclaim, partitions=tuple(e for e in site.reclaim.partitions if e in partitions)
+        ),
+        orphan_grace=min(site.orphan_grace, LONGEST_ORPHAN_GRACE),
+    )
+    if copy.orphan_grace < site.orphan_grace:
+        scaled.append(f"orphan_grace is {copy.orphan_grace} s")
+    if any(each.capacity_cooldown > LONGEST_COOLDOWN for each in site.nodeset.values()):
+        scaled.append(f"capacity_cooldown is at most {LONGEST_COOLDOWN} s")
+    if copy.has_limits:
+        scaled.append("limits are as written, so a copy this small may never reach them")
+    if keys := [
+        key
+        for key, value in asdict(site).items()
+        if key not in (*_REBUILT, "orphan_grace") and value != getattr(copy, key)
+    ]:
+        left_out.append(f"the keys {', '.join(keys)}")
+    return copy, scaled, left_out
+
+
+def as_written(value: Any) -> Any:
+    """Return settings as a YAML file would hold them."""
+    if isinstance(value, Struct):
+        return {key: as_written(each) for key, each in asdict(value).items() if each is not None}
+    if isinstance(value, dict):
+        return {key: as_written(each) for key, each in value.items()}
+    return [as_written(each) for each in value] if isinstance(value, tuple) else value
+
+
+def _nodeset(nodeset: Nodeset, most: int, scaled: list[str], left_out: list[str]) -> Nodeset:
+    name = nodeset.nodeset_name
+    # Each static node is a slurmd that never ends, and must leave room for one that does.
+    room = most - bool(nodeset.node_count_dynamic_max)
+    static = min(nodeset.node_count_static, MOST_STATIC_NODES, room)
+    dynamic = min(nodeset.node_count_dynamic_max, most - static)
+    changes = [
+        f"{now} of {was:,} {kind}"
+        for kind, now, was in (
+            ("static", static, nodeset.node_count_static),
+            ("dynamic", dynamic, nodeset.node_count_dynamic_max),
+        )
+        if now != was
+    ]
+    if changes:
+        scaled.append(f"nodeset {name} has {' and '.join(changes)} nodes")
+    if nodeset.network_storage:
+        left_out.append(f"nodeset {name}: network_storage")
+    if nodeset.boot_allowance is not None:
+        left_out.append(f"nodeset {name}: boot_allowance")
+    return replace(
+        nodeset,
+        node_count_static=static,
+        node_count_dynamic_max=dynamic,
+        node_conf=_kept(nodeset.node_conf, _NODE_KEYS, f"nodeset {name}", left_out),
+        capacity_cooldown=min(nodeset.capacity_cooldown, LONGEST_COOLDOWN),
+        network_storage=(),
+        boot_allowance=None,
+    )
+
+
+def _kept(conf: dict[str, str], keys: str, owner: str, left_out: list[str]) -> dict[str, str]:
+    """Keep the Slurm settings that need no account, group, device or address of the site's."""
+    kept = {key: value for key, value in conf.items() if key.lower() in keys.split()}
+    if others := [key for key in conf if key not in kept]:
+        left_out.append(f"{owner}: {', '.join(others)}")
+    return kept
