@@ -1,0 +1,85 @@
+# Each target sets up what it needs. Narrow the tests with PYTEST_ARGS='tests/config -k fuzz'.
+
+PYTHON ?= python3
+OLDEST_PYTHON ?= 3.10
+NEWEST_PYTHON ?= 3.14
+# More than there are cores, because the cluster tests mostly wait.
+WORKERS ?= 6
+PYTEST_ARGS ?=
+BENCH_ARGS ?=
+
+SLURM_24_11 := $(CURDIR)/.cache/slurm-24.11
+# Even an editable install copies the scripts.
+PACKAGING := setup.cfg pyproject.toml $(wildcard scripts/*.py)
+OLDEST_CLIENT := $(shell sed -nE 's/^ +(google-api-python-client|google-auth)>=/\1==/p' setup.cfg)
+NO_SLURM := not cluster and not slow
+
+# $(call pytest,ENVIRONMENT,MARKERS)
+pytest = PATH="$(CURDIR)/$1/bin:$$PATH" $1/bin/python -m pytest -n $(WORKERS) -m '$2' $(PYTEST_ARGS)
+
+# $(call test_on,VERSION,ENVIRONMENT,PINS). Outside CI, a Python that cannot be had is skipped.
+define test_on
+@if python=$$(.ci/find-python $1); then \
+  $(MAKE) --no-print-directory $2/.dev PYTHON="$$python" PINS='$3' && \
+  $(call pytest,$2,$(NO_SLURM)); \
+else \
+  echo '******** NOT TESTED ON PYTHON $1 ********' >&2; test -z "$$CI"; \
+fi
+endef
+
+.PHONY: help demo test test-full test-rest test-slow test-slurm-24.11 test-oldest test-newest
+.PHONY: lint bench picture
+.NOTPARALLEL:
+.SECONDARY:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z][^ ]*:.*## / { printf "make %-17s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/.runtime ## Watch jobs run on a private cluster
+	@.venv/bin/slurm-gcp demo
+
+test: .venv/.dev ## All but the slow tests
+	$(call pytest,.venv,not slow)
+
+test-full: test test-rest ## test, then test-rest
+
+test-rest: test-slow test-slurm-24.11 test-oldest test-newest ## The four below
+
+test-slow: .venv/.dev ## The slow tests
+	$(call pytest,.venv,slow)
+
+test-slurm-24.11: .venv/.dev ## The cluster tests on Slurm 24.11
+	.venv/bin/python .ci/fetch-slurm-24.11 "$(SLURM_24_11)"
+	SLURM_GCP_SLURM_ROOT="$(SLURM_24_11)" $(call pytest,.venv,cluster)
+
+test-oldest: ## What needs no Slurm, on the oldest Python and Google client
+	$(call test_on,$(OLDEST_PYTHON),.venv-oldest-$(OLDEST_PYTHON),$(OLDEST_CLIENT))
+
+test-newest: ## What needs no Slurm, on the newest Python
+	$(call test_on,$(NEWEST_PYTHON),.venv-newest-$(NEWEST_PYTHON),)
+
+lint: .venv/.dev ## ruff, mypy and the import rules
+	.venv/bin/ruff check . .ci/fetch-slurm-24.11
+	.venv/bin/ruff format --check . .ci/fetch-slurm-24.11
+	.venv/bin/shellcheck .ci/run .ci/find-python
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv/.dev ## Measure speed and memory
+	.venv/bin/python -m tests.benchmarks $(BENCH_ARGS)
+
+picture: .venv/.runtime ## Draw docs/status-and-why.svg again
+	.venv/bin/python docs/make_picture.py
+
+# pip, because a venv that failed for want of ensurepip has a python all the same.
+%/bin/pip:
+	@"$(PYTHON)" -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or later is needed. Name one: make PYTHON=python3.12")'
+	"$(PYTHON)" -m venv $*
+
+%/.runtime: $(PACKAGING) | %/bin/pip
+	$*/bin/python -m pip install --quiet --editable .
+	@touch $@
+
+%/.dev: $(PACKAGING) | %/bin/pip
+	$*/bin/python -m pip install --quiet --editable '.[dev]' $(PINS)
+	@touch $@ $*/.runtime
