@@ -16,7 +16,11 @@ from slurm_gcp.slurm.site_conf import where
 Version = tuple[int, int]
 OLDEST: Version = (22, 5)
 
+# Where Google's images keep the scripts that the configuration names.
 _SCRIPTS = "/slurm/custom_scripts"
+_TASK_PROLOG = f"{_SCRIPTS}/task_prolog.d/task-prolog"
+_TASK_EPILOG = f"{_SCRIPTS}/task_epilog.d/task-epilog"
+_TREE = "topology/tree"
 # Google's scripts set these whatever the configuration says, and jobs may rely on them.
 _KEPT_FROM_GOOGLE = ("LaunchParameters", "SchedulerParameters", "JobSubmitPlugins")
 _COMMA_PARAMETERS = (
@@ -53,7 +57,7 @@ def nodesets_with_nodes(config: Config) -> list[Nodeset | TpuNodeset]:
 
 
 def refuse_clashes(config: Config, around: Surroundings) -> None:
-    """Raise if the site has other hooks, or already uses one of our names."""
+    """Raise if the site has other hooks or another kind of topology, or already uses one of our names."""
     site = around.site
     for key, program in (("ResumeProgram", "resume.py"), ("SuspendProgram", "suspend.py")):
         for theirs in site.find(key)[-1:]:
@@ -62,6 +66,12 @@ def refuse_clashes(config: Config, around: Surroundings) -> None:
                     f"{where(theirs)}: {key} is {theirs.value}, and Slurm has only one. "
                     f"Remove that line, or make it {around.hooks / program}."
                 )
+    plugin = site.get("TopologyPlugin") or config.cloud_parameters.topology_plugin or _TREE
+    if config.enable_topology and plugin.rpartition("/")[2] not in ("tree", "none", "default"):
+        raise UsageError(
+            f"enable_topology writes a tree of switches, which {plugin} cannot read. "
+            f"Use {_TREE}, or turn enable_topology off."
+        )
     nodesets = nodesets_with_nodes(config)
     nodes = {name for each in nodesets for name in node_names(config, each)}
     # A partition's Nodes= names nodes and nodesets alike, so they share one namespace.
@@ -149,24 +159,18 @@ def _wanted(
         "SwitchType": given.switch_type,
         "Prolog": f"{_SCRIPTS}/prolog.d/*" if config.prolog_scripts else None,
         "Epilog": f"{_SCRIPTS}/epilog.d/*" if config.epilog_scripts else None,
+        "TaskProlog": _TASK_PROLOG if config.task_prolog_scripts else None,
+        "TaskEpilog": _TASK_EPILOG if config.task_epilog_scripts else None,
         "SuspendExcNodes": ",".join([*_never_suspended(config), *_folded(exposed)]),
         "SuspendExcParts": ",".join(
             name for name, each in config.partitions.items() if each.partition_nodeset_dyn
         ),
     }
     if config.enable_topology:
-        wanted["TopologyPlugin"] = given.topology_plugin or "topology/tree"
+        wanted["TopologyPlugin"] = _TREE
         wanted["TopologyParam"] = given.topology_param
-    for key, scripts in (
-        ("TaskProlog", config.task_prolog_scripts),
-        ("TaskEpilog", config.task_epilog_scripts),
-    ):
-        # These take one program and no pattern, so several need the runner of Google's images.
-        runner = around.google.get(key) if around.google and scripts else None
-        folder = f"{_SCRIPTS}/task_{key[4:].lower()}.d"
-        wanted[key] = runner or (f"{folder}/{scripts[0]}" if len(scripts) == 1 else None)
-    for key in _KEPT_FROM_GOOGLE if around.google else ():
-        wanted[key] = wanted.get(key) or (around.google.get(key) if around.google else None)
+    if around.google:
+        wanted |= {key: wanted.get(key) or around.google.get(key) for key in _KEPT_FROM_GOOGLE}
     return {key: str(value) for key, value in wanted.items() if value not in (None, "")}
 
 
@@ -203,7 +207,7 @@ def _fitted(config: Config, wanted: Line, site: SlurmConf) -> tuple[Line, list[s
 
 def _missing(key: str, ours: str, theirs: str) -> str:
     if key in _HOSTLISTS:
-        listed = hostlist.expand(theirs) if ":" not in theirs else []
+        listed = hostlist.expand(site_conf.always_spared(theirs))
         return hostlist.fold(set(hostlist.expand(ours)).difference(listed))
     present = {word.partition("=")[0] for word in theirs.lower().split(",")}
     return ",".join(w for w in ours.split(",") if w.lower().partition("=")[0] not in present)
@@ -231,12 +235,13 @@ def _setting_advice(config: Config, exposed: list[str], around: Surroundings) ->
         yield "cloud_parameters.topology_plugin has no effect until enable_topology is true."
     if config.nodeset_dyn and not site.get("MaxNodeCount"):
         yield f"Set MaxNodeCount in {site.path}, or no node of nodeset_dyn can register."
-    for key, scripts in (
-        ("TaskProlog", config.task_prolog_scripts),
-        ("TaskEpilog", config.task_epilog_scripts),
-    ):
-        if len(scripts) > 1 and not (site.get(key) or (around.google and around.google.get(key))):
-            yield f"Set {key} in {site.path} to a program that runs {', '.join(scripts)}."
+    if site.get("TopologyPlugin") == _TREE and not config.enable_topology:
+        yield (
+            f"Under {_TREE}, a node on no switch shares a job with no other. Set enable_topology, "
+            "or put the cloud nodes in topology.conf yourself."
+        )
+    if config.enable_topology and site.path.with_name("topology.yaml").exists():
+        yield "From 25.05 Slurm reads topology.yaml and ignores topology.conf. Move it aside."
 
 
 def _partition_advice(config: Config, site: SlurmConf) -> Iterator[str]:

@@ -13,7 +13,8 @@ from slurm_gcp.slurm.generated import Line, lowered, overlaid
 
 # What undoes a NodeName=DEFAULT line, which describes the site's hardware and not a VM.
 _PLAIN_NODE = {
-    "Features": "",
+    # Slurm 22.05 logs an error for each node whose list is empty.
+    "Features": "gcp",
     "Gres": "",
     "Weight": "1",
     "TmpDisk": "0",
@@ -60,8 +61,10 @@ def node_line(
         )
     line = {"NodeName": hosts(config, nodeset, nodeset.size), "State": "CLOUD"}
     line |= _sizes(nodeset.nodeset_name, hardware or Hardware(1, 1, 1, 1, 0), own)
-    if "sockets" in own and "socketsperboard" not in site_defaults:
-        del line["SocketsPerBoard"]  # Slurm complains of a line with both.
+    spelled = own.keys() | site_defaults.keys()
+    if "sockets" in spelled and "socketsperboard" not in spelled:
+        # Slurm complains of a node that has both.
+        line["Sockets"] = str(int(line.pop("SocketsPerBoard")) * int(line["Boards"]))
     inherited = _canonical(site_defaults).keys() - lowered(line).keys()
     line |= {key: value for key, value in _PLAIN_NODE.items() if key.lower() in inherited}
     return overlaid({k: v for k, v in line.items() if k.lower() not in own}, nodeset.node_conf)

@@ -80,7 +80,7 @@ def suspendable(conf: SlurmConf, our_partitions: Iterable[Line]) -> list[str]:
         if "suspendtime" in line:
             for name in _members(conf, fixed, line.get("nodes", "")):
                 times[name].append(line["suspendtime"])
-    spared = set(_members(conf, fixed, conf.get("SuspendExcNodes") or ""))
+    spared = set(_members(conf, fixed, always_spared(conf.get("SuspendExcNodes") or "")))
     for partition in (conf.get("SuspendExcParts") or "").split(","):
         spared.update(_members(conf, fixed, conf.partitions.get(partition, {}).get("nodes", "")))
     general = [conf.get("SuspendTime") or "INFINITE"]
@@ -89,11 +89,19 @@ def suspendable(conf: SlurmConf, our_partitions: Iterable[Line]) -> list[str]:
     return [name for name in timed if name not in spared]
 
 
+def always_spared(excluded: str) -> str:
+    """Drop from SuspendExcNodes the groups that spare only so many of their nodes.
+
+    >>> always_spared("a[1-9]:2,b[1-2],c")
+    'b[1-2],c'
+    """
+    return excluded.rpartition(":")[2].partition(",")[2] if ":" in excluded else excluded
+
+
 def _members(conf: SlurmConf, among: Mapping[str, Line], expression: str) -> Iterator[str]:
     """Yield the nodes that a list of hosts and nodesets names."""
     nodesets = {each.value: each.attributes for each in conf.find("NodeSet")}
-    # "nodes:2" spares any two of them, and so none for certain.
-    for name in hostlist.expand(expression) if ":" not in expression else ():
+    for name in hostlist.expand(expression):
         if name.upper() == "ALL":
             yield from among
         elif name in among:
