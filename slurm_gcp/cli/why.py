@@ -1,0 +1,72 @@
+"""Tell the story of one job or node.
+
+First the verdict, what happens next and what to do; then every attempt. It
+works after the job and its VMs are gone. Whoever cannot read the configuration
+or the state database, such as the job's owner, gets the verdict from Slurm
+alone.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+from slurm_gcp.cli import output
+from slurm_gcp.cli.context import Context
+from slurm_gcp.model.errors import ConfigError
+from slurm_gcp.report.why import why
+from slurm_gcp.report.why_evidence import Evidence
+from slurm_gcp.slurm.controller import Slurm
+
+EXAMPLE = "slurm-gcp why 4211\nslurm-gcp why 4211_7\nslurm-gcp why hpc-gpu-3"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("subject", metavar="JOB_OR_NODE", help="7, 7_3, 7+1, or a node's name")
+    parser.add_argument("--all", action="store_true", help="show the whole timeline")
+
+
+def run(context: Context) -> int:
+    arguments = context.arguments
+    context.leave_no_trace = True
+    with output.progress(f"Looking into {arguments.subject}"):
+        report = why(_evidence(context), arguments.subject.strip())
+    if arguments.json:
+        output.print_json(report)
+    else:
+        from slurm_gcp.cli import tables, why_view
+
+        tables.console().print(why_view.page(report, whole=arguments.all))
+    return 0
+
+
+def _evidence(context: Context) -> Evidence:
+    """Go by as much as this user may read."""
+    try:
+        path = context.config_path
+    except ConfigError:
+        # A login node need have no configuration, but one that was asked for must exist.
+        if context.arguments.config is not None:
+            raise
+        return Evidence(Slurm(None), None)
+    if _is_private(path):
+        return Evidence(Slurm(None), None)
+    try:
+        config, _ = context.loaded
+    except ConfigError as error:
+        # The hooks cannot load it either, which may be the very answer.
+        return Evidence(Slurm(None), None, gaps=[f"The configuration cannot be used: {error}"])
+    if _is_private(Path(config.slurm_state_dir, "state.db")):
+        return Evidence(context.slurm, None)
+    site = context.site
+    site.state.stops.all()
+    if trouble := site.state.database.trouble:
+        return Evidence(context.slurm, None, gaps=[f"There is no history, since {trouble}."])
+    return Evidence(context.slurm, site)
+
+
+def _is_private(path: Path) -> bool:
+    try:
+        os.close(os.open(path, os.O_RDONLY))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False

@@ -1,0 +1,186 @@
+"""The story of one job or node: the verdict, and the history behind it."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from more_itertools import last, map_reduce
+
+from slurm_gcp.capacity import charges
+from slurm_gcp.config.names import nodeset_of, short_name
+from slurm_gcp.model.cloud import Json
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.errors import SlurmError, SlurmGcpError, UsageError
+from slurm_gcp.model.history import Event
+from slurm_gcp.model.text import one_line
+from slurm_gcp.report import why_job, why_node
+from slurm_gcp.report.obstacles import obstacles
+from slurm_gcp.report.status_counts import limit_use
+from slurm_gcp.report.why_causes import Verdict
+from slurm_gcp.report.why_evidence import Evidence
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.state.events import MAX_AGE
+
+# 7, 7_3, 7+1, a step of one of these, or 7_[4-9] as squeue shows an array's waiting tasks.
+_JOB = re.compile(r"0*([1-9]\d{0,8}(?:[_+]\d{1,9})?)(?:_\[.*|\.\w+)?", re.ASCII)
+_NODE = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_CONSOLE_LINES = 12
+# Of an array's tasks, the ones that have a problem are the answer. These have none.
+_CALM = ("slurm", "booting", "running", "ended")
+
+
+def why(evidence: Evidence, subject: str) -> Json:
+    if job := _JOB.fullmatch(subject):
+        return _job(evidence, job[1])
+    if _NODE.fullmatch(subject):
+        return _node(evidence, subject)
+    raise UsageError(
+        f"{one_line(subject, 60)!r} is neither a job id (7, 7_3, 7+1) nor the name of one node."
+    )
+
+
+def _job(evidence: Evidence, name: str) -> Json:
+    site, failure = evidence.site, None
+    try:
+        jobs = evidence.slurm.jobs(states="all", ids=[name])
+    except SlurmError as error:
+        jobs, failure = [], error
+    events = site.state.events.of_job(name) if site else []
+    if not jobs:
+        _require_history(evidence, f"job {name}", events, failure)
+        verdict = why_job.of_forgotten_job(name, events, slurm_answers=not failure)
+        return _report(evidence, "job", name, verdict, events)
+    if len(jobs) == 1 and not jobs[0].array_id:
+        events = _history(evidence, jobs[0])
+    judged = [(job, why_job.of_job(evidence, job, _history(evidence, job))) for job in jobs]
+    judged.sort(key=lambda each: _CALM.index(each[1].cause) if each[1].cause in _CALM else -1)
+    job, verdict = judged[0]
+    report = _report(evidence, "job", name, verdict, events or _history(evidence, job))
+    report["state"] = job.state
+    if len(jobs) > 1:
+        parts = map_reduce(judged, lambda e: (e[0].state, e[1].cause), lambda e: e[0].handle)
+        report["parts"] = [
+            {"jobs": handles, "state": state, "cause": cause}
+            for (state, cause), handles in parts.items()
+        ]
+    if site and job.state == "PENDING":
+        queues = [charges.queue_of(each, job.account) for each in job.partition.split(",")]
+        report["limits"] = [each._asdict() for each in limit_use(site, queues)]
+        try:
+            report["obstacles"] = obstacles(site, job)
+        except SlurmGcpError as error:
+            evidence.gaps.append(f"What the job needs cannot be read: {error}")
+    return report
+
+
+def _history(evidence: Evidence, job: Job) -> list[Event]:
+    if evidence.site is None:
+        return []
+    events = evidence.site.state.events.of_job(job.handle)
+    # Ids come round again. A requeue resets the time of submission, but so far there was none.
+    since = job.submitted if job.submitted and not job.restarts else 0
+    return [each for each in events if each.time >= since]
+
+
+def _node(evidence: Evidence, host: str) -> Json:
+    site, name, failure = evidence.site, short_name(host), None
+    try:
+        nodes = evidence.inventory.nodes
+        node = nodes.get(host) or nodes.get(name)
+    except SlurmError as error:
+        node, failure = None, error
+
+    @cache
+    def concerns(hosts: str) -> bool:
+        return bool(hosts) and name in hostlist.expand(hosts)
+
+    nodeset = site.nodeset_name(name) if site else ""
+    history = site.state.events.of_nodeset(nodeset) if site and nodeset else []
+    events = [each for each in history if concerns(each.nodes)]
+    if node is None:
+        if failure or not (site and nodeset_of(site.config, name)):
+            _require_history(evidence, f"node {name}", events, failure)
+        verdict = why_node.of_unknown_node(name, events, slurm_answers=not failure)
+    elif "cloud" not in node.state and not (site and nodeset_of(site.config, name)) and not events:
+        state = "+".join(sorted(node.state))
+        sentence = f"{node.name} is not a cloud node, so slurm-gcp leaves it alone; it is {state}."
+        verdict = Verdict("not_ours", sentence, node.reason if node.down or node.drained else "")
+    else:
+        verdict = why_node.of_node(evidence, node, events)
+    report = _report(evidence, "node", name, verdict, events)
+    return report | {"state": node and "+".join(sorted(node.state)).upper()}
+
+
+def _require_history(
+    evidence: Evidence, what: str, events: Sequence[Event], failure: SlurmError | None
+) -> None:
+    if not events:
+        days = MAX_AGE // 86400
+        where = (
+            f"nor does the history of the last {days} days."
+            if evidence.site
+            else "and only an administrator can read the history."
+        )
+        raise failure or UsageError(f"Slurm knows no {what}, {where}")
+    if failure:
+        evidence.gaps.append(f"Slurm cannot be read: {failure}")
+
+
+def _report(
+    evidence: Evidence, kind: str, name: str, verdict: Verdict, events: Sequence[Event]
+) -> Json:
+    return {
+        "kind": kind,
+        "name": name,
+        "time": evidence.now,
+        "state": None,
+        "cause": verdict.cause,
+        "verdict": verdict.sentence,
+        "detail": verdict.detail or None,
+        "next": verdict.next or None,
+        "next_time": verdict.due,
+        "advice": verdict.advice or None,
+        "earlier": verdict.earlier
+        and {"cause": verdict.earlier.cause, "detail": verdict.earlier.detail},
+        "parts": [],
+        "obstacles": {},
+        "limits": [],
+        "timeline": [_entry(each) for each in events],
+        "console": _console(evidence, events),
+        "slurm_only": evidence.site is None,
+        "unread": evidence.gaps,
+    }
+
+
+def _entry(event: Event) -> Json:
+    detail = event.detail
+    return {
+        "time": event.time,
+        "invocation": event.invocation,
+        "event": event.kind,
+        "nodeset": event.nodeset,
+        "nodes": event.nodes,
+        "message": event.message,
+        "zones": detail.get("zones", []),
+        "machine_type": detail.get("machine_type"),
+        "provisioning_model": detail.get("model"),
+        "operation": detail.get("operation") or None,
+        "code": detail.get("code") or None,
+    }
+
+
+def _console(evidence: Evidence, events: Sequence[Event]) -> Json | None:
+    """Return the end of the last console that was saved."""
+    saved = last(filter(None, (each.detail.get("console") for each in events)), None)
+    if not saved or not evidence.site:
+        return None
+    path = evidence.site.state.folder / "consoles" / Path(saved).name
+    try:
+        text = path.read_text(encoding="utf-8", errors="replace")
+    except OSError as error:
+        evidence.gaps.append(f"The console {path} cannot be read: {error.strerror}.")
+        return None
+    lines = [line for line in _COLOURS.sub("", text).splitlines() if line.strip()]
+    return {"path": str(path), "lines": lines[-_CONSOLE_LINES:]}

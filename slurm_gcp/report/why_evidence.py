@@ -1,0 +1,120 @@
+"""What `why` goes by. Slurm answers anybody; the history and the cloud, only an administrator."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from slurm_gcp.fleet.fences import Fence
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cluster import LAUNCH_ERROR, Job, SlurmReservation
+from slurm_gcp.model.history import Deferral
+from slurm_gcp.report import why_causes as causes
+from slurm_gcp.report.why_causes import Trouble
+from slurm_gcp.slurm import needs
+from slurm_gcp.slurm.controller import Slurm
+from slurm_gcp.sync.decide import Decision, decide
+from slurm_gcp.sync.observe import Snapshot, observe
+from slurm_gcp.sync.rules import Action
+from slurm_gcp.sync.run import recall
+
+_FENCES = tuple(Fence(kind, "", (), 0).name for kind in ("cooldown", "blocked", "detour"))
+# Between a failed launch and the fence that it raises.
+_FENCE_LAG = 60
+_LOSSES = (Action.TAKE_DOWN, Action.FAIL_BOOT, Action.END_JOBS, Action.RELAUNCH, Action.RELEASE)
+
+
+@dataclass
+class Evidence:
+    """Each source is read once, and only if a verdict needs it."""
+
+    slurm: Slurm
+    site: Site | None
+    now: float = field(default_factory=time.time)
+    # What could not be read, a sentence each.
+    gaps: list[str] = field(default_factory=list)
+    _wants: dict[int, dict[int, needs.Needs]] = field(default_factory=dict)
+
+    @cached_property
+    def inventory(self) -> needs.Inventory:
+        return needs.inventory(self.slurm)
+
+    @cached_property
+    def fences(self) -> list[SlurmReservation]:
+        """Return the standing fences, the longest first."""
+        ours = (e for e in self.slurm.reservations() if e.name.startswith(_FENCES))
+        return sorted((e for e in ours if e.end > self.now), key=lambda each: -each.end)
+
+    @cached_property
+    def snapshot(self) -> Snapshot | None:
+        snapshot = observe(self.site) if self.site else None
+        for region, why in snapshot.doubts.items() if snapshot else ():
+            self.gaps.append(f"The VMs in {region} cannot be read: {why}")
+        return snapshot
+
+    @cached_property
+    def deferrals(self) -> dict[int, Deferral]:
+        return {each.job: each for each in self.site.state.deferrals.all()} if self.site else {}
+
+    def wants(self, job: Job) -> needs.Needs | None:
+        """Return what a pending job asks for. One call answers for a whole array or het job."""
+        whole = job.array_id or job.het_id or job.id
+        if whole not in self._wants:
+            self._wants[whole] = {each.id: its for each, its in needs.pending(self.slurm, whole)}
+        return self._wants[whole].get(job.id)
+
+    def decisions(self, nodes: Collection[str]) -> list[Decision]:
+        """Return what a sync pass would make of these nodes now."""
+        if not self.site or not self.snapshot or self.snapshot.slurm_error:
+            return []
+        return decide(self.site.config, self.snapshot, recall(self.site), nodes)
+
+    def loss(self, nodes: Collection[str]) -> Trouble | None:
+        """Return what has befallen one of these nodes, that Slurm has yet to hear of."""
+        for case, rule in self.decisions(nodes):
+            if rule.action in _LOSSES:
+                trouble = causes.from_text(rule.reason, "vm_lost")
+                return trouble._replace(detail=f"{case.name}: {trouble.detail}")
+        return None
+
+    def behind(self, fence: SlurmReservation, comment: str = "") -> Trouble:
+        """Return the failure that raised a fence. `comment` is that of a job which it holds up."""
+        found = None
+        nodeset = self.site and self.site.config.nodeset.get(fence.name.split("-", 3)[3])
+        if self.site and nodeset:
+            since = fence.end - nodeset.capacity_cooldown - _FENCE_LAG
+            events = self.site.state.events.of_nodeset(nodeset.nodeset_name, since)
+            kinds = ("conflict",) if "-blocked-" in fence.name else ("stockout", "quota", "invalid")
+            found = causes.latest(
+                [
+                    each
+                    for each in events
+                    if each.detail.get("cause") in kinds and each.kind == "released"
+                ]
+            )
+        if not found and names_moment(comment, fence.end):
+            found = causes.from_text(comment)
+        if not found:
+            reasons = {
+                self.inventory.nodes[n].reason for n in fence.nodes if n in self.inventory.nodes
+            }
+            found = causes.agreed(
+                causes.from_text(e) for e in sorted(reasons) if e.startswith(LAUNCH_ERROR)
+            )
+        return found or Trouble("cooldown", "")
+
+    def boot_deadline(self, node: str, since: float) -> float | None:
+        """Return when Slurm gives up on a node that it has been powering up."""
+        nodeset = self.site and self.site.config.nodeset.get(self.site.nodeset_name(node))
+        return since + self.site.resume_timeout(nodeset) if self.site and nodeset else None
+
+
+def names_moment(comment: str, moment: float) -> bool:
+    """Whether a comment ends with this moment, and so speaks of the wait that ends then."""
+    try:
+        written = time.strptime(comment[-20:], "%Y-%m-%dT%H:%M:%S.")
+    except ValueError:
+        return False
+    # The reader may be in another time zone than the controller, and those differ by quarter hours.
+    apart = (moment - time.mktime(written)) % 900
+    return min(apart, 900 - apart) <= 3

@@ -1,0 +1,146 @@
+"""The verdict on one job, one array task, or one component of a heterogeneous job."""
+
+from collections.abc import Sequence
+
+from more_itertools import last
+
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.history import Event
+from slurm_gcp.model.text import clock_time, counted, duration
+from slurm_gcp.report import why_causes as causes
+from slurm_gcp.report.why_causes import Trouble, Verdict
+from slurm_gcp.report.why_evidence import Evidence
+from slurm_gcp.report.why_pending import pending
+from slurm_gcp.slurm import comments, hostlist
+
+# A resume that Slurm has started shows itself well within this.
+_LONGEST_TO_CLAIM = 20
+
+
+def of_job(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
+    comment = comments.our_text(job.admin_comment)
+    if job.state in ("PENDING", "REQUEUED"):
+        verdict = pending(evidence, job, events)
+    elif job.holds_nodes:
+        verdict = _placed(evidence, job, events, comment)
+    else:
+        verdict = _ended(job, events, comment)
+    earlier = causes.latest(events)
+    return verdict._replace(earlier=earlier if earlier and earlier.cause != verdict.cause else None)
+
+
+def of_forgotten_job(name: str, events: Sequence[Event], *, slurm_answers: bool) -> Verdict:
+    start = (
+        f"Job {name} has left Slurm's queue"
+        if slurm_answers
+        else f"Slurm cannot be asked about job {name}"
+    )
+    if trouble := causes.unresolved(events):
+        sentence = f"{start}; the last launch for it failed because {trouble.clause}."
+        return Verdict(trouble.cause, sentence, trouble.detail)
+    had_vms = any(each.kind in ("created", "registered", "deleted") for each in events)
+    rest = "its last launch gave it VMs" if had_vms else "no VM was created for it"
+    cause = "ended" if slurm_answers else "unknown"
+    advice = f"`sacct -j {name}` says how it ended, if accounting is on." if slurm_answers else ""
+    return Verdict(cause, f"{start}; {rest}.", advice=advice, earlier=causes.latest(events))
+
+
+def _where(nodes: Sequence[str]) -> str:
+    hosts = hostlist.fold(nodes)
+    return hosts if len(hosts) <= 60 else counted(len(nodes), "node")
+
+
+def _because(trouble: Trouble, start: str, then: str) -> Verdict:
+    sentence = f"{start} because {trouble.clause}."
+    return Verdict(trouble.cause, sentence, trouble.detail, then, advice=trouble.advice)
+
+
+def _placed(evidence: Evidence, job: Job, events: Sequence[Event], comment: str) -> Verdict:
+    if trouble := evidence.loss(job.nodes):
+        fate = (
+            "requeues the job" if job.survives_release else "ends the job, which cannot be requeued"
+        )
+        then = "starts the launch again" if trouble.cause == "resume_died" else fate
+        return _because(trouble, f"Job {job.handle} is stuck", f"The next sync {then}.")
+    if job.state == "CONFIGURING":
+        return _configuring(evidence, job, events, comment)
+    nodes = evidence.inventory.nodes
+    silent = [name for name in job.nodes if name in nodes and "not_responding" in nodes[name].state]
+    return Verdict(
+        "running",
+        f"Job {job.handle} is {job.state.lower()} on {_where(job.nodes)}.",
+        f"Slurm gets no answer from {_where(silent)}." if silent else "",
+    )
+
+
+def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment: str) -> Verdict:
+    start, nodes = f"Job {job.handle} is waiting", evidence.inventory.nodes
+    absent = [name for name in job.nodes if name in nodes and not nodes[name].up]
+    if not absent:
+        sentence = f"{start} for Slurm to start it; its nodes are up."
+        return Verdict("booting", sentence, next="Slurm looks every 30 seconds.")
+    if queued := flex_request(evidence, absent, comment):
+        sentence = f"{start} in Compute Engine's flex-start queue."
+        then = "It starts when the cloud fills the request, which may take hours."
+        return Verdict(
+            "flex_start", sentence, queued, then, advice="Cancelling the job cancels it."
+        )
+    cases = [each.case for each in evidence.decisions(absent)]
+    creating = any(each.launching for each in cases)
+    if " Trying until " in comment and (creating or not cases):
+        until = comment.rpartition(" Trying until ")[2]
+        then = f"It cannot be requeued, so the launch is tried again until {until}"
+        return _because(causes.from_text(comment, "transient"), start, then)
+    waited = evidence.now - (job.started or evidence.now)
+    bare = [e.name for e in cases if e.vm is None and not (e.launching or e.vm_unknown)]
+    if bare and waited > _LONGEST_TO_CLAIM:
+        trouble = Trouble("resume_died", f"{_where(bare)}: no VM, and no resume at work")
+        return _because(trouble, f"Job {job.handle} is stuck", "Sync starts the launch again.")
+    what = "the VMs of {} to be created" if creating or bare else "{} to boot"
+    # A relaunch starts Slurm's clock afresh.
+    relaunch = last((each.time for each in events if each.kind == "relaunch"), 0)
+    due = evidence.boot_deadline(absent[0], max(relaunch, job.started or evidence.now))
+    fate = "requeues" if job.survives_release else "ends"
+    return Verdict(
+        "booting",
+        f"{start} for {what.format(_where(absent))}, {duration(waited)} so far.",
+        next=f"It starts when they are up, or Slurm {fate} it{'' if due else ' at ResumeTimeout.'}",
+        due=due,
+    )
+
+
+def flex_request(evidence: Evidence, nodes: Sequence[str], comment: str = "") -> str:
+    """Describe the queued request for one of these nodes, if there is one."""
+    snapshot = evidence.snapshot
+    if snapshot is None or snapshot.doubts:
+        return comment if comment.startswith("queued for flex-start") else ""
+    for group in snapshot.groups:
+        for request in group.requests:
+            if request.queued and not set(nodes).isdisjoint(request.nodes):
+                waited = duration(evidence.now - group.created)
+                return f"Request {request.name} has waited {waited}. {request.trouble}"
+    return ""
+
+
+def _ended(job: Job, events: Sequence[Event], comment: str) -> Verdict:
+    # After a failed launch it may have run on nodes that were up, which leaves no event.
+    since = job.started if job.nodes and job.started else 0
+    trouble = causes.unresolved([each for each in events if each.time >= since])
+    if not job.nodes or job.state in ("NODE_FAIL", "BOOT_FAIL"):
+        trouble = trouble or causes.from_comment(comment)
+    if job.state == "COMPLETING":
+        if trouble:
+            then = "It is requeued in a moment." if job.survives_release else "It ends."
+            return _because(trouble, f"Job {job.handle} is giving up its nodes", then)
+        return Verdict("ended", f"Job {job.handle} is giving up its nodes.")
+    start = f"Job {job.handle} ended as {job.state}"
+    if trouble and job.state in ("NODE_FAIL", "BOOT_FAIL"):
+        verdict = _because(trouble, start, "")
+        return verdict._replace(
+            advice="Submit it again. A batch job with --requeue would have waited."
+        )
+    when = f" at {clock_time(job.ends)}" if job.ends else ""
+    if trouble and job.state in ("CANCELLED", "DEADLINE"):
+        sentence = f"{start}{when}; its last attempt failed because {trouble.clause}."
+        return Verdict(trouble.cause, sentence, trouble.detail)
+    return Verdict("ended", f"{start}{when}.")

@@ -1,0 +1,124 @@
+"""The verdict on one node."""
+
+from collections.abc import Sequence
+
+from more_itertools import first, last
+
+from slurm_gcp.fleet import ownership
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cluster import LAUNCH_ERROR, Node
+from slurm_gcp.model.history import Event
+from slurm_gcp.model.text import duration
+from slurm_gcp.report import why_causes as causes
+from slurm_gcp.report.why_causes import Trouble, Verdict
+from slurm_gcp.report.why_evidence import Evidence
+from slurm_gcp.report.why_job import flex_request
+from slurm_gcp.sync.decide import Decision
+from slurm_gcp.sync.rules import Action
+
+_SYNC_LIFTS_IT = "Sync puts it back in service."
+_NEXT = {
+    **dict.fromkeys(("drain", "pause", "stopped"), "It stays so until an administrator acts."),
+    "hold": "It returns when the hold ends.",
+    "window": "It returns when the window is open.",
+}
+
+
+def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
+    name, decision = node.name, first(evidence.decisions([node.name]), None)
+    vm = decision and decision.case.vm
+    mark = causes.from_node(node)
+    fence = next((each for each in evidence.fences if name in each.nodes), None)
+    if loss := evidence.loss([name]):
+        then = "resumes it again" if loss.cause == "resume_died" else "powers it down"
+        return _because(f"{name} is stuck", loss, f"The next sync {then}.")
+    if mark and mark.cause in _NEXT:
+        verdict = _because(f"{name} takes no new jobs", mark, _NEXT[mark.cause])
+        if vm and (until := ownership.held_until(vm, evidence.now)):
+            verdict = verdict._replace(next="The hold on its VM ends", due=until)
+        return verdict._replace(advice=verdict.advice.replace("=NODE", f"={name}"))
+    if fence and not (node.up or node.booting):
+        verdict = _because(
+            f"{name} is in a cooldown", evidence.behind(fence), "It takes jobs again"
+        )
+        return verdict._replace(due=fence.end)
+    if mark:
+        last_life = causes.unresolved(events)
+        known = last_life if last_life and last_life.cause == mark.cause else mark
+        return _because(f"{name} is down", known, _SYNC_LIFTS_IT)
+    if decision and decision.rule.action not in (Action.NONE, Action.POWER_UP):
+        return _mismatch(decision)
+    if node.off or node.going_down:
+        return _off(evidence, node, events)
+    if not node.up:
+        return _booting(evidence, name, decision, events)
+    doing = "has a job" if node.busy else "is idle"
+    silent = "Slurm gets no answer from it." if "not_responding" in node.state else ""
+    return Verdict("running", f"{name} is up and {doing}{_on(evidence, vm)}.", silent)
+
+
+def of_unknown_node(name: str, events: Sequence[Event], *, slurm_answers: bool) -> Verdict:
+    start = f"Slurm has no node {name}" if slurm_answers else f"Slurm cannot be asked about {name}"
+    if trouble := causes.unresolved(events):
+        sentence = f"{start}; its last attempt failed because {trouble.clause}."
+        return Verdict(trouble.cause, sentence, trouble.detail)
+    advice = "If it should have, see `slurm-gcp conf` and `slurm-gcp doctor`."
+    return Verdict("unknown", f"{start}.", advice=advice if slurm_answers else "")
+
+
+def _because(start: str, trouble: Trouble, then: str) -> Verdict:
+    sentence = f"{start} because {trouble.clause}."
+    return Verdict(trouble.cause, sentence, trouble.detail, then, advice=trouble.advice)
+
+
+def _on(evidence: Evidence, vm: Instance | None) -> str:
+    if vm is None:
+        return ""
+    kind = f"{'Spot ' if vm.model == 'SPOT' else ''}{vm.machine_type}"
+    return f" ({kind} in {vm.zone}, created {duration(evidence.now - vm.created)} ago)"
+
+
+def _mismatch(decision: Decision) -> Verdict:
+    case, rule = decision
+    sentence = f"Slurm and the cloud disagree about {case.name}: {rule.reason}."
+    waits = rule.action is Action.WAIT
+    then = "Sync leaves it alone for now." if waits else "The next sync puts that right."
+    return Verdict("mismatch", sentence, next=then, advice="`slurm-gcp sync --dry-run` shows more.")
+
+
+def _off(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
+    start = f"{node.name} is {'powered' if node.off else 'powering'} down"
+    then = (
+        f"{'Slurm' if node.off else 'After SuspendTimeout, Slurm'} powers it up when it is needed."
+    )
+    trouble = causes.unresolved(events)
+    # The reason that took it down is fresh while it goes down, and may be very old after that.
+    if not evidence.site and node.going_down and node.reason:
+        read = causes.from_text(
+            node.reason, "invalid" if node.reason.startswith(LAUNCH_ERROR) else ""
+        )
+        trouble = read if read.cause else None
+    if not trouble:
+        return Verdict("off", f"{start}, and nothing is wrong with it.", next=then)
+    sentence = f"{start}; its last attempt failed because {trouble.clause}."
+    advice = trouble.advice if trouble.cause in causes.ACCIDENTS else ""
+    return Verdict(trouble.cause, sentence, trouble.detail, then, advice=advice)
+
+
+def _booting(
+    evidence: Evidence, name: str, decision: Decision | None, events: Sequence[Event]
+) -> Verdict:
+    if queued := flex_request(evidence, [name]):
+        sentence = f"{name} is waiting in Compute Engine's flex-start queue."
+        return Verdict("flex_start", sentence, queued, "It boots when the cloud fills the request.")
+    vm = decision and decision.case.vm
+    doing = "waiting for its VM to be created" if decision and not vm else "booting"
+    asked = last((each.time for each in events if each.kind == "resume"), None)
+    due = evidence.boot_deadline(name, asked) if asked else None
+    return Verdict(
+        "booting",
+        f"{name} is {doing}{_on(evidence, vm)}.",
+        next=f"Unless it registers, Slurm gives up on it{'' if due else ' at ResumeTimeout.'}",
+        due=due,
+        earlier=causes.latest(events),
+    )

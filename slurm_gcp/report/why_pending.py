@@ -1,0 +1,183 @@
+"""Why a job is pending. An old failure is the cause only while something of it still stands."""
+
+from collections.abc import Sequence
+
+from more_itertools import map_reduce
+
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.history import Event
+from slurm_gcp.report import forecast_fit as fit
+from slurm_gcp.report import why_causes as causes
+from slurm_gcp.report.obstacles import misfits
+from slurm_gcp.report.why_causes import Trouble, Verdict
+from slurm_gcp.report.why_evidence import Evidence, names_moment
+from slurm_gcp.resume.settle import LIMIT_WAIT
+from slurm_gcp.slurm import comments, hostlist
+
+# Slurm keeps a requeued job back for 121 s, unless we lift that.
+_REQUEUE_DELAY = 125
+# With any other reason, the job would wait even if it had nodes.
+_ABOUT_NODES = (
+    "Resources",
+    "Priority",
+    "ReqNodeNotAvail",
+    "Nodes required",
+    "NodeDown",
+    "Cleaning",
+)
+_SLURMS_WORDS = {
+    "Resources": "the nodes that it needs are busy",
+    "Priority": "other jobs are ahead of it",
+    "Dependency": "it depends on another job",
+    "DependencyNeverSatisfied": "it depends on a job that did not end as required",
+    "JobHeldUser": "its owner holds it",
+    "JobHeldAdmin": "an administrator holds it",
+    "BeginTime": "its start time has not come",
+    "Licenses": "the licences that it needs are in use",
+    "JobArrayTaskLimit": "its array runs as many tasks as it may",
+    "": "the scheduler has yet to look at it",
+}
+_CLOSURES = ("pause", "stopped", "window")
+_UNTIL = {
+    "window": "It can start when the window is open.",
+    "boot_failure": "Sync puts the nodes back in service, and it is tried again.",
+    "node_down": "It can start when the nodes are back in service.",
+}
+
+
+def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
+    comment = comments.our_text(job.admin_comment)
+    if job.reason and not job.reason.startswith((*_ABOUT_NODES, "BeginTime")):
+        return _slurms_own(job, job.reason)
+    last = _last_failure(job, events, comment)
+    later = job.eligible if job.eligible and job.eligible > evidence.now else None
+    wait = later - (job.submitted or 0) if later else 0
+    deferred = later and last and _is_deferred(evidence, job, last, comment, wait)
+    if later and not deferred and not (job.restarts and wait <= _REQUEUE_DELAY):
+        return _slurms_own(job, "BeginTime")._replace(next="It may start", due=later)
+
+    blocked = _blocked(evidence, job, comment)
+    if blocked and (blocked.cause in _CLOSURES or not deferred):
+        if blocked.due and later:
+            return blocked._replace(due=max(blocked.due, later))
+        # The history knows more of a failed boot than the node's reason does.
+        same = last and last.cause == blocked.cause and last.cause in causes.ACCIDENTS
+        return blocked._replace(detail=last.detail) if last and same else blocked
+    if last and last.cause == "limit" and deferred:
+        never = "It can never fit." in last.detail
+        then = (
+            "It cannot start under this limit." if never else "It starts as soon as there is room."
+        )
+        return _waiting(job, last, then)
+    if last and later:
+        return _waiting(job, last, "It is tried again", later)
+    if later:
+        sentence = f"Job {job.handle} was requeued, and Slurm keeps it back for a moment."
+        return Verdict("slurm", sentence, next="It may start", due=later)
+    just_requeued = evidence.now - (job.submitted or 0) <= _REQUEUE_DELAY
+    if last and last.cause in causes.ACCIDENTS and just_requeued and job.reason != "Priority":
+        return _waiting(job, last, "Slurm starts it again as soon as it has nodes for it.")
+    # Slurm's reason lags by a scheduler pass.
+    return _slurms_own(job, "" if job.reason == "BeginTime" else job.reason)
+
+
+def _last_failure(job: Job, events: Sequence[Event], comment: str) -> Trouble | None:
+    """Return what caused the last requeue, which is when Slurm last set the time of submission."""
+    if not job.restarts:
+        return None
+    recent = [each for each in events if each.time >= (job.submitted or 0) - _REQUEUE_DELAY]
+    return causes.unresolved(recent) or causes.from_comment(comment)
+
+
+def _is_deferred(evidence: Evidence, job: Job, last: Trouble, comment: str, wait: float) -> bool:
+    """Whether the job's start time is one that we set, and not its owner's."""
+    if deferral := evidence.deferrals.get(job.id):
+        return deferral.holds_back(job)
+    if last.cause == "limit":
+        return wait <= LIMIT_WAIT + 5
+    return names_moment(comment, job.eligible or 0)
+
+
+def _waiting(job: Job, trouble: Trouble, then: str, due: float | None = None) -> Verdict:
+    verb = "was requeued" if trouble.cause in causes.ACCIDENTS and job.restarts else "is waiting"
+    sentence = f"Job {job.handle} {verb} because {trouble.clause}."
+    return Verdict(trouble.cause, sentence, trouble.detail, then, due, trouble.advice)
+
+
+def _slurms_own(job: Job, reason: str) -> Verdict:
+    words = _SLURMS_WORDS.get(reason)
+    why = f"{words} ({reason})" if words and reason else words or reason
+    advice = {
+        "JobHeldUser": f"`scontrol release {job.handle}`",
+        "JobHeldAdmin": "Ask an administrator to release it.",
+        "DependencyNeverSatisfied": f"It will never start: `scancel {job.handle}`",
+    }
+    due = job.started if reason in ("Resources", "Priority") else None
+    return Verdict(
+        "slurm",
+        f"Job {job.handle} is waiting for Slurm's own reasons, not for the cloud: {why}.",
+        next="Slurm expects it to start" if due else "",
+        due=due,
+        advice=advice.get(reason, ""),
+    )
+
+
+def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
+    """Return what keeps the job off nodes that would do for it, if that is why it waits."""
+    suitable, required, count = _suitable(evidence, job)
+    nodes = evidence.inventory.nodes
+    fenced = {node: fence.name for fence in reversed(evidence.fences) for node in fence.nodes}
+    marks: dict[tuple[frozenset[str], str], Trouble | None] = {}
+
+    def barrier(name: str) -> Trouble | str | None:
+        node = nodes[name]
+        if (kind := (node.state, node.reason)) not in marks:
+            marks[kind] = causes.from_node(node)
+        mark = marks[kind]
+        lasting = mark and mark.cause in (*_CLOSURES, "drain", "hold")
+        return mark if lasting else fenced.get(name, mark)
+
+    groups = map_reduce(sorted(suitable), barrier)
+    usable = groups.pop(None, [])
+    free = sum(not nodes[name].busy for name in usable)
+    culprits = {why: names for why, names in groups.items() if required.intersection(names)}
+    if not culprits and free < count <= len(suitable):
+        # A few drained nodes are not why a job waits in a busy cluster; a closed nodeset is.
+        culprits = {
+            why: names
+            for why, names in groups.items()
+            if len(usable) < count or isinstance(why, str) or (why and why.cause in _CLOSURES)
+        }
+    if not culprits:
+        return None
+    why = max(culprits, key=lambda each: (isinstance(each, str), len(culprits[each])))
+    if not isinstance(why, Trouble):
+        fence = next(each for each in evidence.fences if each.name == why)
+        return _waiting(job, evidence.behind(fence, comment), "It is tried again", fence.end)
+    hosts = hostlist.fold(required.intersection(culprits[why]) or culprits[why])
+    then = _UNTIL.get(why.cause, "It waits until an administrator acts.")
+    verdict = _waiting(job, why._replace(detail=f"{hosts}: {why.detail}"), then)
+    if why.cause == "drain":
+        words = "an administrator has taken nodes that it needs out of service"
+        return verdict._replace(sentence=f"Job {job.handle} is waiting because {words}.")
+    return verdict
+
+
+def _suitable(evidence: Evidence, job: Job) -> tuple[set[str], frozenset[str], int]:
+    """Return the nodes that the job could use, those that it names, and how many it needs."""
+    wanted = evidence.wants(job)
+    if wanted is None:
+        return set(), frozenset(), 0
+    shapes, partitions = evidence.inventory.shapes, set(job.partition.split(","))
+    suitable: set[str] = set()
+    counts = []
+    for shape, names in map_reduce(shapes, shapes.__getitem__).items():
+        count = fit.fewest_nodes(wanted, shape)
+        pool = fit.Pool("", None, shape, frozenset(names))
+        if partitions.intersection(shape.partitions) and not misfits(wanted, pool, count):
+            suitable |= pool.nodes - wanted.excluded
+            counts.append(count)
+    count = min(counts, default=0)
+    if len(wanted.required) >= count:
+        suitable &= wanted.required
+    return suitable, wanted.required, count
