@@ -1,0 +1,100 @@
+"""Quota and prices, which nodesets share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from more_itertools import map_reduce
+
+from slurm_gcp.capacity import charges
+from slurm_gcp.config.schema import Config, Nodeset
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Quota
+from slurm_gcp.model.errors import CloudError
+from slurm_gcp.report import quotas
+from slurm_gcp.report.doctor.finding import Check, Finding, some_of
+from slurm_gcp.report.doctor.nodeset import NodesetExam
+
+_RAISE = "Ask for more under IAM & Admin > Quotas"
+
+
+class _Draw(NamedTuple):
+    metric: str
+    nodeset: Nodeset
+    each: int
+    # What the nodeset's VMs take now, which the quota's usage includes.
+    taken: int
+
+
+def quota(site: Site, exams: Sequence[NodesetExam]) -> Iterator[Finding]:
+    known = (exam for exam in exams if exam.offerings)
+    for region, there in map_reduce(known, lambda exam: exam.nodeset.region).items():
+        check = Check("quota", region)
+        try:
+            limits = site.cloud.catalog.region(region).quotas
+        except CloudError as error:
+            yield check.unknown(f"It could not be read: {error}", "See IAM & Admin > Quotas.")
+            continue
+        problems = list(_in_region(check, there, limits))
+        yield from problems or [check.ok("it covers every node at once")]
+
+
+def _in_region(
+    check: Check, exams: Sequence[NodesetExam], limits: Mapping[str, Quota]
+) -> Iterator[Finding]:
+    draws: list[_Draw] = []
+    unreadable: set[str] = set()
+    for exam in exams:
+        first = exam.offerings[0]
+        for metric, each in quotas.metrics_of(first, limits).items():
+            draws.append(_Draw(metric, exam.nodeset, each, each * exam.running(first)))
+        if quotas.is_unreadable(first, limits):
+            unreadable.add(first.machine_type)
+    for metric, sharing in map_reduce(draws, lambda draw: draw.metric).items():
+        yield from _shortfall(
+            Check("quota", f"{metric} in {check.subject}"), limits[metric], sharing
+        )
+    if unreadable:
+        yield check.unknown(
+            f"Compute Engine does not show the quota for {some_of(sorted(unreadable))}.",
+            "Look up the CPUs or GPUs per family under IAM & Admin > Quotas.",
+        )
+
+
+def _shortfall(check: Check, quota: Quota, draws: Sequence[_Draw]) -> Iterator[Finding]:
+    room = max(0, int(quota.limit - quota.usage) + sum(draw.taken for draw in draws))
+    needed = sum(draw.each * draw.nodeset.size for draw in draws)
+    if needed <= room:
+        return
+    names = some_of([draw.nodeset.nodeset_name for draw in draws])
+    problem = f"All the nodes of {names} need {needed:,}. The limit is {quota.limit:,.0f}"
+    problem += "." if room == quota.limit else f", and other VMs leave {room:,}."
+    starved = [d.nodeset.nodeset_name for d in draws if d.each > room and not d.nodeset.fallback]
+    if starved:
+        yield check.failed(f"{problem} Not one VM of {some_of(starved)} fits.", f"{_RAISE}.")
+    else:
+        yield check.warning(problem, f"{_RAISE}, or lower node_count_dynamic_max.")
+
+
+def prices(config: Config, exams: Sequence[NodesetExam]) -> Iterator[Finding]:
+    check = Check("prices", "max_hourly_cost")
+    kinds = dict.fromkeys(
+        (offering.machine_type, "SPOT" if offering.model == "SPOT" else "STANDARD")
+        for exam in exams
+        if _has_cost_limit(config, exam.nodeset)
+        for offering in exam.offerings
+    )
+    if unpriced := [f"prices.{m}.{model}" for m, model in kinds if config.price(m, model) is None]:
+        yield check.failed(
+            "Under a cost limit, a VM with no price is not launched.", f"Set {some_of(unpriced)}."
+        )
+    elif kinds:
+        yield check.ok("every machine type under it has a price")
+
+
+def _has_cost_limit(config: Config, nodeset: Nodeset) -> bool:
+    partitions = [each.partition_name for each in config.partitions_of(nodeset.nodeset_name)]
+    scopes = [(), *((name,) for name in (charges.EVERY_PARTITION, *partitions))]
+    return any(
+        "cost" in amounts and queue[1:2] in scopes
+        for queue, amounts in charges.maxima(config).items()
+    )

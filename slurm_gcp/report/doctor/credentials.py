@@ -1,0 +1,73 @@
+"""Whether the cloud answers us, and whether it would answer a hook, which has no environment."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from slurm_gcp.config.schema import Config
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.errors import CloudError, Forbidden, NotFound, Transient
+from slurm_gcp.report.doctor.finding import Check, Finding
+from slurm_gcp.report.doctor.permissions import lacking
+from slurm_gcp.report.doctor.slurm_user import SlurmUser
+
+_NEED_CLOUD = (
+    "permissions", "template", "subnetwork", "zones", "machine-type", "node-size", "placement",
+    "reservation", "flex-start", "fallback", "quota", "prices", "other-vms",
+)  # fmt: skip
+_GCLOUD = Path(".config", "gcloud")
+_LOGIN = "application_default_credentials.json"
+_USE_A_KEY = "Set google_app_cred_path to a service account key that the slurm user can read."
+
+
+def first_call(site: Site, region: str) -> Finding:
+    """Make one call. If it fails for a reason that every call would share, no other is made."""
+    config = site.config
+    credentials, cloud = Check("credentials", config.project), Check("cloud", _endpoint(config))
+    try:
+        site.cloud.catalog.region(region)
+    except CloudError as error:
+        if error.code == "credentials":
+            problem = str(error).removesuffix(_USE_A_KEY)
+            return credentials.failed(f"{problem[0].upper()}{problem[1:]}", _USE_A_KEY, _NEED_CLOUD)
+        if isinstance(error, Transient) or error.code.isdecimal():
+            fix = "Check the route, firewall and DNS to that address, and to the key's token_uri."
+            return cloud.failed(f"The API does not work: {error}", fix, _NEED_CLOUD)
+        about_the_region = lacking(error) or region in str(error)
+        if isinstance(error, Forbidden | NotFound) and not about_the_region:
+            fix = "Check `project`, and that its Compute Engine API and billing are enabled."
+            return Check("cloud", config.project).failed(str(error), fix, _NEED_CLOUD)
+    return credentials.ok("Compute Engine accepts them")
+
+
+def borrowed_environment(config: Config, user: SlurmUser | None) -> Iterator[Finding]:
+    """Find what lets this process reach the cloud, and would not be there for a hook."""
+    endpoint = urlsplit(_endpoint(config))
+    if endpoint.scheme in getproxies() and not proxy_bypass(endpoint.hostname or ""):
+        yield Check("hook-environment", f"{endpoint.scheme}_proxy").warning(
+            "These checks went through your proxy, of which the hooks will not know.",
+            "Run doctor again without it. If it is needed, set it in a wrapper round each hook.",
+        )
+    if config.google_app_cred_path:
+        return
+    gcloud = Path(os.environ.get("CLOUDSDK_CONFIG") or Path("~", _GCLOUD).expanduser())
+    if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        yield Check("hook-environment", "GOOGLE_APPLICATION_CREDENTIALS").failed(
+            "The credentials come from this variable, and Slurm does not pass it to the hooks.",
+            _USE_A_KEY,
+        )
+    elif os.access(gcloud / _LOGIN, os.F_OK):
+        check, source = (
+            Check("hook-environment", "gcloud"),
+            f"The credentials are the login in {gcloud}",
+        )
+        if user and gcloud == user.home / _GCLOUD:
+            yield check.warning(f"{source}. Launches stop when it expires.", _USE_A_KEY)
+        else:
+            yield check.failed(f"{source}, which the hooks will not find.", _USE_A_KEY)
+
+
+def _endpoint(config: Config) -> str:
+    return config.compute_endpoint or f"https://compute.{config.universe_domain}"

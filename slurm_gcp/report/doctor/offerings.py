@@ -1,0 +1,134 @@
+"""What a nodeset asks of the cloud, against what the cloud has said. Pure."""
+
+import ipaddress
+
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.fleet import closures
+from slurm_gcp.fleet.flex import queues_for_capacity
+from slurm_gcp.model.cloud import FutureReservation, Json, Reservation, Template, last_segment
+from slurm_gcp.model.offering import Offering
+from slurm_gcp.model.text import clock_time, counted, duration
+from slurm_gcp.report.doctor.finding import Check, Finding
+from slurm_gcp.resume import placement
+
+# Compute Engine keeps this many addresses of each subnetwork.
+_RESERVED_ADDRESSES = 4
+# Machine types that take a placement policy, but not at this distance.
+_NOT_AT_DISTANCE = {1: ("a3-highgpu", "a3-megagpu", "a4-"), 3: ("a3-ultragpu",)}
+_LEAST_QUEUE_TIME = 3600
+_NEVER_COMING = ("CANCELLED", "DECLINED", "FAILED")
+_NEW_TEMPLATE = "Point instance_template at a copy"
+
+
+def template(check: Check, configured: Template) -> Finding:
+    disks = configured.properties.get("disks") or ()
+    if not any(disk.get("boot") for disk in disks):
+        return check.failed("It has no boot disk.", f"{_NEW_TEMPLATE} that has one.")
+    if any("initializeParams" in disk and not disk.get("autoDelete") for disk in disks):
+        return check.warning(
+            "A disk of it outlives its VM. It goes on costing money, and its name is in the way "
+            "of the node's next VM.",
+            f"{_NEW_TEMPLATE} whose disks have autoDelete.",
+        )
+    return check.ok(f"{'Spot ' if configured.model == 'SPOT' else ''}{configured.machine_type}")
+
+
+def subnetwork(check: Check, nodeset: Nodeset, found: Json, configured: Template) -> Finding:
+    interface = (configured.properties.get("networkInterfaces") or [{}])[0]
+    # The nodeset's key gives only the region. It is the template that connects a VM.
+    key = "subnetwork" if interface.get("subnetwork") else "network"
+    used = _relative(interface.get(key) or "")
+    named = nodeset.subnetwork if key == "subnetwork" else _relative(found.get("network", ""))
+    if used and used not in (named, last_segment(named)) and not named.endswith(f"/{used}"):
+        problem = f"The template puts VMs in {used}, not in {named}."
+        fix = "Make the template and the nodeset's subnetwork agree."
+        elsewhere = "regions/" in used and f"regions/{nodeset.region}/" not in used
+        return check.failed(problem, fix) if elsewhere else check.warning(problem, fix)
+    if cidr := found.get("ipCidrRange"):
+        room = ipaddress.ip_network(cidr, strict=False).num_addresses - _RESERVED_ADDRESSES
+        if room < nodeset.size:
+            return check.warning(
+                f"{cidr} has {room:,} addresses, too few for {nodeset.nodeset_name}.",
+                "Widen it with `gcloud compute networks subnets expand-ip-range`.",
+            )
+    return check.ok(f"{cidr or 'IPv6'} in {nodeset.region}")
+
+
+def _relative(link: str) -> str:
+    return f"projects/{link.partition('projects/')[2]}" if "projects/" in link else link
+
+
+def compact_placement(nodeset: Nodeset, offering: Offering) -> Finding:
+    check, machine = Check("placement", nodeset.nodeset_name), offering.machine_type
+    distance = nodeset.placement_max_distance
+    if offering.reservation and not offering.compact:
+        return check.ok("the reservation decides it")
+    at = f" at placement_max_distance {distance}" if distance else ""
+    problem = f"{machine} cannot be placed compactly{at}"
+    fix = (
+        f"Use another machine type, or remove {'the distance' if distance else 'enable_placement'}."
+    )
+    if not offering.compact:
+        return check.warning(f"{problem}, so its VMs are launched with no placement.", fix)
+    if machine.startswith(_NOT_AT_DISTANCE.get(distance or 0, ())):
+        return check.failed(f"{problem}.", fix)
+    size = placement.policy_size(nodeset, machine, offering.gpus)
+    return check.ok(f"up to {counted(size, 'VM')} in a group")
+
+
+def reservation(nodeset: Nodeset, offering: Offering, held: Reservation, ours: int) -> Finding:
+    """`ours` is how many of the nodeset's VMs are in it now."""
+    check = Check("reservation", held.name.partition("reservations/")[2])
+    if offering.model == "SPOT":
+        return check.failed("Spot VMs cannot use it.", f"{_NEW_TEMPLATE} that is not Spot.")
+    if not held.readable:
+        return check.unknown(
+            "It may not be read. Launches will name it all the same, which may well work.",
+            "Ask its owner for compute.reservations.get, so that its size and policy are known.",
+        )
+    if held.machine_type not in ("", offering.machine_type):
+        return check.failed(
+            f"It holds {held.machine_type}, not {offering.machine_type}.",
+            "Use the reserved machine type, or another reservation.",
+        )
+    if held.status not in ("READY", "DEGRADED"):
+        return check.failed(f"It is {held.status}.", "Wait until it is READY, or use another.")
+    if held.capacity is None:
+        return check.unknown("It does not count in VMs.", "Look at its use in the console.")
+    room = max(0, held.capacity - held.in_use + ours)
+    words = f"room for {room:,} of the {counted(nodeset.size, 'node')} of {nodeset.nodeset_name}"
+    problem = f"It is {held.status}, with {words}."
+    if nodeset.fallback:
+        if room and held.status == "READY":
+            return check.ok(words)
+        return check.warning(problem, "Free some of it, or rely on the other offerings.")
+    fix = "Enlarge it, lower the node count, or add a fallback entry with `reservation_name: none`."
+    if not room:
+        return check.failed(problem, fix)
+    return check.warning(problem, fix) if room < nodeset.size else check.ok(words)
+
+
+def window(future: FutureReservation, now: float, not_checked: tuple[str, ...]) -> Finding:
+    check, closure = Check("future-reservation", future.name), closures.by_window(future, now)
+    fix = "Name another future_reservation, or remove the nodeset."
+    if closure is None:
+        return check.ok(f"open until {clock_time(future.end)}")
+    if future.status in _NEVER_COMING:
+        return check.failed(f"Its status is {future.status}.", fix, not_checked)
+    problem = f"Its nodes take no jobs: {closure}."
+    if now >= future.end:
+        return check.failed(problem, fix, not_checked)
+    return check.warning(problem, "Wait. Sync opens the nodes by itself.", not_checked)
+
+
+def flex_start(nodeset: Nodeset, configured: Template, resume_timeout: int) -> Finding:
+    check = Check("flex-start", nodeset.nodeset_name)
+    if not queues_for_capacity(nodeset):
+        if configured.model == "SPOT":
+            problem = "The template is Spot, so its VMs can be taken back before their time is up."
+            return check.warning(problem, f"{_NEW_TEMPLATE} that is not Spot.")
+        return check.ok("a bulk insert with a lifetime, which does not queue")
+    if resume_timeout < _LEAST_QUEUE_TIME:
+        problem = f"Capacity may take hours, and Slurm gives up after {duration(resume_timeout)}."
+        return check.warning(problem, "Set ResumeTimeout=65535 on the partition.")
+    return check.ok(f"nodes wait up to {duration(resume_timeout)}")

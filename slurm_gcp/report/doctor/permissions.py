@@ -1,0 +1,128 @@
+"""The IAM permissions that a configuration needs, and which of them we hold."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.fleet.flex import queues_for_capacity
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Template, last_segment
+from slurm_gcp.model.errors import CloudError, Forbidden
+from slurm_gcp.report.doctor.finding import Check, Finding
+
+_ALWAYS = (
+    "compute.disks.create",
+    "compute.disks.setLabels",
+    "compute.instances.create",
+    "compute.instances.delete",
+    "compute.instances.get",
+    "compute.instances.getSerialPortOutput",
+    "compute.instances.list",
+    "compute.instances.setLabels",
+    "compute.instances.setMetadata",
+    "compute.machineTypes.get",
+    "compute.regionOperations.get",
+    "compute.zoneOperations.get",
+    "compute.zoneOperations.list",
+)
+_PLACEMENT = tuple(f"compute.resourcePolicies.{v}" for v in ("create", "delete", "list", "use"))
+_FLEX_START = (
+    *(f"compute.instanceGroupManagers.{v}" for v in ("create", "delete", "get", "list", "update")),
+    *(f"compute.instanceTemplates.{v}" for v in ("create", "delete", "list")),
+)
+# These may be granted on the image or the account alone, where Compute Engine cannot show them.
+_USE_IMAGE, _ACT_AS = "compute.images.useReadOnly", "iam.serviceAccounts.actAs"
+_REQUIRED = re.compile(r"Required '([\w.]+)' permission")
+_FIX = "Grant the role in docs/permissions.md."
+_TRY = "Compare the role with docs/permissions.md, and launch one node as in docs/first-check.md."
+
+
+def lacking(error: CloudError) -> str | None:
+    """Return the permission that a refusal names."""
+    found = _REQUIRED.search(str(error)) if isinstance(error, Forbidden) else None
+    return found[1] if found else None
+
+
+def missing(permission: str, not_checked: tuple[str, ...] = ()) -> Finding:
+    """Make a finding that `merged` will join to the others of its kind."""
+    return Check("permissions", permission).failed("", _FIX, not_checked)
+
+
+def merged(findings: Sequence[Finding], project: str) -> list[Finding]:
+    """Make one finding of all the missing permissions: one role lacks them."""
+    absent = [each for each in findings if (each.check, each.status) == ("permissions", "failed")]
+    if not absent:
+        return list(findings)
+    names = ", ".join(sorted({each.subject for each in absent}))
+    not_checked = tuple(dict.fromkeys(name for each in absent for name in each.not_checked))
+    whole = Check("permissions", project).failed(f"The account lacks {names}.", _FIX, not_checked)
+    return [*(each for each in findings if each.check != "permissions"), whole]
+
+
+def in_project(nodeset: Nodeset, template: Template) -> set[str]:
+    """Return what a nodeset needs in the VMs' project."""
+    needed = {*_ALWAYS, _USE_IMAGE}
+    for wanted, permissions in (
+        (template.properties.get("tags", {}).get("items"), ["compute.instances.setTags"]),
+        (
+            template.properties.get("serviceAccounts"),
+            ["compute.instances.setServiceAccount", _ACT_AS],
+        ),
+        (nodeset.enable_placement, _PLACEMENT),
+        (queues_for_capacity(nodeset), _FLEX_START),
+        (nodeset.enable_opportunistic_maintenance, ["compute.instances.performMaintenance"]),
+    ):
+        needed.update(permissions if wanted else ())
+    return needed
+
+
+def on_resources(site: Site, nodeset: Nodeset, template: Template) -> Iterator[Finding]:
+    """Ask the template and the subnetwork, which may be another project's, if we may use them."""
+    interface = (template.properties.get("networkInterfaces") or [{}])[0]
+    external = ["compute.subnetworks.useExternalIp"] if interface.get("accessConfigs") else []
+    asked = {nodeset.subnetwork: ["compute.subnetworks.use", *external]}
+    if "/global/" in template.link:
+        asked[template.link] = ["compute.instanceTemplates.useReadOnly"]
+    for link, needed in asked.items():
+        try:
+            yield from map(missing, set(needed) - site.cloud.catalog.granted(link, needed))
+        except CloudError as error:
+            problem = f"The right to use it cannot be tested: {error}"
+            yield Check("permissions", last_segment(link)).unknown(problem, _TRY)
+
+
+def on_project(site: Site, needed: set[str], templates: Iterable[str]) -> Iterator[Finding]:
+    """Ask a template of the project, since it inherits what is granted on the project."""
+    check, home = (
+        Check("permissions", site.config.project),
+        f"projects/{site.config.project}/global/",
+    )
+    granted: set[str] = set()
+    if link := next((each for each in templates if each.startswith(home)), None):
+        with suppress(CloudError):
+            granted = site.cloud.catalog.granted(link, sorted(needed))
+    # A resource may refuse, or pass over, a question about other kinds of resource.
+    if not any(".instanceTemplates." not in each for each in granted):
+        yield check.unknown("The right to create and delete VMs shows only when it is used.", _TRY)
+    elif absent := needed - granted - {_USE_IMAGE, _ACT_AS}:
+        yield from map(missing, absent)
+    elif absent := needed - granted:
+        yield check.unknown(
+            f"The project does not grant {' or '.join(sorted(absent))}. The image or the VMs' "
+            "service account may, which cannot be seen from here.",
+            _TRY,
+        )
+    else:
+        yield check.ok(f"the account holds all {len(needed)} that were tested")
+
+
+def refusal(
+    check: Check, error: CloudError, fix: str, not_checked: tuple[str, ...] = ()
+) -> Finding:
+    """Turn a failed read into a finding. `fix` is for when the cloud says that it is wrong."""
+    if permission := lacking(error):
+        return missing(permission, (check.name, *not_checked))
+    if error.kind == "transient":
+        return check.unknown(f"It could not be read: {error}", "Run doctor again.", not_checked)
+    return check.failed(str(error), fix, not_checked)

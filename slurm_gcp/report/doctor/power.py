@@ -1,0 +1,134 @@
+"""The settings of slurm.conf on which power saving depends. Pure."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.config.schema import Config
+from slurm_gcp.report.doctor.finding import Check, Finding, some_of
+from slurm_gcp.slurm.conf_file import SlurmConf
+
+Version = tuple[int, int]
+
+OLDEST: Version = (22, 5)
+_SHOWS_POWERED_DOWN_NODES: Version = (23, 2)
+_PASSES_ADDRESSES_ON: Version = (23, 11)
+_OLD_TREE_WIDTH = "50"
+_LEAST_RESUME_TIMEOUT = 120
+
+
+def power_settings(
+    config: Config, conf: SlurmConf, version: Version | None, timeouts: Mapping[str, int]
+) -> list[Finding]:
+    """`timeouts` holds each nodeset's ResumeTimeout."""
+    problems = [*_for_any_version(conf), *_suspend_time(config, conf), *_resume_timeout(timeouts)]
+    if version:
+        problems += _for_old_versions(config, conf, version)
+    if problems or not version:
+        return problems
+    return [Check("power-settings", "slurm.conf").ok("they suit this version of Slurm")]
+
+
+def hides_cloud_nodes(conf: SlurmConf, version: Version) -> bool:
+    return version < _SHOWS_POWERED_DOWN_NODES and "cloud" not in _listed(conf, "PrivateData")
+
+
+def suspends(value: str | None) -> bool:
+    """Whether this SuspendTime ever powers a node down."""
+    return value is not None and value.isdecimal()
+
+
+def _setting(key: str) -> Check:
+    return Check("power-settings", key)
+
+
+def _listed(conf: SlurmConf, key: str) -> set[str]:
+    return set((conf.get(key) or "").lower().split(","))
+
+
+def _for_any_version(conf: SlurmConf) -> Iterator[Finding]:
+    parameters = _listed(conf, "SlurmctldParameters")
+    if conf.get("ResumeRate") != "0":
+        yield _setting("ResumeRate").warning(
+            "With a rate, Slurm may split a job's nodes over several resumes, and then the job "
+            "cannot get all of its VMs or none.",
+            "Set ResumeRate=0.",
+        )
+    if "idle_on_node_suspend" in parameters:
+        yield _setting("idle_on_node_suspend").warning(
+            "Every power-down clears DOWN and DRAIN, an administrator's included.",
+            "Remove it from SlurmctldParameters. Sync puts failed nodes back by itself.",
+        )
+    if "enable_configless" not in parameters:
+        yield _setting("enable_configless").warning(
+            "A VM cannot fetch slurm.conf from the controller, as the boot script expects to.",
+            "Add enable_configless to SlurmctldParameters, unless your image brings slurm.conf.",
+        )
+
+
+def _for_old_versions(config: Config, conf: SlurmConf, version: Version) -> Iterator[Finding]:
+    if hides_cloud_nodes(conf, version):
+        yield _setting("PrivateData").failed(
+            "Before 23.02 Slurm hides powered-down cloud nodes, from sync too.",
+            "Add cloud to PrivateData, and run `scontrol reconfigure`.",
+            ("nodes", "node-size"),
+        )
+    parameters = _listed(conf, "SlurmctldParameters")
+    if version >= _PASSES_ADDRESSES_ON or "cloud_dns" in parameters:
+        return
+    if "cloud_reg_addrs" not in parameters:
+        yield _setting("cloud_reg_addrs").failed(
+            "Before 23.11 Slurm does not learn a VM's address unless told to. The node looks "
+            "healthy, and its job cannot start.",
+            "Add cloud_reg_addrs to SlurmctldParameters; or cloud_dns, if VMs' names resolve here.",
+        )
+    width = conf.get("TreeWidth") or _OLD_TREE_WIDTH
+    nodes = sum(nodeset.size for nodeset in managed_nodesets(config))
+    if width.isdecimal() and int(width) < nodes:
+        yield _setting("TreeWidth").warning(
+            f"Past {width} nodes, Slurm has nodes forward messages to one another by name, and "
+            f"there are {nodes:,} cloud nodes with no DNS.",
+            "Set TreeWidth=65533.",
+        )
+
+
+def _suspend_time(config: Config, conf: SlurmConf) -> Iterator[Finding]:
+    general = conf.get("SuspendTime")
+    times = {name: each.get("suspendtime", general) for name, each in conf.partitions.items()}
+    fix = "Set SuspendTime on the cloud partitions, as `slurm-gcp conf` does."
+    if not any(map(suspends, (general, *times.values()))):
+        yield _setting("SuspendTime").failed("It is set nowhere, so power saving is off.", fix)
+        return
+    excluded = (conf.get("SuspendExcParts") or "").split(",")
+    on_demand = [each for each in managed_nodesets(config) if each.node_count_dynamic_max]
+    never = {
+        partition.partition_name
+        for nodeset in on_demand
+        for partition in config.partitions_of(nodeset.nodeset_name)
+        if partition.partition_name in times
+        and not partition.enable_job_exclusive
+        and (partition.partition_name in excluded or not suspends(times[partition.partition_name]))
+    }
+    if never:
+        yield _setting("SuspendTime").warning(
+            f"Idle VMs in partition {some_of(sorted(never))} are never deleted, and cost money.",
+            f"{fix} Keep them out of SuspendExcParts.",
+        )
+
+
+def _resume_timeout(timeouts: Mapping[str, int]) -> Iterator[Finding]:
+    if short := [name for name, seconds in timeouts.items() if seconds < _LEAST_RESUME_TIMEOUT]:
+        yield _setting("ResumeTimeout").warning(
+            f"{min(timeouts.values())} s is too little for a VM of {some_of(short)} to be created "
+            "and boot, and leaves no time to fail over.",
+            "Set ResumeTimeout=300 or more on the partition.",
+        )
+
+
+def parse_version(text: str) -> Version | None:
+    """
+    >>> parse_version("slurm-wlm 22.05.8")
+    (22, 5)
+    """
+    found = re.search(r"(\d\d)\.(\d\d)\b", text)
+    return (int(found[1]), int(found[2])) if found else None

@@ -1,0 +1,89 @@
+"""Every check, with the slow parts side by side."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from more_itertools import unique_everseen
+
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.report.doctor import address, controller, credentials, files, hooks, memory, nodes
+from slurm_gcp.report.doctor.finding import Check, Finding, any_failed
+from slurm_gcp.report.doctor.project import examine_project
+from slurm_gcp.report.doctor.slurm_user import CannotTell, SlurmUser
+
+_NEED_STATE = ("state", "sync", "pauses")
+_NEED_USER = ("config-file", "key-file", "folders", "hooks", "hook-python", "hook-config")
+
+
+def examine(site: Site, config_file: Path, warnings: Sequence[str]) -> list[Finding]:
+    config, conf = site.config, site.slurm.conf
+    findings = [*_configuration(site, config_file, warnings), controller.slurm_conf(conf)]
+    conf_is_sound = findings[-1].status == "ok"
+    slurm = controller.Controller(site)
+    with ThreadPoolExecutor(2) as pool:
+        in_slurm = pool.submit(lambda: list(slurm.findings()) if conf_is_sound else [])
+        in_cloud = pool.submit(examine_project, site)
+        on_disk = list(_as_slurm_user(site, config_file, with_hooks=conf_is_sound))
+        cloud_findings, exams = in_cloud.result()
+    unusable = [e for e in on_disk if (e.subject, e.status) == ("slurm_state_dir", "failed")]
+    findings += [replace(e, not_checked=_NEED_STATE) if e in unusable else e for e in on_disk]
+    if not unusable:
+        findings += memory.memory(site, time.time())
+    findings += [*in_slurm.result(), *address.controller_address(config, conf)]
+    findings += cloud_findings
+    for exam in exams:
+        if slurm.held and exam.machine and exam.template:
+            findings += nodes.node_size(
+                config, exam.nodeset, exam.machine, exam.template, slurm.held
+            )
+    return _each_fault_once(findings)
+
+
+def _each_fault_once(findings: Sequence[Finding]) -> list[Finding]:
+    # A key that cannot be read fails the first call too, which says more.
+    no_credentials = any_failed(each for each in findings if each.check == "credentials")
+    kept = (each for each in findings if not (no_credentials and each.check == "key-file"))
+    # Nodesets share templates, subnetworks, reservations and boot scripts.
+    return list(unique_everseen(kept, lambda e: e.check if e.check == "boot-scripts" else e))
+
+
+def _configuration(site: Site, config_file: Path, warnings: Sequence[str]) -> Iterator[Finding]:
+    check = Check("config", config_file.name)
+    for warning in warnings:
+        yield check.warning(warning, "Correct that line; docs/configuration.md has every key.")
+    if not warnings:
+        yield check.ok(str(config_file))
+    for name in site.config.nodeset_tpu:
+        yield Check("tpu", name).failed(
+            "TPU nodesets are not supported, so a resume refuses these nodes.",
+            f"Remove nodeset_tpu.{name}, and take it out of its partitions.",
+        )
+
+
+def _as_slurm_user(site: Site, config_file: Path, *, with_hooks: bool) -> Iterator[Finding]:
+    config, conf = site.config, site.slurm.conf
+    name = conf.get("SlurmUser") or "root"
+    check, user = Check("slurm-user", name), None
+    try:
+        user = SlurmUser(name) if conf.settings else None
+    except KeyError:
+        fix = "Run doctor on the controller, or correct SlurmUser."
+        yield check.failed("This host has no such user.", fix, _NEED_USER)
+    yield from credentials.borrowed_environment(config, user)
+    yield from hooks.commands_on_a_bare_path(config)
+    if user is None:
+        return
+    try:
+        yield files.readable(Check("config-file", config_file.name), user, config_file)
+        if config.google_app_cred_path:
+            yield files.key_file(user, Path(config.google_app_cred_path))
+        if config.slurm_scripts_dir:
+            yield from files.boot_scripts(user, Path(config.slurm_scripts_dir))
+        yield from files.folders(config, user)
+        if with_hooks:
+            yield from hooks.hooks(conf, user, config_file)
+    except CannotTell as error:
+        yield check.unknown(str(error), f"Run doctor as {user.name}, or as root.", _NEED_USER)
