@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from more_itertools import chunked, map_reduce
@@ -214,6 +214,8 @@ class Attempts:
             self.site.record("created", names, message, jobs, zones=[zone], **detail)
         made = {each.name for each in delivery.made}
         rest = [node for node in order.nodes if node not in made]
+        if error and error.zone in offering.zones:
+            offering = replace(offering, zones=(error.zone,))
         detail["zones"] = offering.zones
         if delivery.queued:
             message = f"queued for flex-start capacity, {offering}, as {delivery.operation}"

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 
+from more_itertools import map_reduce
+
 from slurm_gcp.fleet import vms
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance
@@ -158,8 +160,6 @@ class Launch:
     def _admit(self, shares: Sequence[Share], step: Offering, trail: _Trail) -> list[str]:
         admission = admit(self._site, self._group.nodeset.nodeset_name, shares, step)
         self._attempts.payers |= admission.payers
-        for node in admission.admitted:
-            trail.refusals.pop(node, None)
         for node, why in admission.refused.items():
             if isinstance(why, Failure):
                 trail.refusals.setdefault(node, why)
@@ -222,8 +222,13 @@ class Launch:
         if trail.out_of_time:
             notes.append("No time was left to try the rest before ResumeTimeout.")
         failure = replace(failure, message=" ".join(notes), pinned=trail.pinned)
-        for node in missing:
-            self._outcome.failures[node] = trail.refusals.get(node, failure)
+        for refusal, nodes in map_reduce(missing, trail.refusals.get).items():
+            why = failure if refusal is None or self._fatal else refusal
+            if why is refusal and trail.misses and why.kind == "limit":
+                why = replace(
+                    why, passing=True, message=f"{why.message} Otherwise: {failure.message}"
+                )
+            self._outcome.failures |= dict.fromkeys(nodes, why)
 
     def _wanted(self, shares: Sequence[Share]) -> list[Share]:
         """Return the shares less their settled nodes, and less the jobs that cannot start."""

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.text import one_line
@@ -24,7 +25,9 @@ class Commands:
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith(_PERSONAL)}
         self._environment["SLURM_TIME_FORMAT"] = "%s"
 
-    def run(self, program: str, *arguments: str, harmless: str | None = None) -> str:
+    def run(
+        self, program: str, *arguments: str, harmless: str | None = None, conf: Path | None = None
+    ) -> str:
         """Return what the command printed. A failure that says `harmless` counts as success."""
         executable = shutil.which(program, path=self._path)
         if not executable:
@@ -35,7 +38,7 @@ class Commands:
                 [executable, *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                env=self._environment,
+                env=self._environment | ({"SLURM_CONF": str(conf)} if conf else {}),
                 timeout=self.timeout,
                 check=False,
             )

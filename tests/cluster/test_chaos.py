@@ -20,7 +20,8 @@ def test_the_storm_notices_when_orphans_are_not_deleted(world, monkeypatch):
     storm = chaos.Chaos(world, seed=1)
     world.cloud.inject("instances.delete", *["operation_error"] * 3)
     storm.submit()
-    assert any(each.startswith("VM ") for each in storm.calm(timeout=25))
+    world.until(lambda: "deleting" in world.log("suspend"), "suspend's delete")
+    assert any(each.startswith("VM ") for each in storm.calm(timeout=15))
 
 
 @pytest.mark.slow
@@ -31,4 +32,4 @@ def test_the_storm_notices_when_doubt_does_not_mean_no(world, monkeypatch):
     storm.submit()
     world.until(lambda: list(world.cluster.folder.glob("*.started")), "a job runs")
     chaos.unreachable_zones(storm)
-    assert any("cut short" in each for each in storm.calm())
+    assert any("cut short" in each for each in storm.calm(timeout=1))

@@ -122,13 +122,12 @@ def test_a_later_task_of_an_array_keeps_its_own_start_time(world):
 
 @pytest.mark.parametrize("nodes", [("c-n-0", "c-o-0"), ("c-o-0", "c-n-0")], ids=["first", "second"])
 def test_a_heterogeneous_job_is_requeued_whole_whichever_part_fails(world, nodes):
-    two_nodesets(world)
+    two_nodesets(world, capacity_cooldown=10)
     world.start()
     job = world.submit("-w", nodes[0], ":", "-w", nodes[1])
     world.until(lambda: world.field(job, "RestartCnt").split() == ["1", "1"], "both are requeued")
     world.until(lambda: not world.cloud.names(), "no VM idles")
     world.cloud.restock()
-    world.cli("reopen")
     world.until(lambda: world.cluster.job_state(job).split() == ["RUNNING"] * 2, "both run")
 
 

@@ -1,0 +1,12 @@
+"""`python -m tests.benchmarks [NAME ...]`. Each row says whether it holds its bound."""
+
+import importlib
+import sys
+
+NAMES = ("hooks", "rate_limits", "failover", "capacity", "storm")
+
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"Choose from: {', '.join(NAMES)}.")
+    print(f"\n== {name}", flush=True)
+    importlib.import_module(f"tests.benchmarks.{name}").main()

@@ -1,0 +1,191 @@
+"""Each hook as a whole process, beside the bare client, and then at ten times the size."""
+
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from slurm_gcp.gce import methods
+from tests.benchmarks.rig import Run, measure, new_world, verdict
+from tests.harness import OURS, A, B, C, F
+
+ZONES = [A, B, C, F]
+SCRIPTS = {"resume": "resume.py", "suspend": "suspend.py", "sync": "slurmsync.py"}
+BARE_METHODS = [
+    "instances.get",
+    "instances.list",
+    "instances.delete",
+    "regionInstances.bulkInsert",
+    "regionOperations.wait",
+    "instanceTemplates.get",
+    "resourcePolicies.insert",
+    "resourcePolicies.list",
+]
+MOST_MEGABYTES = 75
+
+
+class Workload(NamedTuple):
+    name: str
+    action: str
+    nodes: int
+    running: int
+    bound: float
+    job_size: int = 0
+
+    def tenfold(self):
+        return self._replace(
+            nodes=self.nodes * (10 if self.nodes > 1 else 1), running=self.running * 10
+        )
+
+
+WORKLOADS = [
+    Workload("Resume 1 node", "resume", 1, 0, 1.1),
+    Workload("Resume 5,000 nodes", "resume", 5000, 0, 1.15),
+    Workload("Resume 100 four-node jobs", "resume", 400, 0, 1.25, job_size=4),
+    Workload("Suspend 1 node among 5,000", "suspend", 1, 5000, 1.2),
+    Workload("Suspend 2,000 nodes", "suspend", 2000, 2000, 1.2),
+    Workload("Sync 5,000 nodes, nothing to do", "sync", 0, 5000, 1.25),
+]
+
+
+def prepare(world, work, size, max_inserts=100):
+    script = {"metadata": {"items": [{"key": "startup-script", "value": "true"}]}}
+    placed = bool(work.job_size)
+    top = {"max_concurrent_inserts": max_inserts} if placed else {}
+    world.setup(
+        template=script,
+        node_count_dynamic_max=size,
+        enable_placement=placed,
+        exclusive=placed,
+        top=top,
+    )
+    world.start(
+        resume_program="/bin/true",
+        suspend_program="/bin/true",
+        SuspendTime=36000,
+        SlurmdTimeout=0,
+        PrologSlurmctld=None,
+    )
+    world.cloud.on_start = world.cloud.on_stop = None
+    for number in range(work.running):
+        world.cloud.add_instance(f"c-n-{number}", ZONES[number % 4], labels=OURS, age=3600)
+    if work.action == "sync":
+        bring_up(world, size)
+    # A controller in service has its caches, and has compiled its modules.
+    world.program("resume.py", f"c-n-{size - 1}")
+    if work.running < size:
+        world.program("suspend.py", f"c-n-{size - 1}")
+    else:
+        world.program("slurmsync.py", "--dry-run")
+
+
+def bring_up(world, size):
+    """Have Slurm hold every node as up, which thousands of slurmds on one machine could not."""
+    cluster = world.cluster
+    cluster.stop_controller()
+    text = cluster.conf.read_text().replace("State=CLOUD", "State=IDLE")
+    cluster.conf.write_text(text + "\nSuspendTime=-1\n")
+    for saved in Path(text.partition("StateSaveLocation=")[2].split()[0]).glob("node_state*"):
+        saved.unlink()
+    cluster.start_controller()
+    assert "POWERED_DOWN" not in cluster.node_state(f"c-n-{size - 1}")
+
+
+def run_once(world, work, who):
+    cloud, switches, hosts = world.cloud, world.cloud.switches, f"c-n-[0-{work.nodes - 1}]"
+    switches.latency, switches.operation_seconds = 0.05, 1
+    if who == "bare":
+        run = measure(
+            world,
+            sys.executable,
+            Path(__file__).with_name("bare_client.py"),
+            settings(world, work),
+            work.action,
+            hosts,
+        )
+    else:
+        step = work.job_size or work.nodes or 1
+        jobs = {
+            n // step + 1: f"c-n-[{n}-{min(n + step, work.nodes) - 1}]"
+            for n in range(0, work.nodes, step)
+        }
+        file = (
+            {"SLURM_RESUME_FILE": str(world.resume_file(hosts, jobs))}
+            if work.action == "resume"
+            else {}
+        )
+        run = measure(
+            world, world.bin / SCRIPTS[work.action], *([hosts] if work.nodes else []), **file
+        )
+    # Check that the work was done, and undo it.
+    time.sleep(1.2 if work.action == "suspend" else 0)
+    switches.latency = switches.operation_seconds = 0
+    change = {"resume": work.nodes, "suspend": -work.nodes, "sync": 0}[work.action]
+    assert len(cloud.names()) == work.running + change, (work, who)
+    for number in range(work.nodes):
+        if work.action == "resume":
+            cloud.vanish(f"c-n-{number}")
+        else:
+            cloud.add_instance(f"c-n-{number}", ZONES[number % 4], labels=OURS, age=3600)
+    if work.action == "resume":
+        world.program("slurmsync.py")
+    return run
+
+
+def settings(world, work):
+    documents = [methods.document(each, "v1", f"{world.cloud.url}/") for each in BARE_METHODS]
+    resources = {}
+    for document in documents:
+        for name, resource in document["resources"].items():
+            resources.setdefault(name, {"methods": {}})["methods"].update(resource["methods"])
+    path = world.folder / "bare.json"
+    values = {
+        "document": documents[0] | {"resources": resources},
+        "key": str(world.folder / "key.json"),
+        "slurm": str(world.cluster.bin_dir),
+        "zones": ZONES,
+        "job_size": work.job_size,
+    }
+    path.write_text(json.dumps(values))
+    return path
+
+
+def medians(work, size, rounds, clients=("bare", "ours")):
+    with new_world() as world:
+        prepare(world, work, size)
+        if work.action == "sync":
+            world.program("slurmsync.py")
+        runs = [[run_once(world, work, who) for who in clients] for _ in range(rounds)]
+    return [
+        Run(*map(statistics.median, zip(*each, strict=True))) for each in zip(*runs, strict=True)
+    ]
+
+
+def main(only="", rounds=5, tenfold=True):
+    print("Workload: wall s, CPU s, MB, calls (ours | bare client), ratio of wall times")
+    small = {}
+    for work in (each for each in WORKLOADS if only in each.name):
+        bare, ours = medians(work, 5000, rounds)
+        small[work], ratio = ours, ours.wall / bare.wall
+        figures = " | ".join(
+            f"{r.wall:5.2f} {r.cpu:5.2f} {r.megabytes:4.0f} {r.calls:5.0f}" for r in (ours, bare)
+        )
+        print(
+            f"{work.name:32} {figures}  {ratio:.2f} of {work.bound} {verdict(ratio <= work.bound)}, memory {verdict(ours.megabytes < MOST_MEGABYTES)}"
+        )
+    if not tenfold:
+        return
+    print("\nAt ten times the size, on 50,000 nodes: CPU s, MB, and their growth")
+    for work, before in small.items():
+        (ours,) = medians(work.tenfold(), 50_000, 3 if work.nodes == 1 else 1, ["ours"])
+        cpu, memory = ours.cpu / before.cpu, ours.megabytes / before.megabytes
+        bound = 1.25 if work.nodes == 1 else 12
+        print(
+            f"{work.name:32} {ours.cpu:5.2f} {ours.megabytes:4.0f}  x{cpu:.1f} x{memory:.1f} {verdict(max(cpu, memory) <= bound)}"
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:2], rounds=3, tenfold=False)
