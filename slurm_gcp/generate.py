@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import stat
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -68,7 +69,7 @@ def plan(site: Site, hooks: Path) -> Plan:
     folder = generated.folder(config, whole.path)
     path = folder / generated.CLOUD_CONF
     around = cloud_conf.Surroundings(
-        site_conf.without(whole, path), _left_by_google(path), _version(site, result), hooks
+        site_conf.without(whole, path), _left_by_google(path), _version(site, whole, result), hooks
     )
     cloud_conf.refuse_clashes(config, around)
     draft = cloud_conf.draft(config, _hardware(site), around)
@@ -115,11 +116,20 @@ def _slurm_conf() -> SlurmConf:
         raise UsageError(str(error)) from None
 
 
-def _version(site: Site, result: Plan) -> cloud_conf.Version:
-    try:
-        answer = site.slurm.commands.run("scontrol", "--version")
-    except SlurmError as error:
-        answer = str(error)
+def _version(site: Site, conf: SlurmConf, result: Plan) -> cloud_conf.Version:
+    # Even for this, scontrol reads slurm.conf, and waits a minute for an Include not yet written.
+    least = {
+        "ClusterName": "none",
+        "SlurmctldHost": "localhost",
+        "PluginDir": conf.get("PluginDir"),
+    }
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as stand_in:
+        stand_in.writelines(f'{key}="{value}"\n' for key, value in least.items() if value)
+        stand_in.flush()
+        try:
+            answer = site.slurm.commands.run("scontrol", "--version", conf=Path(stand_in.name))
+        except SlurmError as error:
+            answer = str(error)
     if number := re.match(r"slurm\S* (\d+)\.(\d+)", answer):
         return int(number[1]), int(number[2])
     result.advice.append(f"Slurm's version is unknown, so the files suit 22.05. {answer.strip()}")

@@ -33,10 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--template", required=True, help="an instance template: its name or link")
     add("--subnetwork", required=True, help="its link, or its name with --region")
     add("--region", help="the region of a subnetwork given by name")
-    name = {"metavar": "NAME", "type": _name}
-    add("--cluster", **name, help="starts each node's name; default: slurm.conf's ClusterName")
-    add("--nodeset", **name, default="cpu", help="default: cpu")
-    add("--partition", **name, default="cloud", help="default: cloud")
+    add("--cluster", type=_name, help="starts each node's name; default: slurm.conf's ClusterName")
+    add("--nodeset", type=_name, default="cpu", help="default: cpu")
+    add("--partition", type=_name, default="cloud", help="default: cloud")
     add("--max-nodes", metavar="N", type=int, default=10, help="default: 10")
 
 

@@ -57,7 +57,7 @@ def nodesets_with_nodes(config: Config) -> list[Nodeset | TpuNodeset]:
 
 
 def refuse_clashes(config: Config, around: Surroundings) -> None:
-    """Raise if the site has other hooks or another kind of topology, or already uses one of our names."""
+    """Raise if the site has other hooks, another kind of topology, or one of our names."""
     site = around.site
     for key, program in (("ResumeProgram", "resume.py"), ("SuspendProgram", "suspend.py")):
         for theirs in site.find(key)[-1:]:

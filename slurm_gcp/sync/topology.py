@@ -37,13 +37,18 @@ def reconcile(site: Site, snapshot: Snapshot) -> list[str]:
         if after != before:
             moved = sum(before.get(node) != after.get(node) for node in before.keys() | after)
             if not site.dry_run:
-                # `conf` leaves a link where the slurm user may not write beside slurm.conf.
-                target, files = path.resolve(), site.state.files
-                files.replace(files.folder(target.parent) / target.name, switches.text(after))
+                _write(site, path, switches.text(after))
             verb = "Would move" if site.dry_run else "Moved"
             done.append(f"{verb} {counted(moved, 'node')} in {path}.")
         done += _apply(site, snapshot, path, unwritten=site.dry_run and after != before)
     return done
+
+
+def _write(site: Site, path: Path, text: str) -> None:
+    # `conf` leaves a link to the state folder where the slurm user may not write beside it.
+    kept, files = site.state.folder / path.name, site.state.files
+    target = kept if site_conf.same_file(path, kept) else path
+    files.replace(files.folder(target.parent) / target.name, text)
 
 
 def _routes(site: Site, snapshot: Snapshot, before: switches.Tree) -> switches.Tree:

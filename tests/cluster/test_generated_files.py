@@ -13,7 +13,7 @@ LEFT_TO_US = re.compile(
     r"^(Resume|Suspend|TreeWidth|PrivateData|NodeName=c-|PartitionName=main).*\n", re.MULTILINE
 )
 SITE = """
-NodeName=DEFAULT Features=ib Weight=7 TmpDisk=900 MemSpecLimit=50 CoreSpecCount=1 Sockets=2
+NodeName=DEFAULT Features=ib Weight=7 TmpDisk=900 MemSpecLimit=50 {hardware}
 PartitionName=DEFAULT Default=YES DefMemPerNode=900000 MaxTime=60
 PartitionName=local Nodes=prem DefMemPerNode=10
 Include cloud.conf
@@ -60,11 +60,19 @@ def leaves(world):
     return sorted(lines)
 
 
-@pytest.mark.parametrize("sample", ["terraform-6", "terraform-newest"])
-def test_slurmctld_takes_the_files_of_a_sample_configuration(world, sample):
-    site_with_stopped_controller(world, SITE, SlurmctldParameters=None, MaxNodeCount=9000)
+@pytest.mark.parametrize(
+    ("sample", "hardware"),
+    [
+        ("terraform-6", "CoreSpecCount=1 Sockets=2"),
+        ("terraform-newest", "CpuSpecList=0-1 CpuBind=core SocketsPerBoard=2"),
+    ],
+)
+def test_slurmctld_takes_the_files_of_a_sample_configuration(world, sample, hardware):
+    text = SITE.format(hardware=hardware)
+    site_with_stopped_controller(world, text, SlurmctldParameters=None, MaxNodeCount=9000)
     config = adopt_sample(world, sample, enable_topology=True)
-    assert world.cli("conf").status == 0
+    assert "version is unknown" not in world.cli("conf").out
+    assert not world.cli("conf", "--json").json["changed"]
     world.cluster.controller_log.write_text("")
 
     world.cluster.start_controller()
