@@ -1,10 +1,12 @@
 """From what must be given back to the nodes that are, and the jobs that this touches."""
 
-from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from bisect import insort
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cmp_to_key
+from typing import Any, NamedTuple
 
-from more_itertools import map_reduce
+from more_itertools import flatten, map_reduce
 
 from slurm_gcp.capacity.reclaim import Task, rank
 from slurm_gcp.config.schema import Reclaim
@@ -92,31 +94,44 @@ def choose(goals: Sequence[Goal], candidates: Collection[str], work: Work, now: 
 def _cheapest_first(nodes: set[str], ended: set[int], work: Work, now: float) -> Iterator[str]:
     """Yield the nodes, each the cheapest once the jobs of those before it have ended.
 
-    Ranking after every choice takes minutes for thousands of nodes, so it is done only when
-    the choice can have changed the order of the rest.
+    Ranking all of them after every choice takes minutes for thousands. So only the nodes that
+    lost a job are moved, unless the scale of some group's priorities has changed too.
     """
     tasks = {node: work.tasks(node, ended) for node in nodes}
-    while order := deque(rank(tasks, (e for some in tasks.values() for e in some), now).order):
-        priorities = map_reduce(
-            _active(tasks.values()), lambda e: e.group, lambda e: e.priority, Counter
-        )
+    while order := rank(tasks, flatten(tasks.values()), now).order:
+        active = _active(tasks.values())
+        priorities = map_reduce(active, lambda e: e.group, lambda e: e.priority, Counter)
         highest = {group: max(counts) for group, counts in priorities.items()}
-        stale = False
-        while order and not stale:
-            node = order.popleft()
-            if node not in tasks:
-                continue
+        by_loss = _loss_key(tasks, highest, now)
+        while order and (len(highest) < 2 or all(priorities[g][p] for g, p in highest.items())):
+            node = order.pop(0)
             yield node
             jobs = [job for job in work.jobs_on([node]) if whole_id(job) not in ended]
             ended.update(map(whole_id, jobs))
             touched = {other for job in jobs for other in job.nodes if other in tasks} - {node}
-            before = [tasks.pop(node), *(tasks[other] for other in touched)]
-            tasks |= {other: work.tasks(other, ended) for other in touched}
-            order.extendleft(sorted(touched, reverse=True))
-            for task in _active(before):
+            for task in _active([tasks.pop(node), *(tasks[other] for other in touched)]):
                 priorities[task.group][task.priority] -= 1
-            rescaled = len(highest) > 1 and any(not priorities[g][p] for g, p in highest.items())
-            stale = rescaled or any(tasks[other] for other in touched)
+            tasks |= {other: work.tasks(other, ended) for other in touched}
+            for task in _active(tasks[other] for other in touched):
+                priorities[task.group][task.priority] += 1
+            movable = {other for other in touched if not work.protection(other)}
+            order = [other for other in order if other not in movable] if movable else order
+            for other in movable:
+                insort(order, other, key=by_loss)
+
+
+def _loss_key(
+    tasks: Mapping[str, list[Task]], highest: Mapping[str, float], now: float
+) -> Callable[[str], Any]:
+    """Return a sort key that orders any two nodes as they would rank among all."""
+    # A protected task is never ranked, but sets the scale of its group.
+    scale = [Task(node="", state="running", group=g, priority=p) for g, p in highest.items()]
+
+    def compare(one: str, other: str) -> int:
+        ranking = rank(("", one, other), [*scale, *tasks[one], *tasks[other]], now)
+        return -1 if ranking.order.index(one) < ranking.order.index(other) else 1
+
+    return cmp_to_key(compare)
 
 
 def _active(tasks: Iterable[list[Task]]) -> Iterator[Task]:

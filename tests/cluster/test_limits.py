@@ -1,0 +1,129 @@
+"""Under a limit a job waits, knows why, and starts when there is room."""
+
+import pytest
+
+from slurm_gcp.model.labels import label_value
+
+pytestmark = pytest.mark.cluster
+
+
+def deferred(world, job):
+    def waits():
+        reasons = set(world.field(job, "Reason").split())
+        return reasons == {"BeginTime"} and not any((world.state_dir / "claims").iterdir())
+
+    world.until(waits, f"job {job} is deferred")
+    return world.field(job, "admin_comment")
+
+
+def test_room_for_three_vms_gets_six_jobs_done(world):
+    world.setup(exclusive=True, top={"limits": {"max_nodes": 3}})
+    cluster, counts = world.start(), []
+    boot = world.cloud.on_start
+
+    def count_and_boot(vm):
+        counts.append(len(world.cloud.created) - len(world.cloud.deleted))
+        boot(vm)
+
+    world.cloud.on_start = count_and_boot
+    jobs = [world.submit(script="true") for _ in range(6)]
+    for job in jobs:
+        world.until_job(job, "COMPLETED", syncing=True, timeout=150)
+    assert max(counts) == 3
+    assert max(int(world.field(job, "RestartCnt")) for job in jobs) in (1, 2)
+    assert "slurm-gcp" not in cluster.run("scontrol", "show", "reservation")
+
+
+@pytest.mark.parametrize("inside", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_one_accounts_limit_holds_up_nobody_else(world, inside):
+    def limits(most):
+        accounts = {"accounts": {"Physics/2": {"max_nodes": most}}}
+        return {"limits": {"partitions": {"main": accounts}} if inside else accounts}
+
+    world.setup(top=limits(1))
+    world.start()
+    world.until_job(world.submit("--account=Physics/2"), "RUNNING")
+    for each in world.state_dir.glob("state.db*"):
+        each.unlink()
+    second = world.submit("--account=Physics/2")
+    comment = deferred(world, second)
+    key = f"limits.{'partitions.main.' * inside}accounts.physics/2.max_nodes"
+    assert f"over {key} by 1" in comment and "as soon as there is room" in comment
+    world.until_job(world.submit("--account=bio"), "RUNNING")
+    assert "slurm-gcp" not in world.scontrol("show", "reservation")
+    world.sync()
+    assert deferred(world, second) and world.field(second, "RestartCnt") == "1"
+    world.configure(world.config | limits(2))
+    world.until_job(second, "RUNNING", syncing=True)
+
+
+def test_idle_vms_that_are_too_few_do_not_wake_a_job(world):
+    world.setup(top={"limits": {"max_nodes": 2}})
+    world.start(SuspendTime=600)
+    world.until_job(world.submit("-N2", script="true"), "COMPLETED")
+    job = world.submit("-N3")
+    deferred(world, job)
+    for node in ("c-n-0", "c-n-1"):
+        world.until_node(node, "IDLE", without=("COMPLETING", "POWERED_DOWN"))
+    world.sync()
+    assert world.field(job, "Reason") == "BeginTime"
+    assert world.field(job, "RestartCnt") == "1"
+
+
+@pytest.mark.slow
+def test_an_idle_vm_wakes_a_job_but_only_once_if_it_is_no_use(world):
+    world.setup(top={"limits": {"max_nodes": 1}})
+    world.start(SuspendTime=600)
+    first = world.submit()
+    world.until_job(first, "RUNNING")
+    fussy = world.submit("-w", "c-n-5")
+    deferred(world, fussy)
+    world.cluster.run("scancel", str(first))
+    world.until(lambda: world.field(fussy, "RestartCnt") == "2", syncing=True)
+    deferred(world, fussy)
+    world.sync()
+    assert (world.field(fussy, "Reason"), world.field(fussy, "RestartCnt")) == ("BeginTime", "2")
+
+
+def test_a_heterogeneous_job_is_admitted_and_woken_whole(world):
+    world.setup(exclusive=True, top={"limits": {"max_nodes": 1}})
+    world.start()
+    job = world.cluster.sbatch("-N1", ":", "-N1", "--wrap", "sleep 600")
+    assert "2 more needed" in deferred(world, f"{job}+0")
+    assert not world.inserts()
+    world.configure(world.config | {"limits": {"max_nodes": 2}})
+    world.until(lambda: world.cluster.job_state(job).split() == ["RUNNING"] * 2, syncing=True)
+
+
+def test_an_exclusive_jobs_vm_and_disk_are_labelled_and_costed(world):
+    world.setup(exclusive=True, top={"prices": {"c2-standard-8": 3600}})
+    world.start()
+    job = world.submit("--account=Physics/2")
+    world.until_job(job, "RUNNING")
+    user, account = world.field(job, "UserName"), world.field(job, "Account")
+    properties = world.inserts()[0]["instanceProperties"]
+    wanted = {
+        "slurm_job_id": str(job),
+        "slurm_user": label_value(user),
+        "slurm_account": label_value(account),
+        "slurm_partition": "main",
+    }
+    assert wanted["slurm_account"].startswith("physics-2--")
+    assert world.cloud.instance("c-n-0")["labels"].items() >= wanted.items()
+    assert properties["disks"][0]["initializeParams"]["labels"].items() >= wanted.items()
+    world.sync()
+    world.sync()
+    (row,) = world.cli("cost", "--by", "account,user,job", "--json").json["rows"]
+    assert (row["account"], row["user"], row["job"]) == (account, user, str(job))
+    assert row["busy_hours"] > 0 and row["shared_hours"] == 0
+    assert row["estimated_cost"] == pytest.approx(row["vm_hours"] * 3600, abs=0.01)
+
+
+def test_a_vm_that_two_jobs_share_is_charged_to_the_one_with_room(world):
+    limits = {"accounts": {"physics": {"max_nodes": 0}}}
+    world.setup(node_conf={"CPUs": 2}, top={"limits": limits})
+    world.start(resume_program="/bin/true")
+    for account in ("physics", "bio"):
+        world.until_job(world.submit("-w", "c-n-0", f"--account={account}"), "CONFIGURING")
+    assert world.resume("c-n-0", jobs={1: "c-n-0", 2: "c-n-0"}).status == 0
+    assert [row["account"] for row in world.cli("cost", "--json").json["rows"]] == ["bio"]
