@@ -23,6 +23,7 @@ def running(world, nodes, *options):
 def back_in_service(world, node):
     unfit = ("DRAIN", "DOWN", "POWERING_DOWN")
     world.until_node(node, "POWERED_DOWN", without=unfit, syncing=True)
+    world.until(lambda: node not in world.cloud.names(), f"the VM of {node} is deleted")
 
 
 def chosen(result):
@@ -75,7 +76,7 @@ def test_requeue_takes_only_what_nothing_protects(world):
     assert result.json["problems"] == []
     world.until_job(wide, "RUNNING", syncing=True)
     assert (world.field(wide, "RestartCnt"), world.field(protected, "RestartCnt")) == ("1", "0")
-    assert {"c-n-6", "c-n-7"} == {vm["name"] for vm in world.cloud.deleted}
+    world.until(lambda: {vm["name"] for vm in world.cloud.deleted} == {"c-n-6", "c-n-7"})
     assert world.reason("c-n-3") == "bad disk"
 
 

@@ -260,6 +260,7 @@ def test_a_resume_that_runs_within_one_sync_keeps_its_room(world):
 
 def test_a_killed_resumes_vm_counts_though_a_listing_misses_it(world):
     limited(world, {"max_nodes": 1})
+    world.sync()  # The first pass also searches every region, which would use up the miss.
     world.cloud.inject("*Operations.wait", "hang")
     process = world.spawn("slurm-gcp", "resume", "c-n-0")
     until(lambda: world.cloud.count("*Operations.wait") and world.cloud.names())
