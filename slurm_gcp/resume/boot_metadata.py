@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
-from slurm_gcp import templates
 from slurm_gcp.config.schema import Config, Mount, Nodeset
 from slurm_gcp.model.cloud import Template
 from slurm_gcp.model.errors import ConfigError, SlurmError
@@ -19,7 +19,7 @@ from slurm_gcp.slurm import conf_file
 # Compute Engine's limit for one item.
 MAX_SCRIPT_BYTES = 256 * 1024
 
-_OUR_SCRIPTS = Path(templates.__file__).parent
+_OUR_SCRIPTS = Path(str(files("slurm_gcp.templates")))
 _SLURMS_DEFAULT_PORT = "6817"
 _DEFAULT_MOUNTS = (
     Mount(remote_mount="/home", local_mount="/home"),

@@ -1,0 +1,27 @@
+---
+- name: Learn about the system
+  ansible.builtin.setup:
+    gather_subset: [min]
+  when: ansible_facts.env is undefined
+
+- name: Look up the slurm user
+  ansible.builtin.getent:
+    database: passwd
+    key: "{{ slurm_gcp_user }}"
+
+- name: Read slurm.conf
+  ansible.builtin.slurp:
+    src: "{{ slurm_gcp_slurm_conf }}"
+  register: _slurm_gcp_site_conf
+
+- name: Read what is installed
+  ansible.builtin.slurp:
+    src: "{{ _slurm_gcp_stamp }}"
+  register: _slurm_gcp_installed
+  failed_when: false
+
+- name: Install or uninstall
+  ansible.builtin.include_tasks:
+    file: "{{ slurm_gcp_state }}.yml"
+    apply:
+      environment: "{{ _slurm_gcp_environment }}"

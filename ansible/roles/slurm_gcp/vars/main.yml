@@ -1,0 +1,51 @@
+---
+_slurm_gcp_bin: "{{ slurm_gcp_venv }}/bin"
+# Names what is installed, and marks the folder as this role's.
+_slurm_gcp_stamp: "{{ slurm_gcp_venv }}/slurm-gcp.source"
+_slurm_gcp_config_path: "{{ slurm_gcp_config_dir }}/config.yaml"
+_slurm_gcp_draft_path: "{{ slurm_gcp_config_dir }}/config.new.yaml"
+_slurm_gcp_key_path: "{{ slurm_gcp_config_dir }}/key.json"
+_slurm_gcp_gid: "{{ ansible_facts.getent_passwd[slurm_gcp_user][2] }}"
+_slurm_gcp_units: [slurm-gcp-sync.service, slurm-gcp-sync.timer]
+
+_slurm_gcp_config_text: >-
+  {{ lookup('ansible.builtin.file', slurm_gcp_config_file, lstrip=false, rstrip=false)
+     if slurm_gcp_config_file else
+     {'google_app_cred_path': _slurm_gcp_key_path if slurm_gcp_credentials_file else none}
+     | combine(slurm_gcp_config) | to_nice_yaml(indent=2, sort_keys=false) }}
+
+# As in config.yaml, an empty path is the default and a relative one starts at the file.
+_slurm_gcp_slurm_dir: "{{ slurm_gcp_slurm_conf | dirname }}"
+_slurm_gcp_output_dir: >-
+  {{ [slurm_gcp_config_dir, _slurm_gcp_settings.output_dir | default(_slurm_gcp_slurm_dir, true)]
+     | path_join | normpath }}
+_slurm_gcp_state_dir: >-
+  {{ [slurm_gcp_config_dir, _slurm_gcp_settings.slurm_state_dir | default('/var/lib/slurm-gcp', true)]
+     | path_join }}
+_slurm_gcp_log_dir: >-
+  {{ [slurm_gcp_config_dir, _slurm_gcp_settings.slurm_log_dir | default('/var/log/slurm', true)]
+     | path_join }}
+_slurm_gcp_scontrol: >-
+  {{ [slurm_gcp_config_dir, _slurm_gcp_settings.slurm_bin_dir, 'scontrol'] | path_join
+     if _slurm_gcp_settings.slurm_bin_dir | default('', true) else 'scontrol' }}
+_slurm_gcp_restart_marker: "{{ _slurm_gcp_state_dir }}/restart-needed"
+
+# Slurm sends configless nodes only the files that are included by bare name.
+_slurm_gcp_include_prefix: >-
+  {{ '' if _slurm_gcp_output_dir == _slurm_gcp_slurm_dir | normpath else _slurm_gcp_output_dir ~ '/' }}
+_slurm_gcp_generated:
+  - "{{ _slurm_gcp_output_dir }}/cloud.conf"
+  - "{{ _slurm_gcp_output_dir }}/cloud_gres.conf"
+  - "{{ _slurm_gcp_output_dir }}/cloud_topology.conf"
+_slurm_gcp_including:
+  - "{{ slurm_gcp_slurm_conf }}"
+  - "{{ _slurm_gcp_slurm_dir }}/gres.conf"
+  - "{{ _slurm_gcp_slurm_dir }}/topology.conf"
+_slurm_gcp_touched: >-
+  {{ [_slurm_gcp_config_path, _slurm_gcp_key_path] + _slurm_gcp_generated + _slurm_gcp_including }}
+
+_slurm_gcp_environment:
+  SLURM_CONF: "{{ slurm_gcp_slurm_conf }}"
+  SLURM_TIME_FORMAT: "%s"
+  # sudo leaves /usr/local/bin out on some systems.
+  PATH: "{{ ansible_facts.env.PATH }}:/usr/local/bin"

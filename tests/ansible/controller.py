@@ -1,0 +1,133 @@
+"""A running controller with one node on premises and no word of the cloud, and Ansible for it."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.sandbox.cluster import Nodes
+from slurm_gcp.sandbox.slurm_conf import user_name
+
+ROOT = Path(__file__).parents[2]
+TOOLS = Path(sysconfig.get_path("scripts"))
+
+
+def ansible_environment(folder):
+    return os.environ | {
+        "PATH": f"{Path(__file__).parent}:{TOOLS}:{os.environ['PATH']}",
+        "ANSIBLE_HOME": str(folder / "ansible-home"),
+        "ANSIBLE_REMOTE_TMP": str(folder / "ansible-home/remote"),
+        "ANSIBLE_ROLES_PATH": str(ROOT / "ansible/roles"),
+        "ANSIBLE_PIPELINING": "1",
+        "ANSIBLE_PYTHON_INTERPRETER": sys.executable,
+        "ANSIBLE_NOCOLOR": "1",
+        "LC_ALL": "C.UTF-8",
+        "PIP_COMPILE": "false",
+    }
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+
+    @property
+    def changes(self):
+        assert self.status == 0, self.out
+        return int(re.search(r"changed=(\d+)", self.out)[1])
+
+
+class Controller:
+    def __init__(self, world):
+        self.world, self.prefix = world, world.folder / "root"
+        self.units = world.folder / "units"
+        for each in ("bin", "systemd"):
+            (self.prefix / each).mkdir(parents=True)
+        self.units.mkdir()
+        world.setup(node_count_dynamic_max=2)
+        self.cluster = world.start(more_nodes=[Nodes("rack1", cloud=False)])
+        ports = self._write_the_sites_slurm_conf()
+        self.config = yaml.safe_load(world.config_path.read_text())
+        del self.config["google_app_cred_path"], self.config["output_dir"]
+        self.config["slurm_state_dir"] = str(self.prefix / "state")
+        self.config["slurm_log_dir"] = str(self.prefix / "log")
+        self.config["cloud_parameters"] = {"suspend_timeout": 2}
+        self.config["nodeset"]["n"]["node_conf"] = {"NodeAddr": "127.0.0.1", "Port": ports}
+        self.config["partitions"]["main"]["partition_conf"] = {"SuspendTime": 3}
+        self.variables = {
+            "slurm_gcp_config": self.config,
+            "slurm_gcp_credentials_file": str(world.folder / "key.json"),
+            "slurm_gcp_user": user_name(),
+            "slurm_gcp_python": sys.executable,
+            "slurm_gcp_slurm_conf": str(self.cluster.conf),
+            "slurm_gcp_venv": str(self.prefix / "venv"),
+            "slurm_gcp_config_dir": str(self.prefix / "etc"),
+            "slurm_gcp_command_dir": str(self.prefix / "bin"),
+            "slurm_gcp_systemd_dir": str(self.prefix / "systemd"),
+            "slurm_gcp_logrotate_dir": str(self.prefix / "logrotate"),
+        }
+
+    def _write_the_sites_slurm_conf(self):
+        """Take the cloud out of the private cluster, and return the ports of its cloud nodes."""
+        text = self.cluster.conf.read_text()
+        cloudy = ("Resume", "Suspend", "NodeName=c-n", "PartitionName")
+        lines = [line for line in text.splitlines() if not line.startswith(cloudy)]
+        self.cluster.stop_controller()
+        self.cluster.conf.write_text("\n".join([*lines, "PartitionName=local Nodes=rack1\n"]))
+        self.cluster.start_controller()
+        return re.search(r"NodeName=c-n.* Port=(\S+)", text)[1]
+
+    def pretend_installed(self):
+        """Put this environment's programs where the role would have installed them."""
+        venv = self.prefix / "venv"
+        (venv / "bin").mkdir(parents=True)
+        for name in ("slurm-gcp", "resume.py", "suspend.py", "slurmsync.py"):
+            (venv / "bin" / name).symlink_to(TOOLS / name)
+        (venv / "slurm-gcp.source").write_text(str(ROOT))
+        self.variables["slurm_gcp_package"] = str(ROOT)
+
+    def play(self, *options, **variables):
+        folder = self.world.folder
+        play = {"hosts": "all", "gather_facts": False, "roles": ["slurm_gcp"]}
+        (folder / "play.yml").write_text(json.dumps([play | {"vars": self.variables | variables}]))
+        argv = [TOOLS / "ansible-playbook", "-i", "localhost,", "-c", "local", folder / "play.yml"]
+        with (folder / "play.out").open("w+") as out:
+            process = subprocess.Popen(
+                [*argv, *options],
+                env=ansible_environment(folder) | {"UNITS": str(self.units)},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=out,
+            )
+            while process.poll() is None:
+                self._serve_systemctl()
+                time.sleep(0.1)
+            out.seek(0)
+            return Run(process.returncode, out.read())
+
+    def _serve_systemctl(self):
+        if (request := self.units / "slurmctld.start").exists():
+            self.cluster.stop_controller()
+            # systemd, too, reports success once the daemon has been started.
+            with contextlib.suppress(SlurmError):
+                self.cluster.start_controller()
+            request.unlink()
+
+    def nodes(self):
+        return set(self.cluster.run("sinfo", "-haN", "-o", "%N").split())
+
+    def files(self):
+        """Return the content of all that the role configures."""
+        paths = [*self.cluster.folder.glob("*.conf"), *self.prefix.glob("etc/*")]
+        return {path.name: path.read_text() for path in paths}
+
+    def systemctl_calls(self):
+        return (self.units / "calls").read_text().splitlines()
