@@ -1,5 +1,6 @@
 """The nodes and partitions that Slurm is given for a configuration."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -21,6 +22,7 @@ def settings(config: Config, sizes: Mapping[str, NodeSize]) -> Settings:
         for name in node_names(config, each)[: each.node_count_static]
     ]
     return {
+        "SlurmctldParameters": "cloud_reg_addrs,enable_configless,power_save_interval=1",
         "ResumeTimeout": RESUME_TIMEOUT,
         "SuspendTime": SUSPEND_TIME,
         "SuspendExcNodes": hostlist.compress(static) or None,
@@ -60,13 +62,12 @@ def partitions(config: Config) -> list[Partition]:
 
 
 def write_gres_conf(folder: Path, config: Config, sizes: Mapping[str, NodeSize]) -> None:
-    """Give each GPU an empty file, which is all that Slurm needs in order to schedule it."""
+    """Give each GPU a link to /dev/null: any device will do for Slurm to hand it out."""
+    for number in range(max(size.gpus for size in sizes.values())):
+        (folder / f"gpu{number}").symlink_to(os.devnull)
     lines = []
     for name, size in sizes.items():
         if size.gpus:
-            files = [folder / f"gpu{number}" for number in range(size.gpus)]
-            for file in files:
-                file.touch()
             hosts = hostlist.compress(node_names(config, config.nodeset[name]))
             span = f"[0-{size.gpus - 1}]" if size.gpus > 1 else "0"
             lines.append(f"NodeName={hosts} Name=gpu File={folder}/gpu{span}\n")

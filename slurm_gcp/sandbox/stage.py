@@ -24,8 +24,11 @@ FOLDER_VARIABLE = "SLURM_GCP_SANDBOX"
 SYNC_INTERVAL = 3
 DEMO_CHOICES = Choices({"mpi": "c2-standard-60", "cpu": "n2-standard-8", "gpu": "g2-standard-24"})
 
-# Variables that lead to the user's own cluster or project, or change what Slurm's commands do.
-_PERSONAL = "(SLURM|SBATCH|SRUN|SALLOC|SQUEUE|SINFO|SCANCEL|SCONTROL|GOOGLE|GCE)_[A-Za-z0-9_]*"
+# Variables that lead to the user's own cluster, project or proxy, or change Slurm's commands.
+_PERSONAL = (
+    "((SLURM|SBATCH|SRUN|SALLOC|SQUEUE|SINFO|SCANCEL|SCONTROL|GOOGLE|GCE)_[A-Za-z0-9_]*"
+    "|https?_proxy|HTTPS?_PROXY)"
+)
 _TIMER = 'while :; do "$0"; sleep "$1"; done'
 
 
@@ -98,8 +101,7 @@ class Stage:
         """Return this process's environment, with Slurm and slurm-gcp turned to the stage."""
         kept = {k: v for k, v in os.environ.items() if not re.fullmatch(_PERSONAL, k)}
         path = os.pathsep.join([*map(str, self._path), kept.get("PATH", os.defpath)])
-        direct = ",".join(filter(None, ("127.0.0.1", kept.get("no_proxy") or kept.get("NO_PROXY"))))
-        return kept | self._variables | {"PATH": path, "no_proxy": direct}
+        return kept | self._variables | {"PATH": path}
 
     def write_env_file(self) -> Path:
         """Write what gives any POSIX shell the same environment."""
@@ -107,7 +109,6 @@ class Stage:
             f"unset SLURM_CONF $(env | grep -Eo '^{_PERSONAL}')",
             *(f"export {name}={shlex.quote(value)}" for name, value in self._variables.items()),
             f'export PATH={shlex.quote(os.pathsep.join(map(str, self._path)))}:"$PATH"',
-            'export no_proxy="127.0.0.1,${no_proxy:-${NO_PROXY:-localhost}}"',
         ]
         path = self.folder / "env"
         path.write_text("".join(f"{line}\n" for line in lines))

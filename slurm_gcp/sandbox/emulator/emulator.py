@@ -72,6 +72,7 @@ class Emulator(Arranging):
     def write_key_file(self, path: Path | str) -> Path:
         key = credentials.key_file(self.project, self._cloud.account, self.url + TOKEN_PATH)
         path = Path(path)
+        path.touch(mode=0o600)
         path.write_text(json.dumps(key))
         return path
 
@@ -141,6 +142,11 @@ class Emulator(Arranging):
         with self._transaction():
             lifecycle.stop(self._cloud, self._vm(name))
 
+    def set_status(self, name: str, status: str) -> None:
+        """Change only what a VM reports, such as REPAIRING."""
+        with self._transaction():
+            lifecycle.patch(self._cloud, self._vm(name), {"status": status})
+
     def vanish(self, name: str) -> None:
         with self._transaction():
             lifecycle.remove(self._cloud, self._vm(name))
@@ -207,6 +213,9 @@ class Emulator(Arranging):
 
     def policies(self) -> list[Json]:
         return self._every("resourcePolicies")
+
+    def templates(self) -> list[Json]:
+        return self._every("instanceTemplates")
 
     def groups(self) -> list[Json]:
         return self._every("instanceGroupManagers")

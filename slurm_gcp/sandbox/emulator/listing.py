@@ -11,6 +11,7 @@ from slurm_gcp.sandbox.emulator.filters import parse_filter
 from slurm_gcp.sandbox.emulator.wire import Json, Request, link, name_of, without_empty
 
 SCHEMAS = {
+    "instanceTemplates": "InstanceTemplate",
     "instances": "Instance",
     "operations": "Operation",
     "machineTypes": "MachineType",
