@@ -97,7 +97,7 @@ class SchedulerNode(NodeSpec, frozen=True, kw_only=True):
     metadata: dict[str, Any] = {}
 
 
-class Job(Record, frozen=True, kw_only=True):
+class Job(Record, frozen=True, kw_only=True, gc=False):
     """Wants `slots` packed as tightly as they fit, or else one slot on each of `nodes` nodes.
 
     `counts_against` names the selective limits that it is under, such as its account's.

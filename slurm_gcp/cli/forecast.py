@@ -96,8 +96,8 @@ def _print(found: Json) -> None:
 
 def _total_cost(found: Json) -> str:
     costs = found["hourly_cost"]
-    at_least = "" if len(costs) == len(found["new_nodes"]) else "at least "
-    return f" at {at_least}{sum(costs.values()):,.2f} an hour" if costs else ""
+    or_more = "" if len(costs) == len(found["new_nodes"]) else " or more"
+    return f" at {sum(costs.values()):,.2f}{or_more} an hour" if costs else ""
 
 
 def _print_buckets(buckets: Sequence[Json]) -> None:

@@ -48,14 +48,14 @@ def test_every_shortfall_of_a_node_is_named_without_asking_the_cloud(world, ask)
         ],
     }
     for options, words in {
-        "-n6": None,
-        "-n4 --mem=2G": None,
+        "-N3 -n6": None,
+        "-N1-3 -n4 --mem=2G": None,
         "-C intel|amd": None,
         "--array=1-5": None,
         "-N1 -n6": "CPU count of a node is 2; wanted at least 6",
-        "-n8": "needs 4 nodes",
+        "-n10": "needs 5 nodes",
         "-c2 --mem-per-cpu=1500": "memory of a node",
-        "--gpus=3": "GPU count",
+        "-N2 --gpus=3": "GPU count",
         "--gres=gpu:t4:1": "gpu:t4 count",
         "-w c-big-1": "c-big-1 by name",
     }.items():
@@ -63,6 +63,12 @@ def test_every_shortfall_of_a_node_is_named_without_asking_the_cloud(world, ask)
         assert found["big"] == [], options
         assert [words in each for each in found["small"]] == [True] * bool(words), (options, found)
     assert world.cloud.count() == 0
+
+
+def test_tasks_that_could_spread_are_not_called_too_large_outright(ask, slurm_install):
+    doubt = "the CPU count of a node is 2; wanted at least 6, if the job gave -N1, which Slurm"
+    expected = [] if slurm_install.version < (23, 0) else [f"{doubt} does not show"]
+    assert ask("-n6")["small"] == expected
 
 
 def test_partition_rules_drained_nodes_licences_and_the_unmodelled_are_named(world, ask):

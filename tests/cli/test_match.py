@@ -1,0 +1,118 @@
+"""`match`, and the snapshot files that it shares with `forecast`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.harness import A
+
+CASES = Path(__file__).parents[1] / "cases/capacity"
+CASE = '{"constraint": {"ncpus": 2e0}, "node": {"resources": {"ncpus": 8}}}'
+BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(
+    f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12)
+)
+
+
+@pytest.mark.parametrize(("command", "name"), [("match", "constraints"), ("forecast", "demand")])
+def test_every_case_gives_its_answer_with_no_configuration(world, command, name):
+    world.config_path.unlink()
+    path = world.folder / "case.json"
+    for case in json.loads((CASES / f"{name}.json").read_text())["cases"]:
+        path.write_text(json.dumps(case))
+        result, expect = world.cli(command, "--snapshot", path, "--json"), case["expect"]
+        assert {key: result.json[key] for key in expect} == expect, case["id"]
+        status = 2 if "invalid" in expect else 0
+        assert result.status == world.cli(command, "--snapshot", path).status == status, case["id"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CASE.replace(" ", "\t").encode("utf-8-sig"),
+        CASE.encode("utf-16"),
+        "constraint:\r\n  ncpus: 2\r\nnode: {resources: {ncpus: 8}}\r\n".encode("utf-8-sig"),
+    ],
+)
+def test_a_snapshot_reads_the_same_however_it_was_saved(world, data):
+    (path := world.folder / "case").write_bytes(data)
+    assert world.cli("match", "--snapshot", path, "--json").json["slots"] == 4
+
+
+def test_a_snapshot_can_come_on_standard_input(world):
+    (path := world.folder / "case").write_text(CASE)
+    with path.open() as stream:
+        assert "Slots: 4" in world.program("slurm-gcp", "match", "--snapshot=-", stdin=stream).out
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "it is empty"),
+        (CASE[:-1], "not valid JSON"),
+        ('{"job": 1, "job": 2}', "set twice"),
+        pytest.param("[" * 300 + "]" * 300, "nesting", id="deep"),
+        pytest.param("[" * 100_000, "nesting", id="deeper"),
+        pytest.param(BOMB, "aliases included", id="aliases"),
+    ],
+)
+def test_a_bad_snapshot_is_refused_with_the_cause(world, text, cause):
+    (path := world.folder / "case").write_text(text)
+    result = world.cli("forecast", "--snapshot", path)
+    assert (result.status, result.out) == (2, "")
+    assert cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("constraint", "cause"),
+    [
+        ("{node.colour: red}", "no such property"),
+        ("{ncpus: [", "not valid YAML"),
+        ("missing.yaml", "neither a file nor a constraint"),
+    ],
+)
+def test_an_invalid_constraint_exits_2_before_the_cloud_is_asked(world, constraint, cause):
+    result = world.cli("match", constraint, "--json")
+    assert (result.status, result.json["invalid"], world.cloud.count()) == (2, True, 0)
+    assert cause in result.json["reason"]
+
+
+def test_nodesets_are_ranked_and_the_rest_get_every_reason(world):
+    world.setup(
+        {
+            "c": world.nodeset("c", "c2-standard-16"),
+            "m": world.nodeset("m", "n2-standard-32", node_conf={"Features": "fast"}),
+            "e": world.nodeset("e", "e2-standard-4"),
+        }
+    )
+    (path := world.folder / "need.yaml").write_text("ncpus: 8\nnode.family: [n2, c2]\n")
+    found = world.cli("match", path, "--json").json
+    assert [(each["name"], each["slots"]) for each in found["fits"]] == [("m", 4), ("c", 2)]
+    assert [(each["name"], len(each["reasons"])) for each in found["misfits"]] == [("e", 2)]
+    assert "c: has no fast; wanted true" in world.cli("match", "fast: true").out
+    assert "\x1b" not in world.cli("match", '{"never": "\\u001b[31m"}').out
+    assert not world.state_dir.exists()
+
+
+def test_a_nodeset_that_just_ran_out_fails_a_backoff(world):
+    backoff = ("match", "capacity-failure-backoff: 200", "--json")
+    assert world.cli(*backoff).json["fits"]
+    world.cloud.exhaust()
+    world.resume("c-n-0")
+    assert world.cli(*backoff).json["misfits"][0]["status"] == "CapacityFailureBackoff"
+
+
+def test_a_nodeset_that_cannot_be_read_is_reported_and_exits_1(world):
+    world.cloud.deny("compute.instanceTemplates.get")
+    result = world.cli("match", "ncpus: 1")
+    assert result.status == 1
+    assert "Could not try n" in result.out
+
+
+def test_a_zones_machine_types_come_by_preference_and_then_smallest_first(world):
+    world.cloud.remove_machine_type(A, "c2d-highmem-112")
+    need = "{ncpus: 60, mem: 'memory::230g', node.family: [c2, c2d]}"
+    found = world.cli("match", need, "--zone", A, "--json").json
+    assert [each["name"] for each in found["fits"]] == ["c2-standard-60", "c2d-standard-112"]
+    assert world.cli("match", need, "--zone", "us-central1").status == 2
+    assert world.cli("match", need, "--zone", "us-central1-z").status == 2
