@@ -49,7 +49,7 @@ def _anyone_may_read(path: Path) -> bool:
 def denied(check: Check, user: SlurmUser, verb: str, path: Path, obstacle: Path) -> Finding:
     problem, quoted = f"{user.name} cannot {verb} {path}", shlex.quote(str(obstacle))
     if obstacle != Path(os.path.realpath(path)):
-        fix = f"Move it elsewhere, or run `chmod o+x {quoted}`."
+        fix = f"Let {user.name} enter {obstacle}, or move what it needs out of there."
         return check.failed(f"{problem}, because it cannot enter {obstacle}.", fix)
     fixes = {
         "read": f"chown {user.name} {quoted}; chmod u+r {quoted}",

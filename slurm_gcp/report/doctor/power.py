@@ -1,4 +1,4 @@
-"""The settings of slurm.conf on which power saving depends. Pure."""
+"""The settings of slurm.conf on which power saving depends."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -64,6 +64,18 @@ def _for_any_version(conf: SlurmConf) -> Iterator[Finding]:
             "A VM cannot fetch slurm.conf from the controller, as the boot script expects to.",
             "Add enable_configless to SlurmctldParameters, unless your image brings slurm.conf.",
         )
+    elif apart := _included_from_elsewhere(conf):
+        yield _setting("Include").warning(
+            f"VMs are sent only the included files that lie beside slurm.conf, and not "
+            f"{some_of(apart)}.",
+            f"Link each into {conf.path.parent} and include it by name, unless the image has it.",
+        )
+
+
+def _included_from_elsewhere(conf: SlurmConf) -> list[str]:
+    home = conf.path.parent.resolve()
+    included = {each.file for each in conf.settings}
+    return sorted(str(file) for file in included if file.parent.resolve() != home)
 
 
 def _for_old_versions(config: Config, conf: SlurmConf, version: Version) -> Iterator[Finding]:

@@ -29,6 +29,8 @@ def examine(site: Site, config_file: Path, warnings: Sequence[str]) -> list[Find
         on_disk = list(_as_slurm_user(site, config_file, with_hooks=conf_is_sound))
         cloud_findings, exams = in_cloud.result()
     unusable = [e for e in on_disk if (e.subject, e.status) == ("slurm_state_dir", "failed")]
+    # One closed folder may hide several files, which then have the same fix.
+    on_disk = list(unique_everseen(on_disk, lambda each: each.fix or each))
     findings += [replace(e, not_checked=_NEED_STATE) if e in unusable else e for e in on_disk]
     if not unusable:
         findings += memory.memory(site, time.time())

@@ -4,7 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.gce.methods import METHODS
+from slurm_gcp.model.cloud import Template
+from slurm_gcp.report.doctor.finding import Check
+from slurm_gcp.report.doctor.offerings import subnetwork
 from slurm_gcp.sandbox.emulator.faults import Fault
 from slurm_gcp.sandbox.emulator.methods import permission_for
 from tests.harness import OURS, A, B, C, F
@@ -245,3 +249,10 @@ def test_a_tpu_nodeset(clinic):
     clinic.world.config["partitions"]["tpu"] = {"partition_nodeset_tpu": ["v4"]}
     clinic.world.configure(clinic.world.config)
     clinic.only("failed", "tpu", "nodeset_tpu.v4")
+
+
+def test_a_subnetwork_with_too_few_addresses():
+    nodeset = Nodeset(nodeset_name="n", instance_template="", subnetwork="", node_count_static=13)
+    check, template = Check("subnetwork", "s"), Template("t", {})
+    assert subnetwork(check, nodeset, {"ipCidrRange": "10.0.0.0/28"}, template).status == "warning"
+    assert subnetwork(check, nodeset, {"ipCidrRange": "10.0.0.0/27"}, template).status == "ok"

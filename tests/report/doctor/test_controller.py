@@ -7,7 +7,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from slurm_gcp.config.load import load
+from slurm_gcp.config.schema import Config
+from slurm_gcp.model.history import Stop
+from slurm_gcp.report.doctor.credentials import borrowed_environment
 from slurm_gcp.report.doctor.finding import STATUSES
+from slurm_gcp.state.files import Files
+from slurm_gcp.state.store import State
 
 
 def files(folder):
@@ -291,6 +297,7 @@ def test_one_user_cannot_judge_for_another(clinic):
     ],
 )
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+@pytest.mark.slow
 def test_root_judges_access_as_the_slurm_user(clinic, open_folder, spoilt, check):
     home = open_folder
     shutil.copy(clinic.folder / "key.json", home)
@@ -318,3 +325,30 @@ def test_root_judges_access_as_the_slurm_user(clinic, open_folder, spoilt, check
     new = [each for each in clinic.problems("--config", home / "config.yaml") if each not in before]
     assert [(each["status"], each["check"]) for each in new] == [("failed", check)]
     assert "nobody cannot" in new[0]["message"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_a_closed_folder_is_one_fault_however_much_it_holds(clinic):
+    clinic.folder.chmod(0o700)
+    clinic.slurm_conf(SlurmUser="nobody")
+    clinic.only("failed", "config-file", "Let nobody enter")
+
+
+def test_an_include_that_vms_would_not_be_sent(clinic):
+    (clinic.world.bin / "more.conf").write_text("MaxJobCount=99\n")
+    clinic.slurm_conf("Include bin/more.conf")
+    clinic.only("warning", "power-settings", "more.conf")
+
+
+def test_a_nodeset_stopped_by_failed_boots(clinic):
+    state = State(load(clinic.world.config_path)[0], Files(None))
+    state.stops.add(Stop("n", "boot_failures", "10 boots failed in a row", 0))
+    state.database.close()
+    clinic.only("failed", "pauses", "10 boots failed")
+
+
+def test_a_proxy_that_the_hooks_would_not_have(monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
+    config = Config(project="p", slurm_cluster_name="c", google_app_cred_path="/key")
+    found = [(each.status, each.subject) for each in borrowed_environment(config, None)]
+    assert found == [("warning", "https_proxy")]
