@@ -68,12 +68,12 @@ def _forget(site: Site, names: set[str], every: set[str]) -> list[Stop]:
 
 
 def _wake(site: Site, names: set[str]) -> list[Job]:
-    pending = {job.id: job for job in site.slurm.jobs(states="PENDING")}
     ours = [e for e in site.state.deferrals.all() if e.nodeset in names and not e.need]
+    pending = {job.id: job for job in site.slurm.jobs(states="PENDING", ids=[e.job for e in ours])}
     jobs = [pending[e.job] for e in ours if e.job in pending and e.holds_back(pending[e.job])]
     if not site.dry_run:
         site.slurm.set_start(jobs, None)
     site.state.deferrals.remove(each.job for each in ours)
     still_closed = closures.by_stops(site.config, site.state.stops.all())
-    closures.tell_waiting_jobs(site, still_closed, pending.values())
+    closures.tell_waiting_jobs(site, still_closed, site.slurm.jobs(states="PENDING"))
     return jobs

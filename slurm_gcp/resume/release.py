@@ -179,7 +179,8 @@ class Release:
         if not job.survives_release:
             then = "The job cannot be requeued, so it ends."
         elif why.kind == "limit":
-            then = "It starts as soon as there is room."
+            fits = "It can never fit." not in why.message
+            then = f"It starts as soon as {'there is room' if fits else 'the limit is raised'}."
         elif start is None or nodeset is None:
             then = "It is tried again in about two minutes."
         else:

@@ -83,6 +83,8 @@ class Slurm:
         filters = [f"--states={states}"] if states else []
         if ids is None:
             return [output.job(row) for row in self.queue(output.JOB_FIELDS, *filters)]
+        # Otherwise squeue folds an array's pending tasks into one row, requeued ones too.
+        filters.append("--array")
         return [
             output.job(row)
             for some in chunked(ids, _NAMES_A_CALL)

@@ -14,14 +14,11 @@ from tests.harness import OURS, A, B, C, F
 ZONES = [A, B, C, F]
 SCRIPTS = {"resume": "resume.py", "suspend": "suspend.py", "sync": "slurmsync.py"}
 BARE_METHODS = [
-    "instances.get",
-    "instances.list",
-    "instances.delete",
+    *(f"instances.{verb}" for verb in ("get", "list", "delete")),
+    *(f"resourcePolicies.{verb}" for verb in ("insert", "list")),
+    "instanceTemplates.get",
     "regionInstances.bulkInsert",
     "regionOperations.wait",
-    "instanceTemplates.get",
-    "resourcePolicies.insert",
-    "resourcePolicies.list",
 ]
 MOST_MEGABYTES = 75
 
@@ -85,7 +82,7 @@ def bring_up(world, size):
     """Have Slurm hold every node as up, which thousands of slurmds on one machine could not."""
     cluster = world.cluster
     cluster.stop_controller()
-    text = cluster.conf.read_text().replace("State=CLOUD", "State=IDLE")
+    text = cluster.conf.read_text().replace("State=CLOUD", "State=IDLE NodeAddr=127.0.0.1")
     cluster.conf.write_text(text + "\nSuspendTime=-1\n")
     for saved in Path(text.partition("StateSaveLocation=")[2].split()[0]).glob("node_state*"):
         saved.unlink()
@@ -173,7 +170,8 @@ def main(only="", rounds=5, tenfold=True):
             f"{r.wall:5.2f} {r.cpu:5.2f} {r.megabytes:4.0f} {r.calls:5.0f}" for r in (ours, bare)
         )
         print(
-            f"{work.name:32} {figures}  {ratio:.2f} of {work.bound} {verdict(ratio <= work.bound)}, memory {verdict(ours.megabytes < MOST_MEGABYTES)}"
+            f"{work.name:32} {figures}  {ratio:.2f} of {work.bound} {verdict(ratio <= work.bound)}"
+            f", memory {verdict(ours.megabytes < MOST_MEGABYTES)}"
         )
     if not tenfold:
         return
@@ -183,7 +181,8 @@ def main(only="", rounds=5, tenfold=True):
         cpu, memory = ours.cpu / before.cpu, ours.megabytes / before.megabytes
         bound = 1.25 if work.nodes == 1 else 12
         print(
-            f"{work.name:32} {ours.cpu:5.2f} {ours.megabytes:4.0f}  x{cpu:.1f} x{memory:.1f} {verdict(max(cpu, memory) <= bound)}"
+            f"{work.name:32} {ours.cpu:5.2f} {ours.megabytes:4.0f}  x{cpu:.1f} x{memory:.1f} "
+            f"{verdict(max(cpu, memory) <= bound)}"
         )
 
 

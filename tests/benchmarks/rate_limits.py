@@ -20,8 +20,9 @@ def crowd(count=200):
         succeeded = sum(each.wait() == 0 for each in processes)
         made, seconds = len(world.cloud.names()), time.perf_counter() - started
         print(
-            f"{count} resumes at once: {succeeded} succeeded, {made} VMs in {seconds:.0f} s, at most "
-            f"{world.cloud.peak_bulk_operations} inserts at a time {verdict(succeeded == made == count)}"
+            f"{count} resumes at once: {succeeded} succeeded, {made} VMs in {seconds:.0f} s, "
+            f"at most {world.cloud.peak_bulk_operations} inserts at a time "
+            f"{verdict(succeeded == made == count)}"
         )
 
 
@@ -35,7 +36,8 @@ def placed_jobs():
     allowed = 1 + 100 / 10
     ratio = run.wall / allowed
     print(
-        f"{work.name}: {run.wall:.1f} s, {ratio:.2f} times the {allowed:.0f} s that the limits allow {verdict(ratio <= 1.3)}"
+        f"{work.name}: {run.wall:.1f} s, {ratio:.2f} times the {allowed:.0f} s that the limits "
+        f"allow {verdict(ratio <= 1.3)}"
     )
 
 
