@@ -25,6 +25,7 @@ _PLAIN_NODE = {
     "RestrictedCoresPerGPU": "0",
     "Reason": "",
 }
+_SOCKETS = frozenset({"sockets", "socketsperboard"})
 _SYNONYMS = {"feature": "features", "procs": "cpus"}
 # What a PartitionName=DEFAULT line says of these, our own lines settle.
 PARTITION_KEYS_WE_SET = frozenset(
@@ -61,13 +62,13 @@ def node_line(
         )
     line = {"NodeName": hosts(config, nodeset, nodeset.size), "State": "CLOUD"}
     line |= _sizes(nodeset.nodeset_name, hardware or Hardware(1, 1, 1, 1, 0), own)
-    spelled = own.keys() | site_defaults.keys()
-    if "sockets" in spelled and "socketsperboard" not in spelled:
-        # Slurm complains of a node that has both.
+    # Slurm complains of a node that has sockets in both spellings, even by inheritance.
+    if (_SOCKETS & site_defaults.keys() or _SOCKETS & own.keys()) == {"sockets"}:
         line["Sockets"] = str(int(line.pop("SocketsPerBoard")) * int(line["Boards"]))
     inherited = _canonical(site_defaults).keys() - lowered(line).keys()
     line |= {key: value for key, value in _PLAIN_NODE.items() if key.lower() in inherited}
-    return overlaid({k: v for k, v in line.items() if k.lower() not in own}, nodeset.node_conf)
+    rest = {key: value for key, value in nodeset.node_conf.items() if key.lower() not in _SOCKETS}
+    return overlaid({k: v for k, v in line.items() if k.lower() not in _canonical(rest)}, rest)
 
 
 def _sizes(nodeset: str, hardware: Hardware, own: Line) -> Line:

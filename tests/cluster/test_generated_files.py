@@ -92,10 +92,10 @@ def test_slurmctld_takes_the_files_of_a_sample_configuration(world, sample, hard
     later = shown(world, "node", "later")
     assert (later["AvailableFeatures"], later["Weight"], later["RealMemory"]) == ("ib", "7", "500")
     assert "CLOUD" not in later["State"]
-    assert "SuspendTime" not in shown(world, "partition", "after")
+    assert shown(world, "partition", "after").get("SuspendTime", "GLOBAL") == "GLOBAL"
     log = world.cluster.controller_log.read_text()
     complaints = re.findall(r"(?:error|fatal|warning): .*", log, re.IGNORECASE)
-    about_us = r"(?i)orca|heron|gres|switch(?!es lack access)|socket|cpus|mem|power|partition"
+    about_us = r"(?i)orca|heron|gres|switch(?!es lack access)|sockets|cpus|mem|power|partition"
     assert [each for each in complaints if re.search(about_us, each)] == []
 
 

@@ -16,7 +16,7 @@ SCONTROL = """#!/bin/sh
 cd "$(dirname "$0")"
 case "$*" in
   --version) echo slurm 24.11.5 ;;
-  reconfigure) echo >> reconfigures ;;
+  reconfigure) echo >> reconfigures; ! [ -e refusing ] ;;
   *"show node") for n in prem c-n-0 c-n-1 c-n-2; do echo "NodeName=$n State=IDLE"; done ;;
 esac
 """
@@ -73,6 +73,16 @@ def test_a_dry_run_and_a_site_that_did_not_ask_are_left_as_they_are(site):
     arrange(site, enabled=False)
     assert topology_pass(site) == []
     assert (tree(site), reconfigures(site)) == (before, 0)
+
+
+def test_a_sync_whose_reconfigure_fails_says_so_and_the_next_try_waits_a_minute(site):
+    (site.folder / "no-slurm/refusing").touch()
+    assert "Could not update the topology" in site.sync().err
+    (site.folder / "no-slurm/refusing").unlink()
+
+    assert topology_pass(site) == []
+    assert topology_pass(site, later=61) == ["Reconfigured Slurm, to load the topology."]
+    assert reconfigures(site) == 2
 
 
 def test_a_region_in_doubt_stays_as_it_was(site):
