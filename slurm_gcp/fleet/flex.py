@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet import ownership
 from slurm_gcp.fleet.site import Site
+from slurm_gcp.gce.groups import region_of_location
 from slurm_gcp.model.cloud import InstanceGroup
 
+MODEL = "FLEX_START"
 _LOCATIONS = "group_locations"
 
 
@@ -22,15 +24,24 @@ def remember_location(site: Site, location: str) -> None:
 
 
 def our_groups(site: Site, nodesets: Iterable[Nodeset]) -> list[InstanceGroup]:
+    """List our groups. A template whose group is gone, or was never made, is an empty one."""
     locations = set(site.state.notes.get(_LOCATIONS) or ())
     for nodeset in filter(queues_for_capacity, nodesets):
         locations.add(f"regions/{nodeset.region}")
         locations.update(f"zones/{zone}" for zone in site.allowed_zones(nodeset))
-    prefix = site.config.slurm_cluster_name[:20]
+    prefix, groups = site.config.slurm_cluster_name[:20], site.cloud.groups
+    # Templates are made first, so listed first: a launch in between leaves none looking alone.
+    found = {
+        each.name: each
+        for region in sorted(set(map(region_of_location, locations)))
+        for each in groups.templates(region, prefix)
+        if each.signature == site.signature
+    }
+    for location in sorted(locations):
+        found |= {each.name: each for each in groups.in_location(location, prefix)}
     return [
         group
-        for location in sorted(locations)
-        for group in site.cloud.groups.in_location(location, prefix)
+        for group in found.values()
         if ownership.group_job(site.config, site.signature, group) is not None
     ]
 

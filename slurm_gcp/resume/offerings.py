@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from slurm_gcp.capacity import sizing
 from slurm_gcp.config.schema import Fallback, Nodeset
-from slurm_gcp.fleet import closures
+from slurm_gcp.fleet import closures, flex
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import MachineType, Reservation, Template
 from slurm_gcp.model.errors import CloudError, Invalid, SlurmGcpError
@@ -93,23 +93,33 @@ class Menu:
         machine = None
         with suppress(CloudError):  # The insert will say what is wrong, if anything is.
             machine = self._site.machine_type(zones, machine_type)
+        model = entry.provisioning_model or self._model(configured, entry)
         return Offering(
             template=template,
             machine_type=machine_type,
-            model=entry.provisioning_model or configured.model,
+            model=model,
             zones=zones,
             reservation=reservation,
             unreserved=entry.reservation_name == "",
-            compact=self._is_compact(machine_type, reservation),
+            compact=self._is_compact(machine_type, model, reservation),
             entry=number,
             machine=machine,
         )
 
-    def _is_compact(self, machine_type: str, reservation: Reservation | None) -> bool:
+    def _model(self, configured: Template, entry: Fallback) -> str:
+        if flex.queues_for_capacity(self._nodeset):
+            return flex.MODEL
+        unbound = entry.reservation_name == "" and configured.model == "RESERVATION_BOUND"
+        return "STANDARD" if unbound else configured.model
+
+    def _is_compact(self, machine_type: str, model: str, reservation: Reservation | None) -> bool:
+        nodeset = self._nodeset
         return (
-            self._nodeset.enable_placement
-            and placement.supports_placement(self._nodeset, machine_type)
-            and (reservation is None or takes_our_policy(self._nodeset, reservation))
+            nodeset.enable_placement
+            and placement.supports_placement(nodeset, machine_type)
+            and (reservation is None or takes_our_policy(nodeset, reservation))
+            # A flex-start nodeset's policies are for groups, and a bulk insert cannot use them.
+            and (model == flex.MODEL or not flex.queues_for_capacity(nodeset))
         )
 
     def _matches(self, entry: Fallback, base: Offering) -> list[Offering]:
@@ -129,7 +139,7 @@ class Menu:
                 machine_type=machine.name,
                 machine=machine,
                 zones=tuple(zones_of[machine]),
-                compact=self._is_compact(machine.name, base.reservation),
+                compact=self._is_compact(machine.name, base.model, base.reservation),
             )
             for machine in ranked
         ]

@@ -10,7 +10,15 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
 from slurm_gcp.model.cloud import Json, Placement, last_segment
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.resume.properties import Identity, as_configured, instance_properties, with_fallback
+from slurm_gcp.resume.properties import (
+    Identity,
+    as_configured,
+    instance_properties,
+    patched,
+    with_fallback,
+)
+
+_LONGEST_BASE_NAME = 58
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,20 +78,49 @@ def bulk_insert(order: Order) -> Json:
     return body
 
 
-def instance_group(order: Order, name: str, project: str, signature: str) -> Json:
-    body = addict.Dict(name=name, description=signature, targetSize=0)
-    body.instanceTemplate = order.offering.template.link
-    body.instanceLifecyclePolicy.defaultActionOnFailure = "DO_NOTHING"
+def group_template(order: Order, name: str, signature: str) -> Json:
+    """Return the template of one flex-start group: the nodeset's, as a bulk insert would see it."""
+    offering, nodeset = order.offering, order.nodeset
     membership = {label.GROUP: name, label.GROUP_SCOPE: order.location.partition("/")[0]}
-    body.allInstancesConfig.properties.labels = order.identity.labels | _labels(order) | membership
-    body.allInstancesConfig.properties.metadata = order.identity.all_metadata
+    ours = instance_properties(
+        order.identity, nodeset, offering.template, labels=_labels(order) | membership
+    )
+    ours = with_fallback(ours, as_configured(nodeset, offering.template), offering)
+    required = {
+        "scheduling": {
+            "provisioningModel": offering.model,
+            "preemptible": False,
+            "onHostMaintenance": "TERMINATE",
+            "instanceTerminationAction": "DELETE",
+            "maxRunDuration": {"seconds": str(order.run_seconds)},
+            "terminationTime": None,
+        },
+        "reservationAffinity": {
+            "consumeReservationType": "NO_RESERVATION",
+            "key": None,
+            "values": None,
+        },
+        # Placement comes from the group's workload policy.
+        "resourcePolicies": None,
+    }
+    properties = patched(patched(offering.template.properties, ours), required)
+    return {"name": name, "description": signature, "properties": properties}
+
+
+def instance_group(order: Order, name: str, project: str, signature: str) -> Json:
+    region = f"projects/{project}/regions/{order.nodeset.region}"
+    body = addict.Dict(name=name, description=signature, targetSize=0)
+    # Unused, since the request names its VMs, but the default could be too long.
+    body.baseInstanceName = name[:_LONGEST_BASE_NAME].rstrip("-")
+    body.instanceTemplate = f"{region}/instanceTemplates/{name}"
+    body.instanceLifecyclePolicy.defaultActionOnFailure = "DO_NOTHING"
+    body.updatePolicy.type = "OPPORTUNISTIC"
     if len(order.offering.zones) > 1:
         body.distributionPolicy.zones = [{"zone": f"zones/{z}"} for z in order.offering.zones]
         body.distributionPolicy.targetShape = "ANY_SINGLE_ZONE"
         body.updatePolicy.instanceRedistributionType = "NONE"
     if order.placement:
-        policies = f"projects/{project}/regions/{order.placement.region}/resourcePolicies"
-        body.resourcePolicies.workloadPolicy = f"{policies}/{order.placement.name}"
+        body.resourcePolicies.workloadPolicy = f"{region}/resourcePolicies/{order.placement.name}"
     return dict(body.to_dict())
 
 
