@@ -1,9 +1,7 @@
 """How many VMs a queue of jobs needs, and what stands in its way. It creates nothing."""
 
-import gc
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 
 import msgspec
 
@@ -60,19 +58,6 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
         return [job for job, placement in self.jobs.items() if limit in placement.limits]
 
 
-@contextmanager
-def _no_cycle_collection() -> Iterator[None]:
-    """A plan makes no cycles, and the search for them grows faster than the queue does."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_no_cycle_collection()
 def forecast(demand: Demand, *, within_limits: bool = True) -> Forecast:
     """Place the jobs in order, without backtracking. One that does not fit blocks no other."""
     templates = _templates(demand.buckets)
