@@ -159,8 +159,8 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
         yield each["state"].title(), f"{nodes(each)}: {each['reason'] or 'no reason given'}"
     for each in report["stops"]:
         command = " ".join(filter(None, ("slurm-gcp reopen", each["nodeset"])))
-        since = f"for {duration(now - each['since'])}, until `{command}`"
-        yield "Closed", f"{each['nodeset'] or 'every nodeset'}, {since}: {each['reason']}"
+        since = f"{duration(now - each['since'])} ago; `{command}` ends it"
+        yield "Closed", f"{each['nodeset'] or 'every nodeset'}: {each['reason']} ({since})"
     for each in report["closed_windows"]:
         yield "Closed", f"{each['nodeset']}: {each['reason']}"
     for each in report["cooldowns"]:

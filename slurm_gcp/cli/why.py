@@ -12,6 +12,8 @@ from pathlib import Path
 
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.gce.cloud import Cloud
 from slurm_gcp.model.errors import ConfigError
 from slurm_gcp.report.why import why
 from slurm_gcp.report.why_evidence import Evidence
@@ -35,7 +37,8 @@ def run(context: Context) -> int:
     else:
         from slurm_gcp.cli import tables, why_view
 
-        tables.console().print(why_view.page(report, whole=arguments.all))
+        console = tables.console()
+        console.print(why_view.page(report, console, whole=arguments.all))
     return 0
 
 
@@ -47,21 +50,26 @@ def _evidence(context: Context) -> Evidence:
         # A login node need have no configuration, but one that was asked for must exist.
         if context.arguments.config is not None:
             raise
-        return Evidence(Slurm(None), None)
+        return Evidence(Slurm(None))
     if _is_private(path):
-        return Evidence(Slurm(None), None)
+        return Evidence(Slurm(None))
     try:
         config, _ = context.loaded
     except ConfigError as error:
         # The hooks cannot load it either, which may be the very answer.
-        return Evidence(Slurm(None), None, gaps=[f"The configuration cannot be used: {error}"])
-    if _is_private(Path(config.slurm_state_dir, "state.db")):
-        return Evidence(context.slurm, None)
-    site = context.site
-    site.state.stops.all()
-    if trouble := site.state.database.trouble:
-        return Evidence(context.slurm, None, gaps=[f"There is no history, since {trouble}."])
-    return Evidence(context.slurm, site)
+        return Evidence(Slurm(None), gaps=[f"The configuration cannot be used: {error}"])
+    # Not context.site, which would greet a job's owner with the configuration's warnings.
+    cloud = Cloud(config, patience=context.patience)
+    site = Site(config, cloud, context.slurm, context.state, context.start.invocation)
+    evidence, database = Evidence(context.slurm, site), site.state.database
+    # With no database this may be a login node, which sees neither the cloud nor the launches.
+    if os.access(database.path, os.R_OK):
+        database.read("PRAGMA user_version")
+        if database.trouble:
+            evidence.gaps.append(f"There is no history, since {database.trouble}.")
+        else:
+            evidence.site = site
+    return evidence
 
 
 def _is_private(path: Path) -> bool:

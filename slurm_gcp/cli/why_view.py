@@ -3,11 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
-from rich.table import Table
+from more_itertools import map_reduce
+from rich.console import Console, Group
 from rich.text import Text
 
-from slurm_gcp.cli import tables
 from slurm_gcp.cli.status_view import limit_line
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.text import duration, one_line
@@ -18,33 +17,40 @@ _MOST_HANDLES = 6
 _BAD_NEWS = ("attempt_failed", "released", "boot_failed", "resume_died", "take_down", "fail_boot")
 
 
-def page(report: Json, *, whole: bool) -> Group:
-    parts: list[RenderableType] = [Text(one_line(report["verdict"]), "bold")]
-    facts = _grid()
-    previous = ""
-    for label, text in _facts(report):
-        tables.add_row(facts, Text("" if label == previous else label, "bold"), text)
-        previous = label
-    if facts.row_count:
-        parts += ["", facts]
+def page(report: Json, console: Console, *, whole: bool) -> Group:
+    facts = [
+        ("" if number else label, Text(one_line(text)))
+        for label, texts in map_reduce(_facts(report), lambda e: e[0], lambda e: e[1]).items()
+        for number, text in enumerate(texts)
+    ]
+    sections = [
+        _beside(console, [("", Text(one_line(report["verdict"]), "bold"))]),
+        _beside(console, facts, "bold"),
+    ]
     if report["timeline"]:
-        parts += ["", *_timeline(report, whole)]
-    if console := report["console"]:
-        parts += ["", Text(f"End of the console in {one_line(console['path'])}", "bold")]
-        parts += [Text(f"  {one_line(line, 300)}") for line in console["lines"] or ["(empty)"]]
+        events = report["timeline"] if whole else report["timeline"][-_MOST_EVENTS:]
+        title = Text.assemble(("Timeline", "bold"))
+        if len(events) < len(report["timeline"]):
+            title.append(f" (the last {len(events)} of {len(report['timeline']):,}; see --all)")
+        rows = [row for each in events for row in _event(report, each, whole)]
+        sections.append([title, *_beside(console, rows, "dim")])
+    if saved := report["console"]:
+        lines = [Text(f"  {one_line(line, 300)}") for line in saved["lines"] or ["(empty)"]]
+        sections.append([Text(f"End of the console in {one_line(saved['path'])}", "bold"), *lines])
     if report["slurm_only"]:
-        parts += [
-            "",
-            Text("This is from Slurm alone. An administrator also sees the history.", "dim"),
-        ]
-    return Group(*parts)
+        sections.append([Text("From Slurm alone. The controller's history may tell more.", "dim")])
+    return Group(*[line for each in sections if each for line in (Text(), *each)][1:])
 
 
-def _grid() -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    return grid
+def _beside(console: Console, rows: Sequence[tuple[str, Text]], style: str = "") -> list[Text]:
+    """Wrap each text beside its label."""
+    widest = max((len(label) for label, _ in rows), default=0)
+    margin, lines = widest + 2 if widest else 0, []
+    for label, text in rows:
+        for number, line in enumerate(text.wrap(console, max(20, console.width - margin))):
+            line.rstrip()
+            lines.append(Text.assemble((("" if number else label).ljust(margin), style), line))
+    return lines
 
 
 def _clock(moment: float, now: float) -> str:
@@ -83,24 +89,13 @@ def _handles(jobs: Sequence[str]) -> str:
     return ", ".join(jobs[:_MOST_HANDLES]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _timeline(report: Json, whole: bool) -> Iterator[RenderableType]:
-    events = report["timeline"] if whole else report["timeline"][-_MOST_EVENTS:]
-    title = Text("Timeline", "bold")
-    if len(events) < len(report["timeline"]):
-        title.append(
-            f" (the last {len(events)} of {len(report['timeline']):,}; see --all)", "not bold dim"
-        )
-    yield title
-    grid = _grid()
-    for event in events:
-        message = event["message"]
-        if event["event"] == "released":
-            # Its summary repeats the attempts above it.
-            message = f"given back to Slurm: {message.partition(' Tried ')[0]}"
-        hosts = one_line(event["nodes"], None if whole else 60) if report["kind"] == "job" else ""
-        words = one_line(f"{hosts}: {message}" if hosts else message)
-        line = Text(words, "yellow" if event["event"] in _BAD_NEWS else "")
-        if event["operation"] and event["operation"] not in message:
-            line.append(f"\n{one_line(event['operation'])}", "dim")
-        tables.add_row(grid, Text(_clock(event["time"], report["time"]), "dim"), line)
-    yield grid
+def _event(report: Json, event: Json, whole: bool) -> Iterator[tuple[str, Text]]:
+    clock, message = _clock(event["time"], report["time"]), event["message"]
+    if event["event"] == "released":
+        # Its summary repeats the attempts above it.
+        message = f"given back to Slurm: {message.partition(' Tried ')[0]}"
+    hosts = one_line(event["nodes"], None if whole else 60) if report["kind"] == "job" else ""
+    words = one_line(f"{hosts}: {message}" if hosts else message)
+    yield clock, Text(words, "yellow" if event["event"] in _BAD_NEWS else "")
+    if event["operation"] and event["operation"] not in message:
+        yield "", Text(one_line(event["operation"]), "dim")

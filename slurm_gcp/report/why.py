@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from slurm_gcp.report.obstacles import obstacles
 from slurm_gcp.report.status_counts import limit_use
 from slurm_gcp.report.why_causes import Verdict
 from slurm_gcp.report.why_evidence import Evidence
-from slurm_gcp.slurm import hostlist
+from slurm_gcp.slurm import hostlist, output
+from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.events import MAX_AGE
 
 # 7, 7_3, 7+1, a step of one of these, or 7_[4-9] as squeue shows an array's waiting tasks.
@@ -44,7 +46,7 @@ def why(evidence: Evidence, subject: str) -> Json:
 def _job(evidence: Evidence, name: str) -> Json:
     site, failure = evidence.site, None
     try:
-        jobs = evidence.slurm.jobs(states="all", ids=[name])
+        jobs = _jobs(evidence.slurm, name)
     except SlurmError as error:
         jobs, failure = [], error
     events = site.state.events.of_job(name) if site else []
@@ -55,7 +57,9 @@ def _job(evidence: Evidence, name: str) -> Json:
     if len(jobs) == 1 and not jobs[0].array_id:
         events = _history(evidence, jobs[0])
     judged = [(job, why_job.of_job(evidence, job, _history(evidence, job))) for job in jobs]
-    judged.sort(key=lambda each: _CALM.index(each[1].cause) if each[1].cause in _CALM else -1)
+    judged.sort(
+        key=lambda e: (_CALM.index(e[1].cause) if e[1].cause in _CALM else -1, -e[0].restarts)
+    )
     job, verdict = judged[0]
     report = _report(evidence, "job", name, verdict, events or _history(evidence, job))
     report["state"] = job.state
@@ -65,14 +69,24 @@ def _job(evidence: Evidence, name: str) -> Json:
             {"jobs": handles, "state": state, "cause": cause}
             for (state, cause), handles in parts.items()
         ]
-    if site and job.state == "PENDING":
+    if evidence.configured and job.state == "PENDING":
         queues = [charges.queue_of(each, job.account) for each in job.partition.split(",")]
-        report["limits"] = [each._asdict() for each in limit_use(site, queues)]
+        report["limits"] = [each._asdict() for each in limit_use(site, queues)] if site else []
         try:
-            report["obstacles"] = obstacles(site, job)
+            report["obstacles"] = obstacles(evidence.configured, job)
         except SlurmGcpError as error:
             evidence.gaps.append(f"What the job needs cannot be read: {error}")
     return report
+
+
+def _jobs(slurm: Slurm, name: str) -> list[Job]:
+    """Return a job's parts. The tasks of an array that have never started are one part."""
+    # Without --array, squeue would fold requeued tasks in with those.
+    rows = slurm.queue(output.JOB_FIELDS, "--states=all", "--array", f"--jobs={name}")
+    return [
+        replace(output.job(same[0]), handle=hostlist.fold(each["JobArrayID"] for each in same))
+        for same in map_reduce(rows, lambda each: each["JobID"]).values()
+    ]
 
 
 def _history(evidence: Evidence, job: Job) -> list[Event]:
@@ -121,7 +135,7 @@ def _require_history(
         where = (
             f"nor does the history of the last {days} days."
             if evidence.site
-            else "and only an administrator can read the history."
+            else "and there is no history that you can read here."
         )
         raise failure or UsageError(f"Slurm knows no {what}, {where}")
     if failure:

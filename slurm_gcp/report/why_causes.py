@@ -131,7 +131,6 @@ _SIGNS = (
     (r"paused\b", "pause"),
     (r"\d+ boot failures in a row", "stopped"),
     (r"future reservation \S+ (opens|ended|is due)", "window"),
-    (r"held for debugging", "hold"),
     (PREEMPTED, "preemption"),
     (rf"{STOPPED}: the VM stopped while booting|it registered as invalid", "boot_failure"),
     (rf"failed to boot|.*{RESUME_TIMEOUT}", "boot_failure"),
@@ -167,6 +166,8 @@ def from_node(node: Node) -> Trouble | None:
         return Trouble("drain", node.reason)
     if node.invalid:
         return Trouble("boot_failure", f"it registered as invalid: {node.reason}")
+    if node.drained and node.reason == closures.HELD:
+        return Trouble("hold", "")
     if node.down or node.drained:
         launch = node.reason.startswith(LAUNCH_ERROR)
         return from_text(node.reason, "invalid" if launch else "node_down")

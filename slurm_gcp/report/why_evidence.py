@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from more_itertools import first
+
 from slurm_gcp.fleet.fences import Fence
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import LAUNCH_ERROR, Job, SlurmReservation
@@ -29,7 +31,9 @@ class Evidence:
     """Each source is read once, and only if a verdict needs it."""
 
     slurm: Slurm
-    site: Site | None
+    # Set for whoever can read the configuration, and `site` only with the history as well.
+    configured: Site | None = None
+    site: Site | None = None
     now: float = field(default_factory=time.time)
     # What could not be read, a sentence each.
     gaps: list[str] = field(default_factory=list)
@@ -61,7 +65,9 @@ class Evidence:
         whole = job.array_id or job.het_id or job.id
         if whole not in self._wants:
             self._wants[whole] = {each.id: its for each, its in needs.pending(self.slurm, whole)}
-        return self._wants[whole].get(job.id)
+        found = self._wants[whole]
+        # squeue folds an array's waiting tasks into one, and they all ask for the same.
+        return found.get(job.id) or (first(found.values(), None) if job.array_id else None)
 
     def decisions(self, nodes: Collection[str]) -> list[Decision]:
         """Return what a sync pass would make of these nodes now."""

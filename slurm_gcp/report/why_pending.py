@@ -156,7 +156,7 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         return _waiting(job, evidence.behind(fence, comment), "It is tried again", fence.end)
     hosts = hostlist.fold(required.intersection(culprits[why]) or culprits[why])
     then = _UNTIL.get(why.cause, "It waits until an administrator acts.")
-    verdict = _waiting(job, why._replace(detail=f"{hosts}: {why.detail}"), then)
+    verdict = _waiting(job, why._replace(detail=f"{hosts}: {why.detail or why.clause}"), then)
     if why.cause == "drain":
         words = "an administrator has taken nodes that it needs out of service"
         return verdict._replace(sentence=f"Job {job.handle} is waiting because {words}.")
