@@ -44,6 +44,7 @@ def test_a_job_runs_in_a_sub_block_of_a_dense_reservation_with_a_gpu_topology(wo
     until_clean(world)
 
 
+@pytest.mark.slow
 def test_a_job_runs_at_the_distance_asked_for_and_its_policy_goes_after_it(world):
     world.setup(enable_placement=True, placement_max_distance=1, exclusive=True)
     world.start()
@@ -54,6 +55,7 @@ def test_a_job_runs_at_the_distance_asked_for_and_its_policy_goes_after_it(world
     until_clean(world)
 
 
+@pytest.mark.slow
 def test_a_shrinking_reservation_spares_running_work_and_holds_back_the_next_job(world):
     world.cloud.add_reservation("pool", A, count=3)
     reserved(world, capacity_cooldown=6)
@@ -70,6 +72,7 @@ def test_a_shrinking_reservation_spares_running_work_and_holds_back_the_next_job
     assert (world.cluster.job_state(first), world.field(first, "RestartCnt")) == ("RUNNING", "0")
 
 
+@pytest.mark.slow
 def test_a_full_shared_reservation_that_cannot_be_read_spills_through_the_fallback(world):
     world.cloud.add_reservation("pool", A, count=1, project="owner", readable=False)
     reserved(world, "projects/owner/reservations/pool", fallback=[{"reservation_name": "none"}])
