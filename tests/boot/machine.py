@@ -113,6 +113,7 @@ class Machine:
         users += [f"{each}:x:{os.getuid()}:{os.getgid()}::/:" for each in ("munge", "slurm")]
         (self.etc / "passwd").write_text("\n".join(users) + "\n")
         (self.etc / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
+        (self.etc / "fstab").touch()
         (self.etc / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
         # -b, because the host was not really booted after Slurm asked for the node.
         options = f"-b -d {install.sbin_dir}/slurmstepd"

@@ -53,6 +53,12 @@ def lone(world, created):
 
 def submit_to_a_vm_that_only_its_script_can_boot(world, script="true"):
     cluster = world.start(SlurmctldParameters=CONFIGLESS, SuspendTime=600)
+    # As at a real site, the node is defined in an included file, which slurmd must be sent too.
+    before, word, rest = cluster.conf.read_text().partition("NodeName=")
+    cluster.stop_controller()
+    cluster.conf.with_name("cloud.conf").write_text(word + rest)
+    cluster.conf.write_text(f"{before}Include cloud.conf\n")
+    cluster.start_controller()
     cluster.break_boot(NODE)
     job = world.submit("-w", NODE, script=script)
     world.until(world.cloud.instances, "the VM exists")
