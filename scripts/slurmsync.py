@@ -4,4 +4,4 @@
 from slurm_gcp.cli.hook import run
 
 if __name__ == "__main__":
-    raise SystemExit(run("sync"))
+    run("sync")

@@ -4,11 +4,14 @@ Slurm starts a hook with no environment to speak of, and before 23.02 with close
 blocked signals. It removes the resume file when the hook exits, and may then kill its children.
 """
 
+import gc
 import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from slurm_gcp.cli import logs
 from slurm_gcp.cli.start import Start, read_resume_file
@@ -16,7 +19,17 @@ from slurm_gcp.cli.start import Start, read_resume_file
 log = logging.getLogger(__name__)
 
 
-def run(command: str) -> int:
+def run(command: str) -> NoReturn:
+    # Start-up makes many objects and no garbage, and taking them apart again only delays Slurm.
+    gc.set_threshold(100_000)
+    status = _run(command)
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)
+
+
+def _run(command: str) -> int:
     _repair_process()
     by_slurm = command != "sync" and _started_by_slurm()
     resume_file = read_resume_file() if command == "resume" else None

@@ -45,11 +45,11 @@ def run(context: Context) -> int:
     claim = context.state.locks.claim(start.invocation, hosts)
     # The claim comes before the slow imports, so that sync does not think us dead.
     with claim if context.changes and nodes else nullcontext():
-        from slurm_gcp.resume.run import Request, resume
+        from slurm_gcp.resume.run import resume
 
-        request = Request(nodes, _jobs(data), start.by_slurm or data is not None)
+        jobs, by_slurm = _jobs(data), start.by_slurm or data is not None
         with output.progress(f"Resuming {hosts}"):
-            outcome = resume(context.site, request)
+            outcome = resume(context.site, nodes, jobs, by_slurm=by_slurm)
     report = _report(outcome, others, dry_run=arguments.dry_run)
     (output.print_json if arguments.json else _print)(report)
     return 1 if outcome.failures or outcome.unsure else 0

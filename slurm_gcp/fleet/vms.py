@@ -26,11 +26,18 @@ def in_zones(site: Site, zones: Iterable[str]) -> Listing:
     return site.cloud.instances.in_zones(zones, (labels.CLUSTER, site.config.slurm_cluster_name))
 
 
-def named(site: Site, names: Collection[str], zones: Sequence[str]) -> Listing:
-    """Find the VMs with these names. For many names, only those with this cluster's label."""
+def named(
+    site: Site, names: Collection[str], zones: Sequence[str], *, hasty: bool = False
+) -> Listing:
+    """Find the VMs with these names. For many names, only those with this cluster's label.
+
+    `hasty` gives a silent zone only seconds, for work that the other zones should not wait with.
+    """
+    instances = site.cloud.hasty_instances if hasty else site.cloud.instances
     if len(names) * len(zones) <= _MOST_LOOKUPS:
-        return site.cloud.instances.at((zone, name) for zone in zones for name in names)
-    wanted, listing = set(names), in_zones(site, zones)
+        return instances.at((zone, name) for zone in zones for name in names)
+    wanted = set(names)
+    listing = instances.in_zones(zones, (labels.CLUSTER, site.config.slurm_cluster_name))
     return Listing([each for each in listing.instances if each.name in wanted], listing.unreachable)
 
 
@@ -41,7 +48,9 @@ def of_nodes(site: Site, nodes: Iterable[str]) -> tuple[list[Instance], dict[str
     unknown: dict[str, str] = {}
     for region, names in map_reduce(nodes, lambda n: regions.get(site.nodeset_name(n))).items():
         try:
-            listing = named(site, names, site.region_zones(region)) if region else Listing()
+            listing = (
+                named(site, names, site.region_zones(region), hasty=True) if region else Listing()
+            )
         except CloudError as error:
             unknown |= dict.fromkeys(names, str(error))
             continue

@@ -1,5 +1,6 @@
 """Calls to the API: request ids, retries, paging and batches."""
 
+import copy
 import http.client
 import itertools
 import logging
@@ -58,14 +59,22 @@ class Client:
     def __init__(self, config: Config, *, patience: float = 45) -> None:
         self.project = config.project
         self.patience = patience
+        self._throttle_patience = 3 * patience
+        self._answer_timeout = min(_ANSWER_TIMEOUT, max(patience, 5))
         self.counts: Counter[str] = Counter()
         root = config.compute_endpoint or f"https://compute.{config.universe_domain}"
         self._root = f"{root.rstrip('/')}/"
         self._version = config.endpoint_versions.compute or "v1"
-        self._token = Token(config.google_app_cred_path, self._root)
+        self._token = Token(config.google_app_cred_path, self._root, min(10, self._answer_timeout))
         self._threads = threading.local()
         self._lock = threading.Lock()
         self._built: dict[tuple[str, str], tuple[Any, Any]] = {}
+
+    def with_patience(self, patience: float) -> "Client":
+        """Return a client that shares this one's token and connections, and gives up sooner."""
+        other = copy.copy(self)
+        other.patience = patience
+        return other
 
     def call(
         self, method: str, *, beta: bool = False, within: float | None = None, **parameters: Any
@@ -120,7 +129,7 @@ class Client:
         self, what: str, error: Transient, attempt: int, started: float, within: float | None = None
     ) -> bool:
         """Sleep before another try, or return False when patience has run out."""
-        allowed = self.patience * (3 if isinstance(error, Throttled) else 1)
+        allowed = self._throttle_patience if isinstance(error, Throttled) else self.patience
         if within is not None:
             allowed = within if isinstance(error, Throttled) else min(allowed, within)
         seconds = back_off(attempt)
@@ -177,10 +186,6 @@ class Client:
         except (KeyError, ValueError, IndexError):
             return dict.fromkeys(keys, Transient("the answer to a batch was cut short."))
         return answers
-
-    @property
-    def _answer_timeout(self) -> float:
-        return min(_ANSWER_TIMEOUT, max(self.patience, 5))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

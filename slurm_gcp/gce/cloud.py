@@ -16,5 +16,6 @@ class Cloud:
         self.catalog = Catalog(client)
         self.groups = Groups(client)
         self.instances = Instances(client)
+        self.hasty_instances = Instances(client.with_patience(min(patience, 4)))
         self.operations = Operations(client)
         self.policies = Policies(client)

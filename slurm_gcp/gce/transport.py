@@ -18,14 +18,14 @@ from slurm_gcp.model.errors import Forbidden, Transient
 trace = logging.getLogger("slurm_gcp.trace")
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-_TOKEN_TIMEOUT = 10
 _LONGEST_TRACE = 20_000
 
 
 class Token:
     """An access token that threads share. Nothing is looked up until the first call needs it."""
 
-    def __init__(self, key_file: str | None, root: str) -> None:
+    def __init__(self, key_file: str | None, root: str, timeout: float) -> None:
+        self._timeout = timeout
         self._key_file = key_file
         self._root = root
         self._credentials: Any = None
@@ -64,7 +64,7 @@ class Token:
             ) from error
 
     def _refresh(self) -> None:
-        http = httplib2.Http(timeout=_TOKEN_TIMEOUT)
+        http = httplib2.Http(timeout=self._timeout)
         try:
             self._credentials.refresh(google_auth_httplib2.Request(http))
         except google.auth.exceptions.RefreshError as error:

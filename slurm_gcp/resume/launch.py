@@ -1,7 +1,7 @@
 """A group walks its offerings until each node has a VM or nothing is left to try."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 
@@ -22,9 +22,9 @@ from slurm_gcp.model.offering import Offering
 from slurm_gcp.resume import leftovers, walk
 from slurm_gcp.resume.admit import admit, give_back
 from slurm_gcp.resume.attempt import Attempts, Deadlines
-from slurm_gcp.resume.offerings import Menu
 from slurm_gcp.resume.outcome import Failure, Outcome, Scope, explain
 from slurm_gcp.resume.plan import Group, Share, nodes_of
+from slurm_gcp.resume.survey import Survey
 from slurm_gcp.resume.walk import Miss
 from slurm_gcp.slurm import hostlist
 
@@ -43,16 +43,16 @@ class Launch:
     def __init__(
         self,
         site: Site,
-        menu: Menu,
+        survey: Survey,
         group: Group,
-        existing: Mapping[str, list[Instance]],
         deadlines: Deadlines,
         caller: leftovers.Caller,
     ) -> None:
         self._site = site
-        self._menu = menu
+        self._menu = survey.menu
         self._group = group
-        self._existing = existing
+        self._existing = survey.existing
+        self._silent_zones = survey.silent_zones
         self._deadlines = deadlines
         self._caller = caller
         self._attempts = Attempts(site, group, deadlines)
@@ -106,7 +106,10 @@ class Launch:
         beside_members = (
             replace(first, zones=(z,)) for z in first.zones if z in self._policy_zones
         )
-        return chain(beside_members, walk.steps(offerings, size, shortages, regional=regional))
+        return chain(
+            beside_members,
+            walk.steps(offerings, size, shortages, self._silent_zones, regional=regional),
+        )
 
     def _try(self, shares: Sequence[Share], step: Offering, trail: _Trail) -> bool:
         """Ask for the missing VMs at one step. Return False if the step could be passed over."""

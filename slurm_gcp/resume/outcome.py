@@ -1,5 +1,6 @@
 """What came of a launch, and the words for it."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,10 +8,13 @@ from typing import Literal
 from more_itertools import map_reduce
 
 from slurm_gcp.model.cloud import Instance, Json
-from slurm_gcp.model.errors import QuotaExceeded, Stockout
+from slurm_gcp.model.errors import CloudError, QuotaExceeded, SlurmGcpError, Stockout
 from slurm_gcp.model.history import Need
 from slurm_gcp.model.text import counted
+from slurm_gcp.resume.offerings import Closed
 from slurm_gcp.resume.walk import Miss
+
+log = logging.getLogger(__name__)
 
 # Whom else the failure would strike: any job in the nodeset, only this job, or only this node.
 Scope = Literal["nodeset", "job", "node"]
@@ -61,6 +65,18 @@ class Outcome:
         self.unsure |= other.unsure
         self.replaced += other.replaced
         self.groups += other.groups
+
+
+def failure_of(error: Exception) -> Failure:
+    """Turn anything into a failure, so that even a bug of ours strands no job."""
+    if isinstance(error, CloudError):
+        return Failure(error.kind, str(error), passing=error.kind == "transient")
+    if isinstance(error, Closed):
+        return Failure("closed", str(error))
+    if isinstance(error, SlurmGcpError | OSError):
+        return Failure("invalid", str(error))
+    log.error("This is a bug in slurm-gcp.", exc_info=error)
+    return Failure("transient", f"slurm-gcp failed: {error!r}")
 
 
 def explain(misses: Sequence[Miss], wanted: int, job_size: int, scope: Scope) -> Failure:

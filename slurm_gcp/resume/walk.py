@@ -18,16 +18,22 @@ class Miss(NamedTuple):
 
 
 def steps(
-    offerings: Iterable[Offering], size: int, shortages: Collection[Shortage], *, regional: bool
+    offerings: Iterable[Offering],
+    size: int,
+    shortages: Collection[Shortage],
+    silent_zones: Collection[str],
+    *,
+    regional: bool,
 ) -> Iterator[Offering]:
-    """Yield each offering over all its zones and then zone by zone; what ran out lately, last.
+    """Yield each offering over all its zones and then zone by zone; the unpromising, last.
 
     A regional call lets the cloud choose, but it may give up after one zone.
     """
     short = {each.stock for each in shortages if each.size <= size}
     later: list[Offering] = []
     for offering in offerings:
-        fresh = tuple(zone for zone in offering.zones if offering.stock(zone) not in short)
+        answering = (zone for zone in offering.zones if zone not in silent_zones)
+        fresh = tuple(zone for zone in answering if offering.stock(zone) not in short)
         if regional and len(fresh) > 1:
             yield replace(offering, zones=fresh)
         yield from (replace(offering, zones=(zone,)) for zone in fresh)

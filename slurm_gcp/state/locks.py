@@ -27,6 +27,8 @@ class Claim(NamedTuple):
     nodes: str
     since: float
     alive: bool
+    # A hostlist of those that it is done with.
+    finished: str
 
 
 class Locks:
@@ -35,6 +37,7 @@ class Locks:
         self._claims = folder / "claims"
         self._files = files
         self._max_inserts = max_inserts
+        self._own_claim: int | None = None
         self._own_inserts = threading.Semaphore(max_inserts)
 
     @contextmanager
@@ -45,18 +48,26 @@ class Locks:
         try:
             descriptor = self._open(draft)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            os.write(descriptor, nodes.encode())
+            os.write(descriptor, f"{time.time()}\n{nodes}\n".encode())
             # Only now does it appear, so that nobody finds it unlocked and thinks us dead.
             draft.rename(path)
+            self._own_claim = descriptor
         except OSError as error:
             log.warning("Cannot record this launch in %s: %s.", self._claims, error.strerror)
         try:
             yield
         finally:
+            self._own_claim = None
             if descriptor is not None:
                 draft.unlink(missing_ok=True)
                 path.unlink(missing_ok=True)
                 os.close(descriptor)
+
+    def finish(self, nodes: str) -> None:
+        """Give up part of this process's claim."""
+        if self._own_claim is not None and nodes:
+            with suppress(OSError):
+                os.write(self._own_claim, f"{nodes}\n".encode())
 
     def claims(self) -> list[Claim]:
         """Return every claim, or raise StateError if they cannot all be known."""
@@ -66,10 +77,9 @@ class Locks:
                 if not path.name.startswith("."):
                     with suppress(FileNotFoundError), path.open() as file:
                         alive = not _take(file.fileno(), fcntl.LOCK_SH)
-                        status = os.fstat(file.fileno())
                         # With no name left, its owner finished just after we opened it.
-                        if status.st_nlink:
-                            claims.append(Claim(path.name, file.read(), status.st_mtime, alive))
+                        if os.fstat(file.fileno()).st_nlink:
+                            claims.append(_claim(path.name, file.read(), alive))
         except OSError as error:
             raise StateError(f"cannot read {self._claims}: {error.strerror}") from None
         return claims
@@ -124,6 +134,13 @@ class Locks:
         self._files.folder(self._state_folder)
         self._files.folder(path.parent)
         return self._files.open(path, os.O_RDWR)
+
+
+def _claim(invocation: str, text: str, alive: bool) -> Claim:
+    # A crash of the machine can leave the file empty, or its last line unfinished.
+    lines = text.split("\n")[:-1]
+    since, nodes, *finished = lines if len(lines) > 1 else ("0", "")
+    return Claim(invocation, nodes, float(since), alive, ",".join(finished))
 
 
 def _take(descriptor: int, kind: int) -> bool:

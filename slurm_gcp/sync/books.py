@@ -8,13 +8,14 @@ from more_itertools import map_reduce
 
 from slurm_gcp.capacity import charges
 from slurm_gcp.fleet import accounts, boots, closures, vms
+from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance, Reservation, region_of
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.history import Deferral
 from slurm_gcp.slurm import comments, hostlist
-from slurm_gcp.sync.observe import Snapshot, claimed
+from slurm_gcp.sync.observe import Snapshot
 
 # After a longer gap between passes, nobody knows what a node did meanwhile.
 _LONGEST_SAMPLE = 300

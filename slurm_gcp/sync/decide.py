@@ -7,10 +7,11 @@ from typing import NamedTuple
 from slurm_gcp.config.names import managed_nodesets, split_name
 from slurm_gcp.config.schema import Config
 from slurm_gcp.fleet import closures, flex, ownership
+from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.model.cloud import Instance, region_of
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.sync import rules
-from slurm_gcp.sync.observe import Snapshot, claimed
+from slurm_gcp.sync.observe import Snapshot
 from slurm_gcp.sync.rules import UNKNOWN, Action, Case, Rule
 
 # A resume that Slurm has just started takes a moment to stake its claim.

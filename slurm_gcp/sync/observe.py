@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,13 +11,13 @@ from more_itertools import map_reduce
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.fleet import closures, fences, flex, vms
+from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance, InstanceGroup, Listing, Policy, region_of
 from slurm_gcp.model.cluster import Job, Node
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError
 from slurm_gcp.model.history import Attempt, Usage
-from slurm_gcp.slurm import hostlist
 from slurm_gcp.state.locks import Claim
 
 log = logging.getLogger(__name__)
@@ -258,7 +258,3 @@ def _live_claims(site: Site) -> set[str] | None:
         return claimed(each for each in site.state.locks.claims() if each.alive)
     except StateError:
         return None
-
-
-def claimed(launches: Iterable[Claim | Attempt]) -> set[str]:
-    return {node for each in launches for node in hostlist.expand(each.nodes)}

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from more_itertools import map_reduce
 
+from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Policy
 from slurm_gcp.model.cluster import Job
@@ -149,7 +150,7 @@ def _remember(site: Site, snapshot: Snapshot, now: Hindsight, past: Hindsight) -
         for claim in snapshot.dead_claims:
             site.record(
                 "resume_died",
-                hostlist.expand(claim.nodes),
+                claimed([claim]),
                 f"resume {claim.invocation} was killed",
                 [job for job in snapshot.jobs if job.nodes],
                 level=logging.WARNING,

@@ -125,6 +125,13 @@ def test_a_zone_without_the_machine_type_is_passed_over(world):
     assert world.resume("c-n-0").status == 0
 
 
+def test_a_zone_that_does_not_answer_is_tried_last(world):
+    world.cloud.switches.regional_tries_one_zone = True
+    world.cloud.make_unreachable(A)
+    assert world.resume("c-n-0").status == 0
+    assert world.cloud.vms_by_zone() == {B: 1}
+
+
 def test_a_quota_is_not_tried_again_in_another_zone_or_size(world, cloud):
     world.setup(fallback=[{"machine_type": "c2-standard-16"}, {"machine_type": "n2-standard-8"}])
     cloud.set_quota("C2_CPUS", 12)

@@ -1,0 +1,97 @@
+"""What must be known before a launch: the jobs, and for each nodeset what the cloud holds."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
+
+from more_itertools import map_reduce
+
+from slurm_gcp.config.names import nodeset_of
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.fleet import flex, vms
+from slurm_gcp.fleet.launches import claimed
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.errors import SlurmError, StateError
+from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.resume.outcome import Failure, failure_of
+
+log = logging.getLogger(__name__)
+
+_LONGEST_WAIT_FOR_ANOTHER = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    menu: Menu
+    # The VMs that have the names of the nodes, or of their jobs' other nodes.
+    existing: Mapping[str, list[Instance]]
+    # Nodes that wait in a flex-start queue already.
+    queued: set[str]
+    silent_zones: Collection[str]
+
+
+def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Survey | Failure:
+    """Look at one nodeset. `jobs` waits for Slurm's answer, so that it and the cloud's overlap."""
+    name, nodeset = site.nodeset_name(nodes[0]), nodeset_of(site.config, nodes[0])
+    if not isinstance(nodeset, Nodeset):
+        return Failure("invalid", f"nodeset_tpu.{name}: TPU nodesets are not supported.")
+    if stop := site.state.stops.on(name):
+        return Failure("closed", stop.explanation)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            menu = pool.submit(Menu, site, nodeset)
+            zones = site.region_zones(nodeset.region)
+            peers = (node for job in jobs_on(nodes, jobs()) for node in job.nodes)
+            names = {*nodes, *(node for node in peers if site.nodeset_name(node) == name)}
+            listing = vms.named(site, names, zones, hasty=True)
+            groups = flex.our_groups(site, [nodeset]) if flex.queues_for_capacity(nodeset) else []
+            for zone, error in listing.unreachable.items():
+                log.warning("Could not look for leftover VMs in %s: %s", zone, error)
+            return Survey(
+                menu.result(),
+                map_reduce(listing.instances, lambda each: each.name),
+                {node for group in groups for node in flex.queued_nodes(group)} & {*nodes},
+                listing.unreachable.keys(),
+            )
+    except Exception as error:
+        return failure_of(error)
+
+
+def waiting_jobs(site: Site, nodes: Collection[str], listed: Sequence[Job]) -> list[Job]:
+    """Return the jobs that wait for the nodes. The resume file gives their order, and no more."""
+    live = {job.id: job for job in jobs_or(site, "CONFIGURING", [])}
+    return jobs_on(nodes, [*(live.pop(job.id, job) for job in listed), *live.values()])
+
+
+def jobs_or(site: Site, states: str, otherwise: list[Job]) -> list[Job]:
+    try:
+        return site.slurm.jobs(states=states)
+    except SlurmError as error:
+        log.warning("Going on without Slurm's list of jobs: %s", error)
+        return otherwise
+
+
+def jobs_on(nodes: Collection[str], jobs: Iterable[Job]) -> list[Job]:
+    wanted = set(nodes)
+    return [job for job in jobs if not wanted.isdisjoint(job.nodes)]
+
+
+def wait_for_earlier_resumes(site: Site, nodes: Collection[str]) -> float | None:
+    """Let other resumes of these nodes finish. If there were any, return when the wait began."""
+    began, waited = time.time(), False
+    deadline = time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER
+    with suppress(StateError):
+        while not site.dry_run and time.monotonic() < deadline:
+            claims = sorted(site.state.locks.claims(), key=lambda e: (e.since, e.invocation))
+            earlier = takewhile(lambda each: each.invocation != site.invocation, claims)
+            if claimed(each for each in earlier if each.alive).isdisjoint(nodes):
+                break
+            waited = True
+            time.sleep(0.2)
+    return began if waited else None
