@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 import time
 from typing import Any
@@ -19,6 +20,8 @@ trace = logging.getLogger("slurm_gcp.trace")
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _LONGEST_TRACE = 20_000
+# A site's template may hold secrets in its metadata, and keys for its disks.
+_PRIVATE = re.compile(r'("(?:value|contents|rawKey|rsaEncryptedKey)":\s*)"[^"\\]*(?:\\.[^"\\]*)*"')
 
 
 class Token:
@@ -100,7 +103,7 @@ class Connection(httplib2.Http):  # type: ignore[misc]
         started = time.monotonic()
         if trace.isEnabledFor(logging.DEBUG):
             # Headers hold the token, so they are never traced.
-            trace.debug("> %s %s %s", method, uri, (body or "")[:_LONGEST_TRACE])
+            trace.debug("> %s %s %s", method, uri, _for_trace(body or ""))
         signed = self._token.headers()
         answer, content = super().request(uri, method, body, (headers or {}) | signed, **options)
         if answer.status == 401:
@@ -109,6 +112,10 @@ class Connection(httplib2.Http):  # type: ignore[misc]
                 uri, method, body, (headers or {}) | signed, **options
             )
         if trace.isEnabledFor(logging.DEBUG):
-            words = content[:_LONGEST_TRACE].decode(errors="replace")
+            words = _for_trace(content.decode(errors="replace"))
             trace.debug("< %s in %.2fs %s", answer.status, time.monotonic() - started, words)
         return answer, content
+
+
+def _for_trace(body: str) -> str:
+    return _PRIVATE.sub(r'\1"(hidden)"', body)[:_LONGEST_TRACE]

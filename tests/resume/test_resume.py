@@ -210,10 +210,11 @@ def test_revoked_credentials_fail_the_nodes_and_say_so(world):
     assert result.status == 1 and "credentials" in result.out
 
 
-def test_the_trace_shows_requests_and_no_token(world):
+def test_the_trace_shows_requests_and_no_secret(world):
+    world.setup(template={"metadata": {"items": [{"key": "password", "value": 'a "b" sesame c'}]}})
     result = world.resume("c-n-0", "--trace-api")
     assert "bulkInsert" in result.err and "perInstanceProperties" in world.log("resume")
     for text in (result.err, world.log("resume")):
-        assert not {"bearer", "access_token", "assertion"} & set(
+        assert not {"bearer", "access_token", "assertion", "sesame"} & set(
             text.lower().replace('"', " ").split()
         )

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -94,3 +95,8 @@ def test_nothing_leaks_and_nothing_stays_stuck(decided):
         resting = node.off and not (case.vm or node.marked_by_administrator or node.invalid)
         if resting and (node.down or node.drained):
             assert action in (Action.RESTORE, Action.UNDRAIN), case
+
+
+def test_the_architecture_page_shows_the_table_as_it_is():
+    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    assert "\n".join(f"| `{rule.action.value}` | {rule.reason} |" for rule in RULES) in page
