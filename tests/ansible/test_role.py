@@ -113,7 +113,7 @@ def test_a_change_that_is_rejected_leaves_a_working_cluster(world, site):
     def refused(words, *options, **variables):
         run = site.play(*options, **variables)
         assert run.status, run.out
-        assert words in run.out.rpartition("fatal:")[2], run.out
+        assert words in run.out.rpartition("FAILED! =>")[2], run.out
         assert site.files() == good
         assert site.nodes() == EVERY_NODE
 
