@@ -110,8 +110,10 @@ def _reservations(site: Site) -> list[tuple[Reservation, str]]:
 def lift_deferrals(site: Site, snapshot: Snapshot) -> list[Job]:
     """Let jobs start that a limit refused and that now fit, in Slurm's order. Return them."""
     state = site.state
-    pending = {job.id: job for job in snapshot.jobs if job.state == "PENDING"}
     deferrals = state.deferrals.all()
+    # By id, since the snapshot folds an array's pending tasks together.
+    refused = site.slurm.jobs(states="PENDING", ids=[each.job for each in deferrals if each.need])
+    pending = {job.id: job for job in refused}
     over = [each for each in deferrals if each.until < snapshot.now]
     waiting = [e for e in deferrals if e.need and e.job in pending and e.holds_back(pending[e.job])]
     waiting.sort(key=lambda each: (-pending[each.job].priority, each.job))

@@ -215,6 +215,7 @@ def test_the_trace_shows_requests_and_no_secret(world):
     result = world.resume("c-n-0", "--trace-api")
     assert "bulkInsert" in result.err and "perInstanceProperties" in world.log("resume")
     for text in (result.err, world.log("resume")):
+        assert "emulated-" not in text  # How the emulator's tokens begin.
         assert not {"bearer", "access_token", "assertion", "sesame"} & set(
             text.lower().replace('"', " ").split()
         )
