@@ -35,6 +35,8 @@ def by_window(future: FutureReservation, now: float) -> str | None:
     """Return why a future reservation cannot be used now, if it cannot."""
     if future.is_open(now):
         return None
+    if future.status in ("CANCELLED", "DECLINED", "FAILED"):
+        return f"future reservation {future.name} is {future.status.lower()}"
     if now < future.start:
         return f"future reservation {future.name} opens at {clock_time(future.start)}"
     if now >= future.end:

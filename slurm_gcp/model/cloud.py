@@ -110,6 +110,11 @@ class Reservation:
     capacity: int | None = None
     in_use: int = 0
 
+    @property
+    def short_name(self) -> str:
+        """Return its own name, without the owner's project or a block."""
+        return self.name.rpartition("reservations/")[2].partition("/")[0]
+
 
 @dataclass(frozen=True, slots=True)
 class FutureReservation:

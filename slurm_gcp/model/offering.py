@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from slurm_gcp.model.cloud import MachineType, Reservation, Template, family_of, last_segment
+from slurm_gcp.model.cloud import MachineType, Reservation, Template, family_of
 
 
 class Stock(NamedTuple):
@@ -53,7 +53,7 @@ class Offering:
     @property
     def kind(self) -> str:
         spot = "Spot " if self.model == "SPOT" else ""
-        reserved = f" from {last_segment(self.reservation.name)}" if self.reservation else ""
+        reserved = f" from {self.reservation.short_name}" if self.reservation else ""
         return f"{spot}{self.machine_type}{reserved}"
 
     def __str__(self) -> str:

@@ -85,7 +85,7 @@ class Attempts:
             made=[instance for each in parts for instance in each.made],
             error=most_urgent(errors) if errors else None,
             unsure=any(each.unsure for each in parts),
-            queued=all(each.queued for each in parts),
+            queued=tuple(node for each in parts for node in each.queued),
         )
 
     def needs_one_call(self, offering: Offering, nodes: Sequence[str]) -> bool:

@@ -35,7 +35,7 @@ class Delivery:
     error: CloudError | None = None
     # Whether the rest may exist after all.
     unsure: bool = False
-    queued: bool = False
+    queued: tuple[str, ...] = ()
     operation: str = ""
 
 
@@ -168,4 +168,4 @@ class FlexStart:
             self._site.cloud.groups.create(order.location, template, group, resize)
         except CloudError as error:
             return Delivery(error=error, operation=group["name"])
-        return Delivery(queued=True, operation=group["name"])
+        return Delivery(queued=order.nodes, operation=group["name"])

@@ -134,10 +134,9 @@ class Launch:
         delivery = self._attempts.make(step, nodes, whole)
         outcome = self._outcome
         outcome.made |= {each.name: each for each in delivery.made}
-        missing = [node for node in nodes if node not in outcome.made]
-        if delivery.queued:
-            outcome.queued.update(missing)
-        elif delivery.unsure:
+        outcome.queued.update(delivery.queued)
+        missing = list(filter(outcome.is_open, nodes))
+        if delivery.unsure:
             outcome.unsure |= dict.fromkeys(missing, str(delivery.error))
         elif delivery.error is None:
             self._forget_shortages(step, delivery.made)

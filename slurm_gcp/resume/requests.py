@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import addict
 
-from slurm_gcp.capacity import charges
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
-from slurm_gcp.model.cloud import Json, Placement, last_segment
+from slurm_gcp.model.cloud import Json, Placement
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.resume.properties import (
     Identity,
@@ -139,7 +138,7 @@ def _labels(order: Order) -> dict[str, str]:
     if offering.entry:
         used[label.FALLBACK] = str(offering.entry)
     if offering.reservation:
-        used[label.RESERVATION] = last_segment(charges.pool_of(offering.reservation.name, ""))
+        used[label.RESERVATION] = offering.reservation.short_name
     if order.placement:
         used[label.PLACEMENT] = order.placement.name
     return {**order.labels, **{key: value for key, value in used.items() if value}}
