@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from more_itertools import last, map_reduce
+from more_itertools import map_reduce
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.fleet import closures, ownership
@@ -20,9 +20,6 @@ from slurm_gcp.sync.decide import Decision, decide
 from slurm_gcp.sync.observe import Snapshot, observe
 from slurm_gcp.sync.rules import UNKNOWN, Action
 from slurm_gcp.sync.run import LAST_GOOD_PASS, LAST_PASS, recall
-
-# Between a failed launch and the fence that it raises.
-_FENCE_LAG = 60
 
 
 def status(site: Site, *, with_nodes: bool = False) -> Json:
@@ -133,11 +130,7 @@ def _out_of_service(snapshot: Snapshot, phases: dict[str, dict[str, list[str]]])
 
 
 def _cooldown(site: Site, fence: Fence) -> Json:
-    nodeset = site.config.nodeset.get(fence.nodeset)
-    since = fence.until - (nodeset.capacity_cooldown if nodeset else 0) - _FENCE_LAG
-    causes = ("conflict",) if fence.kind == "blocked" else ("stockout", "quota", "invalid")
-    events = site.state.events.of_nodeset(fence.nodeset, since)
-    event = last((e for e in events if e.kind == "released" and e.detail["cause"] in causes), None)
+    event = counts.failure_behind(site, fence)
     return {
         "nodeset": fence.nodeset,
         "kind": fence.kind,

@@ -1,21 +1,27 @@
-"""The figures that `status`, `why` and the metrics share."""
+"""What `status`, `why` and the metrics share."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from more_itertools import last
+
 from slurm_gcp.capacity import charges
 from slurm_gcp.config.names import managed_nodesets, node_names
 from slurm_gcp.config.schema import Config
+from slurm_gcp.fleet.fences import Fence
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import StateError
+from slurm_gcp.model.history import Event
 
 PHASES = ("up", "booting", "going_down", "off", "drained", "failed")
 # Ten passes of the timer.
 SYNC_OVERDUE = 300
+# Between a failed launch and the fence that it raises.
+_FENCE_LAG = 60
 
 
 class VmKind(NamedTuple):
@@ -64,6 +70,15 @@ def vms_by_kind(site: Site, instances: Iterable[Instance]) -> Counter[VmKind]:
         VmKind(site.nodeset_name(vm.name), vm.zone, vm.machine_type, vm.model, vm.stopped)
         for vm in instances
     )
+
+
+def failure_behind(site: Site, fence: Fence) -> Event | None:
+    """Return the release that raised a fence, or last extended it."""
+    nodeset = site.config.nodeset.get(fence.nodeset)
+    since = fence.until - (nodeset.capacity_cooldown if nodeset else 0) - _FENCE_LAG
+    causes = ("conflict",) if fence.kind == "blocked" else ("stockout", "quota", "invalid")
+    events = site.state.events.of_nodeset(fence.nodeset, since)
+    return last((e for e in events if e.kind == "released" and e.detail["cause"] in causes), None)
 
 
 def limit_use(site: Site, queues: Iterable[charges.Queue] | None = None) -> list[LimitUse]:

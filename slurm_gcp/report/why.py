@@ -20,7 +20,7 @@ from slurm_gcp.report.obstacles import obstacles
 from slurm_gcp.report.status_counts import limit_use
 from slurm_gcp.report.why_causes import Verdict
 from slurm_gcp.report.why_evidence import Evidence
-from slurm_gcp.slurm import hostlist, output
+from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.events import MAX_AGE
 
@@ -81,12 +81,17 @@ def _job(evidence: Evidence, name: str) -> Json:
 
 def _jobs(slurm: Slurm, name: str) -> list[Job]:
     """Return a job's parts. The tasks of an array that have never started are one part."""
-    # Without --array, squeue would fold requeued tasks in with those.
-    rows = slurm.queue(output.JOB_FIELDS, "--states=all", "--array", f"--jobs={name}")
-    return [
-        replace(output.job(same[0]), handle=hostlist.fold(each["JobArrayID"] for each in same))
-        for same in map_reduce(rows, lambda each: each["JobID"]).values()
+    jobs = slurm.jobs(states="all", ids=[name])
+    # squeue answers 7+1 with every component, and they do wait for one another.
+    if "+" in name and all(each.handle != name for each in jobs):
+        return []
+    parts = [
+        replace(same[0], handle=hostlist.fold(each.handle for each in same))
+        if same[1:]
+        else same[0]
+        for same in map_reduce(jobs, lambda each: each.id).values()
     ]
+    return sorted(parts, key=lambda each: (each.handle != name, each.id))
 
 
 def _history(evidence: Evidence, job: Job) -> list[Event]:

@@ -143,6 +143,11 @@ _SIGNS = (
 _ENDS_A_LIFE = ("take_down", "fail_boot", "end_jobs", "release", "relaunch")
 
 
+def because(start: str, trouble: Trouble, then: str) -> Verdict:
+    sentence = f"{start} because {trouble.clause}."
+    return Verdict(trouble.cause, sentence, trouble.detail, then, advice=trouble.advice)
+
+
 def from_text(text: str, otherwise: str = "invalid") -> Trouble:
     """Read a job's comment, a node's reason or a rule's.
 

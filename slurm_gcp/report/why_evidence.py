@@ -12,6 +12,7 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import LAUNCH_ERROR, Job, SlurmReservation
 from slurm_gcp.model.history import Deferral
 from slurm_gcp.report import why_causes as causes
+from slurm_gcp.report.status_counts import failure_behind
 from slurm_gcp.report.why_causes import Trouble
 from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.controller import Slurm
@@ -21,8 +22,6 @@ from slurm_gcp.sync.rules import Action
 from slurm_gcp.sync.run import recall
 
 _FENCES = tuple(Fence(kind, "", (), 0).name for kind in ("cooldown", "blocked", "detour"))
-# Between a failed launch and the fence that it raises.
-_FENCE_LAG = 60
 _LOSSES = (Action.TAKE_DOWN, Action.FAIL_BOOT, Action.END_JOBS, Action.RELAUNCH, Action.RELEASE)
 
 
@@ -85,19 +84,10 @@ class Evidence:
 
     def behind(self, fence: SlurmReservation, comment: str = "") -> Trouble:
         """Return the failure that raised a fence. `comment` is that of a job which it holds up."""
-        found = None
-        nodeset = self.site and self.site.config.nodeset.get(fence.name.split("-", 3)[3])
-        if self.site and nodeset:
-            since = fence.end - nodeset.capacity_cooldown - _FENCE_LAG
-            events = self.site.state.events.of_nodeset(nodeset.nodeset_name, since)
-            kinds = ("conflict",) if "-blocked-" in fence.name else ("stockout", "quota", "invalid")
-            found = causes.latest(
-                [
-                    each
-                    for each in events
-                    if each.detail.get("cause") in kinds and each.kind == "released"
-                ]
-            )
+        kind, nodeset = fence.name.split("-", 3)[2:]
+        ours = Fence(kind, nodeset, fence.nodes, fence.end)
+        event = failure_behind(self.site, ours) if self.site else None
+        found = causes.from_event(event) if event else None
         if not found and names_moment(comment, fence.end):
             found = causes.from_text(comment)
         if not found:

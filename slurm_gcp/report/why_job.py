@@ -8,7 +8,7 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import clock_time, counted, duration
 from slurm_gcp.report import why_causes as causes
-from slurm_gcp.report.why_causes import Trouble, Verdict
+from slurm_gcp.report.why_causes import Trouble, Verdict, because
 from slurm_gcp.report.why_evidence import Evidence
 from slurm_gcp.report.why_pending import pending
 from slurm_gcp.slurm import comments, hostlist
@@ -50,18 +50,13 @@ def _where(nodes: Sequence[str]) -> str:
     return hosts if len(hosts) <= 60 else counted(len(nodes), "node")
 
 
-def _because(trouble: Trouble, start: str, then: str) -> Verdict:
-    sentence = f"{start} because {trouble.clause}."
-    return Verdict(trouble.cause, sentence, trouble.detail, then, advice=trouble.advice)
-
-
 def _placed(evidence: Evidence, job: Job, events: Sequence[Event], comment: str) -> Verdict:
     if trouble := evidence.loss(job.nodes):
         fate = (
             "requeues the job" if job.survives_release else "ends the job, which cannot be requeued"
         )
         then = "starts the launch again" if trouble.cause == "resume_died" else fate
-        return _because(trouble, f"Job {job.handle} is stuck", f"The next sync {then}.")
+        return because(f"Job {job.handle} is stuck", trouble, f"The next sync {then}.")
     if job.state == "CONFIGURING":
         return _configuring(evidence, job, events, comment)
     nodes = evidence.inventory.nodes
@@ -90,12 +85,12 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
     if " Trying until " in comment and (creating or not cases):
         until = comment.rpartition(" Trying until ")[2]
         then = f"It cannot be requeued, so the launch is tried again until {until}"
-        return _because(causes.from_text(comment, "transient"), start, then)
+        return because(start, causes.from_text(comment, "transient"), then)
     waited = evidence.now - (job.started or evidence.now)
     bare = [e.name for e in cases if e.vm is None and not (e.launching or e.vm_unknown)]
     if bare and waited > _LONGEST_TO_CLAIM:
         trouble = Trouble("resume_died", f"{_where(bare)}: no VM, and no resume at work")
-        return _because(trouble, f"Job {job.handle} is stuck", "Sync starts the launch again.")
+        return because(f"Job {job.handle} is stuck", trouble, "Sync starts the launch again.")
     what = "the VMs of {} to be created" if creating or bare else "{} to boot"
     # A relaunch starts Slurm's clock afresh.
     relaunch = last((each.time for each in events if each.kind == "relaunch"), 0)
@@ -131,11 +126,11 @@ def _ended(job: Job, events: Sequence[Event], comment: str) -> Verdict:
     if job.state == "COMPLETING":
         if trouble:
             then = "It is requeued in a moment." if job.survives_release else "It ends."
-            return _because(trouble, f"Job {job.handle} is giving up its nodes", then)
+            return because(f"Job {job.handle} is giving up its nodes", trouble, then)
         return Verdict("ended", f"Job {job.handle} is giving up its nodes.")
     start = f"Job {job.handle} ended as {job.state}"
     if trouble and job.state in ("NODE_FAIL", "BOOT_FAIL"):
-        verdict = _because(trouble, start, "")
+        verdict = because(start, trouble, "")
         return verdict._replace(
             advice="Submit it again. A batch job with --requeue would have waited."
         )

@@ -10,7 +10,7 @@ from slurm_gcp.model.cluster import LAUNCH_ERROR, Node
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import duration
 from slurm_gcp.report import why_causes as causes
-from slurm_gcp.report.why_causes import Trouble, Verdict
+from slurm_gcp.report.why_causes import Verdict, because
 from slurm_gcp.report.why_evidence import Evidence
 from slurm_gcp.report.why_job import flex_request
 from slurm_gcp.sync.decide import Decision
@@ -31,21 +31,19 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
     fence = next((each for each in evidence.fences if name in each.nodes), None)
     if loss := evidence.loss([name]):
         then = "resumes it again" if loss.cause == "resume_died" else "powers it down"
-        return _because(f"{name} is stuck", loss, f"The next sync {then}.")
+        return because(f"{name} is stuck", loss, f"The next sync {then}.")
     if mark and mark.cause in _NEXT:
-        verdict = _because(f"{name} takes no new jobs", mark, _NEXT[mark.cause])
+        verdict = because(f"{name} takes no new jobs", mark, _NEXT[mark.cause])
         if vm and (until := ownership.held_until(vm, evidence.now)):
             verdict = verdict._replace(next="The hold on its VM ends", due=until)
         return verdict._replace(advice=verdict.advice.replace("=NODE", f"={name}"))
     if fence and not (node.up or node.booting):
-        verdict = _because(
-            f"{name} is in a cooldown", evidence.behind(fence), "It takes jobs again"
-        )
+        verdict = because(f"{name} is in a cooldown", evidence.behind(fence), "It takes jobs again")
         return verdict._replace(due=fence.end)
     if mark:
         last_life = causes.unresolved(events)
         known = last_life if last_life and last_life.cause == mark.cause else mark
-        return _because(f"{name} is down", known, _SYNC_LIFTS_IT)
+        return because(f"{name} is down", known, _SYNC_LIFTS_IT)
     if decision and decision.rule.action not in (Action.NONE, Action.POWER_UP):
         return _mismatch(decision)
     if node.off or node.going_down:
@@ -64,11 +62,6 @@ def of_unknown_node(name: str, events: Sequence[Event], *, slurm_answers: bool) 
         return Verdict(trouble.cause, sentence, trouble.detail)
     advice = "If it should have, see `slurm-gcp conf` and `slurm-gcp doctor`."
     return Verdict("unknown", f"{start}.", advice=advice if slurm_answers else "")
-
-
-def _because(start: str, trouble: Trouble, then: str) -> Verdict:
-    sentence = f"{start} because {trouble.clause}."
-    return Verdict(trouble.cause, sentence, trouble.detail, then, advice=trouble.advice)
 
 
 def _on(evidence: Evidence, vm: Instance | None) -> str:

@@ -53,7 +53,9 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     later = job.eligible if job.eligible and job.eligible > evidence.now else None
     wait = later - (job.submitted or 0) if later else 0
     deferred = later and last and _is_deferred(evidence, job, last, comment, wait)
-    if later and not deferred and not (job.restarts and wait <= _REQUEUE_DELAY):
+    # A closed nodeset's notice takes the place of the text that would show whose delay this is.
+    hidden = not events and comment.startswith("closed nodeset")
+    if later and not deferred and not (job.restarts and (hidden or wait <= _REQUEUE_DELAY)):
         return _slurms_own(job, "BeginTime")._replace(next="It may start", due=later)
 
     blocked = _blocked(evidence, job, comment)
@@ -100,8 +102,7 @@ def _is_deferred(evidence: Evidence, job: Job, last: Trouble, comment: str, wait
 
 def _waiting(job: Job, trouble: Trouble, then: str, due: float | None = None) -> Verdict:
     verb = "was requeued" if trouble.cause in causes.ACCIDENTS and job.restarts else "is waiting"
-    sentence = f"Job {job.handle} {verb} because {trouble.clause}."
-    return Verdict(trouble.cause, sentence, trouble.detail, then, due, trouble.advice)
+    return causes.because(f"Job {job.handle} {verb}", trouble, then)._replace(due=due)
 
 
 def _slurms_own(job: Job, reason: str) -> Verdict:
