@@ -71,7 +71,7 @@ def note_successes(site: Site, moments: Mapping[str, float], usage: Mapping[str,
     with suppress(StateError), state.database.transaction():
         state.usage.registered((each.instance_id, moments[each.instance_id]) for each in new)
         for nodeset, booted in map_reduce(new, lambda each: each.nodeset).items():
-            seconds = [moments[each.instance_id] - each.created for each in booted]
+            seconds = [moments[e.instance_id] - (e.asked or e.created) for e in booted]
             state.counters.reset(FAILURES_IN_A_ROW, nodeset=nodeset)
             state.counters.add("boot_seconds_sum", sum(seconds), nodeset=nodeset)
             for bound in (*BOOT_SECONDS_BUCKETS, float("inf")):
@@ -106,6 +106,9 @@ def note_failures(site: Site, instances: Collection[Instance], reason: str) -> N
         message = f"failed to boot: {reason}" + (f"; its console is in {path}" if path else "")
         names = [each.name for each in failed]
         site.record("boot_failed", names, message, level=logging.ERROR, job_id=job, console=path)
+    with site.attempting("tell the jobs of a boot failure"):
+        jobs = site.slurm.jobs(states="PENDING", ids={job for _, job in groups if job})
+        site.slurm.tell(jobs, f"it lost a node: failed to boot: {reason}")
     for name in {site.nodeset_name(each.name) for each in new}:
         _stop_if_hopeless(site, name, reason)
 

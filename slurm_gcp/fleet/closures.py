@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 CLOSED = f"{OUR_MARK}closed: "
 HELD = f"{OUR_MARK}held for debugging"
 _NOTICE = "closed nodeset "
+_EARLIER = ". Earlier: "
 
 
 def by_stops(config: Config, stops: Iterable[Stop]) -> dict[str, str]:
@@ -70,9 +71,14 @@ def notices(
     for partitions, there in map_reduce(waiting, lambda job: job.partition).items():
         text = notice(partitions)
         for job in there:
-            relevant = text or comments.our_text(job.admin_comment).startswith(_NOTICE)
-            if relevant and comments.with_our_text(job.admin_comment, text) != job.admin_comment:
-                changes.setdefault(text, []).append(job)
+            # What the job was told before still holds, and is all that is left afterwards.
+            earlier = comments.our_text(job.admin_comment)
+            if earlier.startswith(_NOTICE):
+                earlier = earlier.partition(_EARLIER)[2]
+            whole = _EARLIER.join(filter(None, (text, earlier)))
+            relevant = text or earlier != comments.our_text(job.admin_comment)
+            if relevant and comments.with_our_text(job.admin_comment, whole) != job.admin_comment:
+                changes.setdefault(whole, []).append(job)
     return changes
 
 

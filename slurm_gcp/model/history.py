@@ -90,3 +90,5 @@ class Usage(NamedTuple):
     # When it stopped costing money, and whether it has since ceased to exist.
     ended: float | None = None
     gone: bool = False
+    # When the resume began that made it, if we saw that.
+    asked: float | None = None

@@ -1,13 +1,12 @@
-"""What a sync pass saw, in the text format of node_exporter's textfile collector.
-
-The format is written here because importing prometheus_client would slow every pass.
-"""
+"""What a sync pass saw, in the text format of node_exporter's textfile collector."""
 
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from prometheus_client import Metric, generate_latest
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.fleet import boots, flex, ownership
@@ -19,7 +18,6 @@ from slurm_gcp.sync.run import LAST_GOOD_PASS, Pass
 
 Labels = Mapping[str, str]
 
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _OUTCOMES = (
     ("created", ""),
     ("queued", ""),
@@ -40,6 +38,13 @@ class Family(NamedTuple):
     type: str = "gauge"
 
 
+class _Collected(NamedTuple):
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
 def write(site: Site, result: Pass) -> None:
     state = site.state
     path = Path(site.config.metrics_file or state.folder / "metrics.prom")
@@ -57,14 +62,13 @@ def render(site: Site, result: Pass) -> str:
         *(() if snapshot.doubts else _of_cloud(site, result)),
         *(() if site.state.database.trouble else remembered),
     ]
-    lines = []
+    metrics = []
     for family in families:
         name = f"slurm_gcp_{family.name}"
-        lines += [f"# HELP {name} {family.help}", f"# TYPE {name} {family.type}"]
+        metrics.append(Metric(name.removesuffix("_total"), family.help, family.type))
         for labels, value, suffix in family.samples:
-            pairs = (f'{k}="{v.translate(_ESCAPES)}"' for k, v in {**cluster, **labels}.items())
-            lines.append(f"{name}{suffix}{{{','.join(pairs)}}} {float(value)!r}")
-    return "\n".join(lines) + "\n"
+            metrics[-1].add_sample(name + suffix, {**cluster, **labels}, value)
+    return generate_latest(_Collected(metrics)).decode()
 
 
 def _one(value: float) -> list[Sample]:
@@ -217,7 +221,7 @@ def _totals(site: Site) -> Iterator[Family]:
         ]
         samples.append(Sample(own, sums.get((name,), 0), "_sum"))
         samples.append(Sample(own, buckets.get((name, "inf"), 0), "_count"))
-    yield Family("boot_seconds", "From a VM's creation to its registration.", samples, "histogram")
+    yield Family("boot_seconds", "From a resume to its node's registration.", samples, "histogram")
     deleted = counters.get("orphans_deleted")
     yield Family("orphans_deleted_total", "VMs that sync deleted.", _one(deleted), "counter")
     for name, words in (

@@ -130,7 +130,7 @@ _SIGNS = (
     (r"over limits\.", "limit"),
     (r"paused\b", "pause"),
     (r"\d+ boot failures in a row", "stopped"),
-    (r"future reservation \S+ (opens|ended|is due)", "window"),
+    (r"future reservation \S+ (opens|ended|is )", "window"),
     (PREEMPTED, "preemption"),
     (rf"{STOPPED}: the VM stopped while booting|it registered as invalid", "boot_failure"),
     (rf"failed to boot|.*{RESUME_TIMEOUT}", "boot_failure"),

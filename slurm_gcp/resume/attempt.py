@@ -35,6 +35,7 @@ _CALLS_AT_ONCE = 32
 class Deadlines(NamedTuple):
     """By the monotonic clock."""
 
+    started: float
     # The last moment at which a new VM could still boot in time.
     launch: float
     # When Slurm gives up on the nodes.
@@ -45,7 +46,7 @@ class Deadlines(NamedTuple):
         allowance = nodeset.boot_allowance
         if allowance is None:
             allowance = min(120, resume_timeout // 2)
-        return cls(started + resume_timeout - allowance, started + resume_timeout)
+        return cls(started, started + resume_timeout - allowance, started + resume_timeout)
 
 
 @dataclass
@@ -189,6 +190,7 @@ class Attempts:
                     account=job.account if job else "",
                     partition=queue_for(site, nodeset, job)[1],
                     exclusive=labels.JOB in order.labels,
+                    asked=time.time() - (time.monotonic() - self.deadlines.started),
                 )
             )
         site.state.usage.attribute(lives)

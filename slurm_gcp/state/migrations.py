@@ -34,7 +34,8 @@ _MEMORY = (
         zone TEXT NOT NULL, machine_type TEXT NOT NULL, model TEXT NOT NULL, created REAL NOT NULL,
         job TEXT NOT NULL, user TEXT NOT NULL, account TEXT NOT NULL, partition TEXT NOT NULL,
         exclusive INTEGER NOT NULL, registered REAL, boot_failed INTEGER NOT NULL,
-        busy_seconds REAL NOT NULL, ended REAL, gone INTEGER NOT NULL) WITHOUT ROWID""",
+        busy_seconds REAL NOT NULL, ended REAL, gone INTEGER NOT NULL, asked REAL
+        ) WITHOUT ROWID""",
     "CREATE INDEX usage_by_end ON usage (gone, ended)",
 )
 STEPS = (_MEMORY, ledger_tables.SCHEMA)

@@ -43,7 +43,8 @@ class UsageLog(Table):
         self._database.write(
             f"INSERT INTO usage VALUES ({_ROW}) ON CONFLICT (instance_id) DO UPDATE SET"
             " job = excluded.job, user = excluded.user, account = excluded.account,"
-            " partition = excluded.partition, exclusive = excluded.exclusive",
+            " partition = excluded.partition, exclusive = excluded.exclusive,"
+            " asked = excluded.asked",
             usages,
         )
 

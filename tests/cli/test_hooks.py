@@ -139,3 +139,8 @@ def test_a_users_mistake_exits_2_with_a_message(world, argv):
 def test_the_version_and_a_completion_script_are_there(world):
     assert re.fullmatch(r"slurm-gcp \d+\.\d+\.\d+\n", world.cli("--version").out)
     assert "--dry-run" in world.cli("--completion", "bash").out
+
+
+def test_a_proxy_that_does_not_cover_the_endpoint_is_not_in_the_way(world):
+    environment = os.environ | {"http_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}
+    assert world.program("resume.py", "c-n-0", env=environment).status == 0
