@@ -9,6 +9,7 @@ import importlib
 import logging
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,7 +124,11 @@ def _whole_parser(described: Sequence[str]) -> argparse.ArgumentParser:
 def _describe(parser: argparse.ArgumentParser, name: str) -> None:
     module, command = _module(name), COMMANDS[name]
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.description = module.__doc__
+    paragraphs = module.__doc__.split("\n\n")
+    # A paragraph with indented lines is a list, and keeps its shape.
+    parser.description = "\n\n".join(
+        e if "\n " in f"\n{e}" else textwrap.fill(e, 78) for e in paragraphs
+    )
     parser.epilog = "example:\n" + "\n".join(f"  {line}" for line in module.EXAMPLE.splitlines())
     parser.set_defaults(command=name)
     module.add_arguments(parser)
