@@ -110,8 +110,8 @@ def test_a_change_that_is_rejected_leaves_a_working_cluster(world, site):
     assert site.play().changes
     good, nodeset = site.files(), site.config["nodeset"]["n"]
 
-    def refused(words, *options, **variables):
-        run = site.play(*options, **variables)
+    def refused(words, *options):
+        run = site.play(*options)
         assert run.status, run.out
         assert words in run.out.rpartition("FAILED! =>")[2], run.out
         assert site.files() == good
@@ -129,5 +129,16 @@ def test_a_change_that_is_rejected_leaves_a_working_cluster(world, site):
     site.config["partitions"]["main"]["partition_conf"]["Nodes"] = "ghost"
     refused("are as they were")
 
+
+def test_uninstalling_is_refused_while_there_is_a_vm(world, site):
+    site.pretend_installed()
+    (site.prefix / "etc").mkdir()
+    shutil.copy(world.config_path, site.prefix / "etc")
+    site.cluster.break_boot("c-n-0")
     world.cloud.add_instance("c-n-0", "us-central1-a", labels=OURS)
-    refused("slurm-gcp teardown", slurm_gcp_state="absent")
+
+    run = site.play(slurm_gcp_state="absent")
+
+    assert run.status
+    assert "Run `slurm-gcp teardown` first. Ours in the cloud" in run.out
+    assert (site.prefix / "venv/bin/suspend.py").exists()
