@@ -51,7 +51,7 @@ def boot_metadata(
                 metadata["startup-script-url"] = ""  # Or the VM would run both.
         elif theirs.isdisjoint(("startup-script", "startup-script-url")):
             metadata["startup-script"] = _script(_OUR_SCRIPTS / "startup.sh")
-        if metadata:
+        if "slurm_gcp_" in metadata.get("startup-script", ""):
             metadata |= _settings(config, nodeset, controllers) | _site_scripts(folder, nodeset)
     except OSError as error:
         raise ConfigError(

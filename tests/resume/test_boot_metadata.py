@@ -45,13 +45,18 @@ def test_a_templates_script_stays_and_nothing_is_added(world, key):
     assert metadata == {key: "theirs", "slurm_cluster_name": "c", "slurm_instance_role": "compute"}
 
 
-def test_a_sites_script_replaces_the_templates_and_gets_the_settings(world):
+def test_a_sites_script_replaces_the_templates(world):
     folder = scripts_dir(world, {"startup.sh": b"\xef\xbb\xbf#!/bin/sh\r\ntrue\r\n"})
     theirs = {"startup-script": "theirs", "startup-script-url": "gs://theirs"}
     metadata = sent(world, template=theirs, slurm_scripts_dir=folder)
     assert metadata["startup-script"] == "#!/bin/sh\ntrue\n"
     assert metadata["startup-script-url"] == ""
-    assert metadata["slurm_gcp_controllers"] == "ctl ctl 6817"
+    assert "slurm_gcp_controllers" not in metadata
+
+
+def test_a_sites_copy_of_our_script_gets_the_settings(world):
+    folder = scripts_dir(world, {"startup.sh": (OURS / "startup.sh").read_bytes() + b"true\n"})
+    assert sent(world, slurm_scripts_dir=folder)["slurm_gcp_controllers"] == "ctl ctl 6817"
 
 
 @pytest.mark.parametrize("key", ["startup-script", "shutdown-script", "shutdown-script-url"])

@@ -69,7 +69,8 @@ def test_after_an_upgrade_old_vms_count_against_limits_and_in_the_cost(world):
     world.state_dir.mkdir()
     with closing(first_release(world.state_dir / "state.db")) as old:
         old.execute(
-            "INSERT INTO usage VALUES (?,?,?,?,?,?,?, '7','ann','bio','main', 0,NULL,0,0,NULL,0,NULL)",
+            "INSERT INTO usage VALUES (?,?,?,?,?,?,?, '7','ann','bio','main',"
+            " 0,NULL,0,0,NULL,0,NULL)",
             (*vm, time.time() - 3600),
         )
     assert "1 in use" in world.resume("c-n-1").out
