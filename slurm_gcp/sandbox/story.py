@@ -91,7 +91,9 @@ class Story:
         }
         zone, model, *policies = places.pop()
         _expect(bool(policies) and not places, "the VMs did not share a zone and a policy")
-        failures = (e for e in witness.events[heard_before:] if e.detail.get("cause") == "stockout")
+        events = witness.events[heard_before:]
+        _expect(any(e.kind == "created" for e in events), "resume did not record the VMs it made")
+        failures = (e for e in events if e.detail.get("cause") == "stockout")
         return Run(last_segment(zone), model, {z for e in failures for z in e.detail["zones"]})
 
     def _through_slurm(self, cluster: PrivateCluster) -> None:
