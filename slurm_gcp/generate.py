@@ -52,6 +52,9 @@ class File:
 
 @dataclass
 class Plan:
+    # The line of slurm.conf that brings in cloud.conf, and whether it is in force.
+    include_line: str
+    included: bool
     files: list[File] = field(default_factory=list)
     # Whether nodes come or go, which takes a restart before Slurm 23.11.
     nodes_changed: bool = False
@@ -64,10 +67,11 @@ class Plan:
 
 def plan(site: Site, hooks: Path) -> Plan:
     """Raise UsageError for a refusal, and CloudError if a node's size cannot be learnt."""
-    config, result = site.config, Plan()
+    config = site.config
     whole = _slurm_conf()
     folder = generated.folder(config, whole.path)
     path = folder / generated.CLOUD_CONF
+    result = Plan(_include(whole, path), site_conf.includes(whole, path))
     around = cloud_conf.Surroundings(
         site_conf.without(whole, path), _left_by_google(path), _version(site, whole, result), hooks
     )
@@ -79,8 +83,8 @@ def plan(site: Site, hooks: Path) -> Plan:
 
     _add(result, path, draft.cloud_conf)
     _add(result, folder / generated.GRES_CONF, draft.gres_conf)
-    if not site_conf.includes(whole, path):
-        result.advice.append(f"Add this line at the end of {whole.path}: {_include(whole, path)}")
+    if not result.included:
+        result.advice.append(f"Add this line at the end of {whole.path}: {result.include_line}")
     if draft.has_gpus:
         _connect(result, whole, "gres.conf", folder / generated.GRES_CONF)
     if config.enable_topology:

@@ -31,6 +31,7 @@ def run(context: Context) -> int:
                 "dry_run": dry_run,
                 "changed": plan.changed,
                 "nodes_changed": plan.nodes_changed,
+                "include": {"line": plan.include_line, "present": plan.included},
                 "files": [
                     {"path": str(each.path), "changed": each.changed, "diff": each.diff}
                     for each in plan.files
