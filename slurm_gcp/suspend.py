@@ -12,7 +12,7 @@ from slurm_gcp.fleet import boots, flex, ownership, vms
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import RESUME_TIMEOUT, Node
-from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.errors import SlurmError, SlurmMissing
 from slurm_gcp.model.text import clock_time, counted
 
 log = logging.getLogger(__name__)
@@ -43,12 +43,14 @@ def suspend(
     result = Suspension()
     instances = _our_vms(site, nodes, result)
     # Slurm is read after the cloud. A VM of a later resume then shows as a node powering up.
-    states = _states(site, instances)
+    states, silence = _states(site, instances)
     doomed = []
     for instance in instances:
         node = states.get(instance.name)
         if until := ownership.held_until(instance, time.time()):
             result.left_alone[instance.name] = f"it is held until {clock_time(until)}"
+        elif silence and not (force or by_slurm or instance.stopped):
+            result.failures[instance.name] = f"it may have a job, since {silence} Use --force."
         elif not force and (why := objection(node, by_slurm=by_slurm)):
             (result.left_alone if by_slurm else result.failures)[instance.name] = why
         else:
@@ -77,12 +79,13 @@ def _our_vms(site: Site, nodes: Sequence[str], result: Suspension) -> list[Insta
     return ours
 
 
-def _states(site: Site, instances: Sequence[Instance]) -> dict[str, Node]:
+def _states(site: Site, instances: Sequence[Instance]) -> tuple[dict[str, Node], str]:
+    """Return the nodes, or why a controller that is there gave no answer."""
     try:
-        return site.slurm.nodes({each.name for each in instances})
+        return site.slurm.nodes({each.name for each in instances}), ""
     except SlurmError as error:
         log.warning("Could not ask Slurm whether these nodes have jobs: %s", error)
-        return {}
+        return {}, "" if isinstance(error, SlurmMissing) else f"{str(error).rstrip('.')}."
 
 
 def _note_boots(site: Site, instances: Sequence[Instance], states: Mapping[str, Node]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from slurm_gcp.cli import logs
 from slurm_gcp.cli.start import Start
 from slurm_gcp.config.load import find_config, load
-from slurm_gcp.config.names import managed_nodesets, nodeset_of, short_name
+from slurm_gcp.config.names import managed_nodesets, nodeset_of, short_name, split_name
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import ConfigError, UsageError
 from slurm_gcp.slurm import hostlist
@@ -104,9 +104,10 @@ class Context:
     def named_nodes(self, expression: str) -> list[str]:
         """Return the nodes of a hostlist, all of which must be ours."""
         names = list(dict.fromkeys(map(short_name, hostlist.expand(expression))))
-        if others := [name for name in names if not nodeset_of(self.config, name)]:
+        # A VM may outlive its nodeset, so the form of the name is enough.
+        if others := [e for e in names if not split_name(self.config.slurm_cluster_name, e)]:
             raise UsageError(
-                f"{hostlist.fold(others)}: not a node of any nodeset in {self.config_path}."
+                f"{hostlist.fold(others)}: not a node of the cluster in {self.config_path}."
             )
         return names
 

@@ -41,7 +41,8 @@ def run(context: Context) -> int:
         done = not (site.problems or left.instances or left.groups or left.policies)
         if not arguments.json:
             _print("Left:", _report(left))
-    for gap in [*left.snapshot.doubts.values(), *left.snapshot.gaps]:
+    snapshot = left.snapshot
+    for gap in filter(None, [*snapshot.doubts.values(), *snapshot.gaps, snapshot.unswept]):
         site.problems.append(f"There may be more, since this could not be read: {gap}")
     for problem in site.problems:
         log.warning("%s", problem)

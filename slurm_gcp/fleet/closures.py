@@ -91,7 +91,10 @@ def close(site: Site, stop: Stop) -> list[str]:
     closures = by_stops(site.config, site.state.stops.all())
     drained: list[str] = []
     with site.attempting("drain the nodes; the next sync will"):
-        idle = (n for n in site.slurm.nodes().values() if n.off and not n.marked_by_administrator)
+        off = (node for node in site.slurm.nodes().values() if node.off or node.going_down)
+        idle = (
+            e for e in off if not (e.marked_by_administrator or (e.drained and e.reason == HELD))
+        )
         for name, nodes in _by_nodeset(site, idle).items():
             if name in closures:
                 drained += nodes

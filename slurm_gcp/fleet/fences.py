@@ -5,7 +5,7 @@ A reservation touches no node's state or reason, so it can undo nothing of an ad
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from slurm_gcp.fleet.site import Site
@@ -36,13 +36,11 @@ def standing(site: Site) -> list[Fence]:
     ]
 
 
-def put_up(site: Site, fences: Collection[Fence]) -> None:
-    """Raise fences, adding to any of the same name that another resume has raised."""
-    if not fences:
-        return
+def put_up(site: Site, wanted: Callable[[Sequence[Fence]], Iterable[Fence]]) -> None:
+    """Raise the fences that are wanted, given those that stand, and add to any of the same name."""
     with site.state.locks.exclusive("fences", wait=True):
         there = {each.name: each for each in standing(site)}
-        for fence in fences:
+        for fence in wanted(list(there.values())):
             old = there.get(fence.name, fence)
             nodes = {*old.nodes, *fence.nodes}
             # Slurm counts whole seconds.

@@ -44,6 +44,16 @@ def policy_name(cluster: str, nodeset: str, job: int, number: int) -> str:
     )
 
 
+def stand_in_name(policy: str, zone_number: int) -> str:
+    """Name the policy that takes another's place in a second zone.
+
+    >>> stand_in_name("c-n-0-3", 2)
+    'c-n-0-2000003'
+    """
+    stem, job, number = policy.rsplit("-", 2)
+    return _fitted(stem, f"-{job}-{zone_number * 1_000_000 + int(number)}")
+
+
 def group_name(cluster: str, nodeset: str, job: int | None, random_hex: str) -> str:
     return _fitted(f"{cluster}-{nodeset}", f"-job-{job}-{random_hex}" if job else f"-{random_hex}")
 

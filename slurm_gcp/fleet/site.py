@@ -133,7 +133,7 @@ class Site:
     def resume_timeout(self, nodeset: Nodeset) -> int:
         """Return the nodeset's ResumeTimeout: as in Slurm, the longest of its partitions'."""
         conf, partitions = self.slurm.conf, self.config.partitions_of(nodeset.nodeset_name)
-        if conf.settings:
+        if conf.get("ResumeProgram") or conf.get("ResumeTimeout"):
             own = [
                 conf.partitions.get(p.partition_name, {}).get("resumetimeout") for p in partitions
             ]

@@ -48,9 +48,8 @@ def of_nodes(site: Site, nodes: Iterable[str]) -> tuple[list[Instance], dict[str
     unknown: dict[str, str] = {}
     for region, names in map_reduce(nodes, lambda n: regions.get(site.nodeset_name(n))).items():
         try:
-            listing = (
-                named(site, names, site.region_zones(region), hasty=True) if region else Listing()
-            )
+            zones = site.region_zones(region) if region else _last_seen_in(site, names)
+            listing = named(site, names, zones, hasty=True)
         except CloudError as error:
             unknown |= dict.fromkeys(names, str(error))
             continue
@@ -59,6 +58,10 @@ def of_nodes(site: Site, nodes: Iterable[str]) -> tuple[list[Instance], dict[str
         for zone, why in listing.unreachable.items():
             unknown |= {name: f"cannot look in {zone}: {why}" for name in names if name not in seen}
     return found, unknown
+
+
+def _last_seen_in(site: Site, names: Collection[str]) -> list[str]:
+    return sorted({each.zone for each in site.state.usage.live().values() if each.node in names})
 
 
 def delete(

@@ -42,8 +42,9 @@ _BY_CODE: dict[str, type[CloudError]] = {
     "resourceinusebyanotherresource": InUse,
     "forbidden": Forbidden,
     "serviceaccountaccessdenied": Forbidden,
-    "ipspaceexhausted": Invalid,
-    "ipspaceexhaustedwithdetails": Invalid,
+    # Like a quota: it holds for the whole region, and a smaller request may fit.
+    "ipspaceexhausted": QuotaExceeded,
+    "ipspaceexhaustedwithdetails": QuotaExceeded,
     "unsupportedoperation": Invalid,
     "conditionnotmet": Invalid,
 }
@@ -62,7 +63,7 @@ _RESERVATION_FULL = re.compile(
     re.IGNORECASE,
 )
 _QUOTA = re.compile(r"Quota '?(\w+)'? exceeded\.?(?:\s+Limit: (\d+(?:\.\d+)?))?", re.IGNORECASE)
-_ZONE = re.compile(r"zones/([a-z0-9-]+)")
+_ZONE = re.compile(r"zone(?:s/| '?)([a-z]+-[a-z]+\d+-[a-z0-9]+)")
 # Of several errors, the one to act on is the one that no other attempt would get round.
 _URGENCY = (AlreadyExists, Invalid, QuotaExceeded, Stockout, Transient, CloudError)
 _LONGEST_MESSAGE = 1000

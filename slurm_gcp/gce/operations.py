@@ -1,5 +1,6 @@
 """Long-running operations: waiting for them, and finding out why they failed."""
 
+import logging
 import time
 from collections.abc import Iterable
 
@@ -8,6 +9,8 @@ from slurm_gcp.gce.client import Client
 from slurm_gcp.gce.methods import scoped
 from slurm_gcp.model.cloud import Json, Operation, last_segment
 from slurm_gcp.model.errors import CloudError, NotFound, Transient
+
+log = logging.getLogger(__name__)
 
 _POLL_PAUSE = 1.0
 
@@ -25,6 +28,7 @@ def parse(answer: Json) -> Operation:
         error=errors.from_operation(answer) if done else None,
         group_id=answer.get("operationGroupId", ""),
         zones=tuple(last_segment(zone) for zone in tried),
+        created=sum(int(each.get("createdVmCount", 0)) for each in tried.values()),
     )
 
 
@@ -40,10 +44,14 @@ class Operations:
             asked = time.monotonic()
             if asked >= deadline:
                 raise Transient(f"operation {operation.name} did not finish in time.")
-            answer = self._client.call(
-                method, within=deadline - asked, operation=operation.name, **scope
-            )
-            operation = parse(answer)
+            try:
+                within = deadline - asked
+                operation = parse(
+                    self._client.call(method, within=within, operation=operation.name, **scope)
+                )
+            except Transient as error:
+                # A proxy may cut a long wait short. The operation goes on all the same.
+                log.info("Still waiting for %s: %s", operation.name, error)
             if not operation.done:
                 # The server may answer at once without having waited.
                 time.sleep(max(0, asked + _POLL_PAUSE - time.monotonic()))

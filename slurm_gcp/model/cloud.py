@@ -197,8 +197,9 @@ class Operation:
     done: bool
     error: CloudError | None = None
     group_id: str = ""
-    # For a bulk insert: the zones in which it tried to make VMs.
+    # For a bulk insert: the zones in which it tried to make VMs, and how many it says it made.
     zones: tuple[str, ...] = ()
+    created: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """What Slurm holds, as far as we care. Times are seconds since the epoch."""
 
+import re
 from dataclasses import dataclass
 
 OUR_MARK = "slurm-gcp: "
@@ -11,6 +12,9 @@ VANISHED = "Unbacked instance"
 _OUR_REASONS = (OUR_MARK, LAUNCH_ERROR, PREEMPTED, STOPPED, VANISHED, "Instance stopped/deleted")
 RESUME_TIMEOUT = "ResumeTimeout reached"
 _SLURMS_REASONS = (RESUME_TIMEOUT, "Not responding", "Node unexpectedly rebooted")
+_FAULTY_REGISTRATION = re.compile(
+    r"$|Low |gres/|Invalid |Bad core|CoreSpec|Reported |ResumeTimeout|Not responding"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +74,7 @@ class Node:
     @property
     def marked_by_administrator(self) -> bool:
         """Whether it is down or drained by anyone but us and Slurm's own timers."""
-        if self.invalid or self.marked_by_us:
+        if self.marked_by_us or (self.invalid and _FAULTY_REGISTRATION.match(self.reason)):
             return False
         return self.drained or (self.down and not self.reason.startswith(_SLURMS_REASONS))
 

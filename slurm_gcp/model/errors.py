@@ -19,6 +19,10 @@ class SlurmError(SlurmGcpError):
     """A Slurm command is missing, failed, hung, or gave an answer that cannot be trusted."""
 
 
+class SlurmMissing(SlurmError):
+    """Slurm's commands are not on this machine."""
+
+
 class StateError(SlurmGcpError):
     """The state folder or its database cannot be used."""
 

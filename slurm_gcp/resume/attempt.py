@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from more_itertools import chunked, map_reduce
 
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.fleet import ownership
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.gce.policies import policy_body
@@ -59,6 +61,8 @@ class Attempts:
     old_ids: set[str] = field(default_factory=set)
     # By node, the job that the ledger has charged.
     payers: dict[str, Job | None] = field(default_factory=dict)
+    # Where the VMs are that use the group's policies.
+    policy_zones: set[str] = field(default_factory=set)
     # For each policy that we have made sure of, whether it was new.
     _policies: dict[Placement, bool] = field(default_factory=dict)
 
@@ -81,10 +85,13 @@ class Attempts:
         orders = self._orders(offering, nodes, whole)
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
             parts = list((pool.map if len(orders) > 1 else map)(self._deliver, orders))
+        if offering.compact and self.group.placements and not self.policy_zones:
+            self.policy_zones.update(vm.zone for each in parts for vm in each.made)
         errors = [each.error for each in parts if each.error]
         return Delivery(
             made=[instance for each in parts for instance in each.made],
             error=most_urgent(errors) if errors else None,
+            may_follow=any(each.may_follow for each in parts),
             unsure=any(each.unsure for each in parts),
             queued=tuple(node for each in parts for node in each.queued),
         )
@@ -92,24 +99,38 @@ class Attempts:
     def needs_one_call(self, offering: Offering, nodes: Sequence[str]) -> bool:
         return len(self._calls(offering, nodes)) == 1
 
-    def zones_of_policies(self, zones: Sequence[str]) -> set[str]:
-        """Return where the VMs are that already use the group's policies."""
-        found: set[str] = set()
-        for policy in set(self.group.placements.values()):
+    def prepare_policies(self, offering: Offering) -> None:
+        """Make the group's policies side by side, and learn where the older ones' VMs are."""
+        nodeset = self.group.nodeset
+        may_move = len(offering.zones) > 1 or any(each.zones for each in nodeset.fallback)
+
+        def prepare(policy: Placement) -> None:
             with suppress(CloudError):  # Creating the VMs will meet it again, and say so.
-                if not self._ensure(policy):
-                    members = self.site.cloud.instances.in_zones(
-                        zones, (labels.PLACEMENT, policy.name)
+                if not self._ensure(policy) and may_move:
+                    zones, label = (
+                        self.site.region_zones(nodeset.region),
+                        (labels.PLACEMENT, policy.name),
                     )
-                    found.update(each.zone for each in members.instances)
-        return found
+                    members = self.site.cloud.instances.in_zones(zones, label).instances
+                    self.policy_zones.update(each.zone for each in members)
+
+        policies = set(self.group.placements.values())
+        with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+            list((pool.map if len(policies) > 1 else map)(prepare, policies))
+
+    def _in_zone(self, policy: Placement | None, zone: str) -> Placement | None:
+        """A policy's VMs must share a zone, so away from them its stand-in is used."""
+        if policy is None or not self.policy_zones or zone in self.policy_zones:
+            return policy
+        number = self.site.region_zones(policy.region).index(zone) + 1
+        return replace(policy, name=ownership.stand_in_name(policy.name, number))
 
     def _calls(
         self, offering: Offering, nodes: Sequence[str]
     ) -> list[tuple[Placement | None, list[str]]]:
         placements = self.group.placements if offering.compact else {}
         return [
-            (policy, some)
+            (self._in_zone(policy, offering.zones[0]), some)
             for policy, members in map_reduce(nodes, placements.get).items()
             for some in chunked(members, MOST_VMS_A_CALL)
         ]
@@ -202,8 +223,14 @@ class Attempts:
         elif delivery.error:
             count("launches", rest, nodeset=nodeset, outcome="failed", cause=delivery.error.kind)
 
+    @cached_property
+    def _jobs_of(self) -> dict[str, list[Job]]:
+        pairs = ((node, job) for job in self.group.jobs for node in job.nodes)
+        return map_reduce(pairs, lambda pair: pair[0], lambda pair: pair[1])
+
     def _tell(self, order: Order, delivery: Delivery, seconds: float) -> None:
-        offering, error, jobs = order.offering, delivery.error, self.group.jobs
+        offering, error = order.offering, delivery.error
+        jobs = {job.id: job for node in order.nodes for job in self._jobs_of.get(node, ())}.values()
         detail: Json = {
             "machine_type": offering.machine_type,
             "model": offering.model,

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 # An operation that fails inside the cloud is tried this often before it counts as a failure.
 _OPERATION_TRIES = 4
+_LOOKS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +34,9 @@ class Delivery:
     made: list[Instance] = field(default_factory=list)
     # Why the rest do not exist.
     error: CloudError | None = None
-    # Whether the rest may exist after all.
+    # Whether the rest may exist after all, and whether they may yet come to.
     unsure: bool = False
+    may_follow: bool = False
     queued: tuple[str, ...] = ()
     operation: str = ""
 
@@ -68,7 +70,8 @@ class BulkInsert:
             # The client has done the resending. A finished operation needs a new request.
             again = isinstance(delivery.error, Transient) and delivery.operation
             patient = attempt < _OPERATION_TRIES or isinstance(delivery.error, Throttled)
-            if delivery.unsure or not (again and patient) or time.monotonic() > order.deadline:
+            in_doubt = delivery.unsure or delivery.may_follow
+            if in_doubt or not (again and patient) or time.monotonic() > order.deadline:
                 break
             log.info("%s: %s Trying again.", hostlist.fold(order.nodes), delivery.error)
             time.sleep(back_off(attempt))
@@ -85,7 +88,7 @@ class BulkInsert:
         )
         operation, error = None, None
         try:
-            with site.state.locks.insert_slot(left):
+            with site.state.locks.insert_slot(max(order.deadline - time.monotonic(), 0)):
                 site.state.attempts.put(intent)
                 within = max(order.deadline - time.monotonic(), 30)
                 body = requests.bulk_insert(order)
@@ -101,14 +104,21 @@ class BulkInsert:
         if operation and not operation.done:
             return Delivery(error=error, unsure=True, operation=name)
         # An unanswered request may yet take effect, so sync keeps an eye on it.
-        if operation or not isinstance(error, Transient) or isinstance(error, Throttled):
+        unanswered = (
+            not operation and isinstance(error, Transient) and not isinstance(error, Throttled)
+        )
+        if not unanswered:
             site.state.attempts.finish([intent.request_id])
         made, doubt = self._look(order, operation, error)
         if len(made) == len(order.nodes):
             return Delivery(made, operation=name)
         if doubt and operation and not error:
             return Delivery(made, doubt, unsure=True, operation=name)
-        return Delivery(made, self._cause(order, operation, error), operation=name)
+        if operation and not error and len(made) < operation.created:
+            unseen = Transient("VMs that the cloud says it made cannot be found.")
+            return Delivery(made, unseen, may_follow=True, operation=name)
+        cause = self._cause(order, operation, error)
+        return Delivery(made, cause, may_follow=unanswered, operation=name)
 
     def _look(
         self, order: Order, operation: Operation | None, error: CloudError | None
@@ -117,8 +127,9 @@ class BulkInsert:
         succeeded = operation is not None and error is None
         zones = (operation.zones if operation and succeeded else ()) or order.offering.zones
         found: dict[str, Instance] = {}
-        # A listing may lag behind a success, so what is missing is looked for twice.
-        for _ in range(1 + succeeded):
+        for attempt in range(_LOOKS if succeeded else 1):
+            # A read may lag behind a success.
+            time.sleep(back_off(attempt) if attempt else 0)
             missing = [node for node in order.nodes if node not in found]
             listing = vms.named(self._site, missing, zones)
             found |= {
@@ -127,6 +138,8 @@ class BulkInsert:
                 if vms.is_ours(self._site, each) and each.id not in order.old_ids
             }
             zones = order.offering.zones
+            if operation and len(found) >= (operation.created or len(order.nodes)):
+                break
         return list(found.values()), next(iter(listing.unreachable.values()), None)
 
     def _cause(

@@ -1,6 +1,7 @@
 """A group walks its offerings until each node has a VM or nothing is left to try."""
 
 import time
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
@@ -13,10 +14,12 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import (
     AlreadyExists,
     CloudError,
+    Forbidden,
     Invalid,
     NotFound,
+    QuotaExceeded,
     Stockout,
-    Transient,
+    Throttled,
 )
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.resume import leftovers, walk
@@ -51,21 +54,20 @@ class Launch:
         self._site = site
         self._menu = survey.menu
         self._group = group
-        self._existing = survey.existing
-        self._silent_zones = survey.silent_zones
+        self._survey = survey
         self._deadlines = deadlines
         self._caller = caller
         self._attempts = Attempts(site, group, deadlines)
         self._outcome = Outcome()
         self._misses: list[Miss] = []
         self._fatal: Miss | None = None
-        self._policy_zones: set[str] = set()
+        self._blocked: set[str] = set()
 
     def run(self) -> Outcome:
         group, first = self._group, self._menu.first
-        self._clear([vm for node in group.nodes for vm in self._existing.get(node, ())])
-        if first.compact and len(first.zones) > 1 and not self._site.dry_run:
-            self._policy_zones = self._attempts.zones_of_policies(first.zones)
+        self._clear([vm for node in group.nodes for vm in self._survey.existing.get(node, ())])
+        if first.compact and self._wanted(group.shares) and not self._site.dry_run:
+            self._attempts.prepare_policies(first)
         free = [share for share in group.shares if not self._companions(share)]
         if len(free) > 1 and any(_is_fussy(share) for share in free):
             # Capacity is usually there, and then one call serves every job.
@@ -86,11 +88,17 @@ class Launch:
         for step in self._steps(shares):
             if self._fatal or not self._wanted(shares):
                 break
-            if trail.misses and time.monotonic() > self._deadlines.launch:
+            # A first try is worth making until Slurm gives up, but is not worth waiting for.
+            now, (_, launch, resume) = time.monotonic(), self._deadlines
+            in_time = now < (launch if trail.misses else resume)
+            if not (in_time and self._survey.turns.acquire(timeout=max(0, launch - now))):
                 trail.out_of_time = True
                 break
-            if self._try(shares, step, trail) and first_step_only:
-                break
+            try:
+                if self._try(shares, step, trail) and first_step_only:
+                    break
+            finally:
+                self._survey.turns.release()
         if not first_step_only:
             self._conclude(shares, trail)
 
@@ -104,11 +112,11 @@ class Launch:
         offerings = self._menu.offerings(self._group.entries)
         size = len(nodes) if any(share.whole for share in shares) else 1
         beside_members = (
-            replace(first, zones=(z,)) for z in first.zones if z in self._policy_zones
+            replace(first, zones=(z,)) for z in first.zones if z in self._attempts.policy_zones
         )
         return chain(
             beside_members,
-            walk.steps(offerings, size, shortages, self._silent_zones, regional=regional),
+            walk.steps(offerings, size, shortages, self._survey.silent_zones, regional=regional),
         )
 
     def _try(self, shares: Sequence[Share], step: Offering, trail: _Trail) -> bool:
@@ -120,8 +128,10 @@ class Launch:
             if near is None:
                 return False
             step = near
+        if step.compact and len(step.zones) > 1 and self._attempts.policy_zones:
+            return False  # Which policy to use depends on the zone.
         whole = any(share.whole for share in wanted) and not self._piecewise(shares, step)
-        narrowed = walk.narrowed(step, len(nodes_of(wanted)) if whole else 1, self._misses)
+        narrowed = walk.narrowed(step, len(nodes_of(wanted)) if whole else 1, self._known_misses())
         if isinstance(narrowed, Miss):
             trail.misses.append(narrowed)
             return False
@@ -143,11 +153,12 @@ class Launch:
         elif isinstance(delivery.error, AlreadyExists) and self._clear_conflicts(step, missing):
             return self._try(shares, step, trail)
         else:
-            if not isinstance(delivery.error, Transient):
+            if not delivery.may_follow:
                 give_back(self._site, missing)
             if whole and len(shares) == 1 and delivery.made:
                 self._roll_back(delivery.made)
-            self._learn(Miss(step, len(nodes) if whole else 1, delivery.error), trail)
+            miss = Miss(step, len(nodes) if whole else 1, delivery.error)
+            self._learn(miss, trail, final=delivery.may_follow)
         return True
 
     def _piecewise(self, shares: Sequence[Share], step: Offering) -> bool:
@@ -156,8 +167,11 @@ class Launch:
             return False
         return any(
             isinstance(miss.error, Stockout) and len(miss.offering.zones) > 1
-            for miss in self._misses
+            for miss in self._known_misses()
         )
+
+    def _known_misses(self) -> list[Miss]:
+        return [*self._survey.shortfalls, *self._misses]
 
     def _admit(self, shares: Sequence[Share], step: Offering, trail: _Trail) -> list[str]:
         admission = admit(self._site, self._group.nodeset.nodeset_name, shares, step)
@@ -171,28 +185,28 @@ class Launch:
             trail.misses.append(Miss(step, size, full[0]))
         return admission.admitted
 
-    def _learn(self, miss: Miss, trail: _Trail) -> None:
-        site, step = self._site, miss.offering
-        if isinstance(miss.error, Invalid) and (lacking := self._zones_lacking(step)):
-            miss = miss._replace(offering=replace(step, zones=lacking))
-        elif isinstance(miss.error, Invalid):
-            # After a shortage this is not the nodeset's own fault, and other offerings may work.
-            if not step.entry and not self._misses:
-                self._fatal = miss
-            elif step.entry:
-                miss = miss._replace(
-                    offering=replace(step, zones=site.region_zones(self._group.nodeset.region))
-                )
-        elif not isinstance(miss.error, Stockout) and miss.error.kind != "quota":
-            # The cloud is not answering, and an unanswered request may yet make these VMs.
+    def _learn(self, miss: Miss, trail: _Trail, *, final: bool) -> None:
+        site, step, error = self._site, miss.offering, miss.error
+        nodeset = self._group.nodeset
+        if final or isinstance(error, Throttled):
+            # Another offering would meet the same limit, or make the same VMs a second time.
             self._fatal = miss
-        self._misses.append(miss)
+        elif isinstance(error, Invalid):
+            zones = self._zones_at_fault(step, error)
+            if not zones and not step.entry and not self._known_misses():
+                self._fatal = miss
+            # After a shortage the fault may be this step's alone. An entry's is the whole entry's.
+            zones = zones or (site.region_zones(nodeset.region) if step.entry else step.zones)
+            miss = miss._replace(offering=replace(step, zones=zones))
+        shared = isinstance(error, Stockout | QuotaExceeded)
+        (self._survey.shortfalls if shared else self._misses).append(miss)
         trail.misses.append(miss)
-        cooldown = self._group.nodeset.capacity_cooldown
-        site.state.shortages.add(walk.shortages(miss, time.time() + cooldown))
+        site.state.shortages.add(walk.shortages(miss, time.time() + nodeset.capacity_cooldown))
 
-    def _zones_lacking(self, step: Offering) -> tuple[str, ...]:
-        """Return the step's zones that do not offer its machine type."""
+    def _zones_at_fault(self, step: Offering, error: Invalid) -> tuple[str, ...]:
+        """Return the step's zones that lack its machine type, or something that the error names."""
+        if isinstance(error, Forbidden) or step.reservation:
+            return ()
 
         def lacks(zone: str) -> bool:
             try:
@@ -201,7 +215,7 @@ class Launch:
                 return isinstance(error, NotFound)
             return False
 
-        return tuple(filter(lacks, step.zones))
+        return tuple(zone for zone in step.zones if zone == error.zone or lacks(zone))
 
     def _forget_shortages(self, step: Offering, made: Sequence[Instance]) -> None:
         state, stocks = self._site.state, {step.stock(each.zone) for each in made}
@@ -218,6 +232,8 @@ class Launch:
         if trail.misses:
             scope: Scope = "job" if trail.pinned or withheld else "nodeset"
             failure = explain(trail.misses, len(missing), size, scope)
+        elif trail.out_of_time:
+            failure = Failure("transient", "its turn under max_concurrent_inserts did not come.")
         else:
             failure = Failure("stockout", "no offering fits beside the job's other VMs.", "job")
         notes = [failure.message, *self._menu.refused.values()]
@@ -234,8 +250,7 @@ class Launch:
 
     def _wanted(self, shares: Sequence[Share]) -> list[Share]:
         """Return the shares less their settled nodes, and less the jobs that cannot start."""
-        outcome = self._outcome
-        blocked = {node for node, why in outcome.failures.items() if why.scope == "node"}
+        outcome, blocked = self._outcome, self._blocked
         wanted = []
         for share in shares:
             nodes = tuple(n for n in share.nodes if outcome.is_open(n) and n not in blocked)
@@ -247,8 +262,8 @@ class Launch:
         """Return the VMs that the rest of a job's must stay beside."""
         if not share.together:
             return []
-        have = self._outcome.made | self._outcome.kept
-        older = [vm for node in share.peers for vm in self._existing.get(node, ())]
+        have = ChainMap(self._outcome.made, self._outcome.kept)
+        older = [vm for node in share.peers for vm in self._survey.existing.get(node, ())]
         return [have[node] for node in share.nodes if node in have] + [
             vm for vm in older if not vm.stopped and vms.is_ours(self._site, vm)
         ]
@@ -257,6 +272,7 @@ class Launch:
         within = max(self._deadlines.resume - time.monotonic(), 30)
         cleared = leftovers.clear(self._site, instances, self._caller, within=within)
         self._attempts.old_ids.update(each.id for each in instances)
+        self._blocked.update(cleared.failures)
         self._outcome.absorb(cleared)
 
     def _clear_conflicts(self, step: Offering, nodes: Sequence[str]) -> bool:
@@ -276,6 +292,7 @@ class Launch:
         )
         gone = [each for each in made if each.id not in errors]
         self._attempts.old_ids.update(each.id for each in gone)
+        self._attempts.policy_zones.difference_update(each.zone for each in gone)
         for each in gone:
             del self._outcome.made[each.name]
         give_back(self._site, [each.name for each in gone])

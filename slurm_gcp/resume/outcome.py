@@ -40,6 +40,8 @@ class Failure:
 class Outcome:
     made: dict[str, Instance] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
+    # Failures that another round may yet put right.
+    delayed: dict[str, Failure] = field(default_factory=dict)
     # Nodes whose request waits for flex-start capacity.
     queued: set[str] = field(default_factory=set)
     # Nodes that were not tried, because their job had lost another.
@@ -59,6 +61,7 @@ class Outcome:
     def absorb(self, other: "Outcome") -> None:
         self.made |= other.made
         self.failures |= other.failures
+        self.delayed |= other.delayed
         self.queued |= other.queued
         self.skipped |= other.skipped
         self.kept |= other.kept

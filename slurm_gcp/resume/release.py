@@ -28,10 +28,11 @@ class Release:
     """Releases `outcome.failures`, and moves into them the new VMs that no job can now use."""
 
     def __init__(
-        self, site: Site, outcome: Outcome, live: Sequence[Job], planned: Sequence[Job]
+        self, site: Site, outcome: Outcome, live: Sequence[Job] | None, planned: Sequence[Job]
     ) -> None:
         self._site = site
         self._outcome = outcome
+        self._knows_all_jobs, live = live is not None, live or ()
         # Jobs may have been placed on these nodes since, and squeue may not have answered.
         self._jobs = list(
             ({job.id: job for job in planned} | {job.id: job for job in live}).values()
@@ -40,10 +41,16 @@ class Release:
         self._doomed = [job for job in live if job.id in self._lost.jobs]
         self._failed = dict(outcome.failures)
         self._now = time.time()
+        # Jobs that were put off only for want of somewhere else to go.
+        self._stranded: set[int] = set()
 
     def run(self) -> None:
         site, outcome = self._site, self._outcome
         spare = self._spare()
+        states = self._states(spare)
+        if not self._knows_all_jobs:
+            # Some other job may be running there.
+            spare = {n: why for n, why in spare.items() if not (n in states and states[n].working)}
         unused = [outcome.made.pop(node) for node in spare if node in outcome.made]
         outcome.queued -= spare.keys()
         asked_for = outcome.skipped.union(each.name for each in unused)
@@ -51,14 +58,14 @@ class Release:
         for why, nodes in map_reduce(self._failed, self._failed.__getitem__).items():
             level = logging.ERROR
             site.record("released", nodes, why.message, self._jobs, level=level, cause=why.kind)
-        starts = self._in_slurm(spare)
+        starts = self._in_slurm(spare, states)
         if unused:
             names = [each.name for each in unused]
             site.record("rolled_back", names, "its job cannot have every VM", self._jobs)
             for error in vms.delete(site, unused).values():
                 log.error("Could not delete a VM, which sync will try again: %s", error)
         with site.attempting("see the jobs back into the queue"):
-            restart(site, self._doomed, starts)
+            self._send_on(restart(site, self._doomed, starts), states)
 
     def _spare(self) -> dict[str, Failure]:
         """Return the nodes that go down along with the failed ones."""
@@ -72,18 +79,20 @@ class Release:
             if node in self._outcome.made or node in self._outcome.queued:
                 return nodeset.launch_strategy == "all_or_nothing"
             # An older VM would tie the job to its zone again.
-            return why.pinned and node_number(node) >= nodeset.node_count_static
+            dynamic = node_number(node) >= nodeset.node_count_static
+            return why.pinned and dynamic and self._knows_all_jobs
 
         return {node: why for node, why in self._lost.spare.items() if goes_too(node, why)}
 
-    def _in_slurm(self, spare: Mapping[str, Failure]) -> dict[int, float]:
+    def _in_slurm(
+        self, spare: Mapping[str, Failure], states: Mapping[str, Node]
+    ) -> dict[int, float]:
         """Fence the nodeset and tell the jobs, and only then take the nodes down."""
         site = self._site
-        states = self._states(spare)
         elsewhere = self._jobs_with_elsewhere()
         fenced = False
         with site.attempting("keep Slurm off the nodeset"):
-            fences.put_up(site, self._fences(states, detour=bool(elsewhere)))
+            self._fence(states, detour=bool(elsewhere))
             fenced = True
         starts = self._starts(elsewhere, fenced=fenced)
         self._tell(starts)
@@ -111,20 +120,34 @@ class Release:
             log.warning("Could not read the nodes: %s", error)
             return {}
 
-    def _fences(self, states: Mapping[str, Node], *, detour: bool) -> list[fences.Fence]:
-        off = (name for name, node in states.items() if node.off or node.going_down)
-        off_by_nodeset = map_reduce(sorted(off, key=node_number), self._site.nodeset_name)
-        return [
-            fence
-            for nodeset, failures in self._by_nodeset()
-            for fence in settle.fences(
-                nodeset,
-                failures,
-                off_by_nodeset.get(nodeset.nodeset_name, ()),
-                detour=detour,
-                now=self._now,
-            )
-        ]
+    def _fence(self, states: Mapping[str, Node], *, detour: bool) -> None:
+        usable = (node for node in states.values() if not node.marked_by_administrator)
+        off = sorted((e.name for e in usable if e.off or e.going_down), key=node_number)
+        off_by_nodeset = map_reduce(off, self._site.nodeset_name)
+
+        def wanted(standing: Sequence[fences.Fence]) -> list[fences.Fence]:
+            shut = {node for each in standing if each.kind != "detour" for node in each.nodes}
+            return [
+                fence
+                for nodeset, failures in self._by_nodeset()
+                for fence in settle.fences(
+                    nodeset,
+                    failures,
+                    [n for n in off_by_nodeset.get(nodeset.nodeset_name, ()) if n not in shut],
+                    detour=detour,
+                    now=self._now,
+                )
+            ]
+
+        if any(map(settle.calls_for_fence, self._failed.values())):
+            fences.put_up(self._site, wanted)
+
+    def _send_on(self, requeued: Sequence[Job], states: Mapping[str, Node]) -> None:
+        """Start the jobs that turn out to have other partitions, which Slurm hides until now."""
+        jobs = [job for job in requeued if "," in job.partition and job.id in self._stranded]
+        if jobs:
+            self._fence(states, detour=True)
+            self._site.slurm.set_start(jobs, None)
 
     def _jobs_with_elsewhere(self) -> set[int]:
         site = self._site
@@ -160,6 +183,8 @@ class Release:
             if start is not None:
                 starts[job.id] = start
                 if start > self._now:
+                    if not restless and settle.calls_for_fence(why):
+                        self._stranded.add(job.id)
                     deferrals.append(Deferral(job.id, nodeset.nodeset_name, start, why.need))
         state.deferrals.add(deferrals)
         return starts

@@ -13,15 +13,16 @@ from slurm_gcp.resume.settle import requeued
 _LONGEST_WAIT = 20
 
 
-def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> None:
+def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> list[Job]:
     """Replace Slurm's two-minute requeue delay, as soon as each job is back in the queue.
 
     `jobs` are as they were before their nodes were taken. They had started, so a time that
-    their owner set with --begin has passed, and nothing of it is lost.
+    their owner set with --begin has passed, and nothing of it is lost. Return them as they
+    are in the queue.
     """
     waiting = {job.id: job for job in jobs if job.id in starts and job.survives_release}
     deadline = time.monotonic() + _LONGEST_WAIT
-    pause = 0.05
+    pause, restarted = 0.05, []
     while waiting:
         ids = {job.het_id or job.id for job in waiting.values()}
         back, more = requeued(waiting.values(), site.slurm.jobs(ids=ids))
@@ -29,9 +30,11 @@ def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> N
         for moment, some in map_reduce(back, lambda job: starts[job.id]).items():
             with site.attempting("set when the requeued jobs start"):
                 site.slurm.set_start(some, None if moment <= now else moment + 1)
+        restarted += back
         for job in back:
             del waiting[job.id]
         if not more or time.monotonic() > deadline:
-            return
+            break
         time.sleep(pause)
         pause = min(1, pause * 2)
+    return restarted

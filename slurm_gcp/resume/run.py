@@ -1,9 +1,10 @@
 """One resume, from the hostlist to the last node's fate."""
 
 import logging
+import random
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,6 @@ from more_itertools import map_reduce
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.gce.client import back_off
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.text import clock_time
@@ -25,7 +25,7 @@ from slurm_gcp.resume.release import Release
 from slurm_gcp.resume.survey import (
     Survey,
     jobs_on,
-    jobs_or,
+    live_jobs,
     survey,
     wait_for_earlier_resumes,
     waiting_jobs,
@@ -39,8 +39,13 @@ _HOLDING_NODES = "CONFIGURING,RUNNING,SUSPENDED"
 def resume(site: Site, nodes: Sequence[str], jobs: Sequence[Job], *, by_slurm: bool) -> Outcome:
     """Create the VMs for nodes of ours, which the caller has claimed. `jobs` are the file's."""
     started = time.monotonic()
-    caller = Caller(by_slurm, wait_for_earlier_resumes(site, nodes))
-    return _Round(site, jobs, caller, started).run(nodes)
+    current = _Round(site, jobs, Caller(by_slurm, wait_for_earlier_resumes(site, nodes)), started)
+    outcome = current.run(nodes)
+    while outcome.delayed:
+        time.sleep(current.pause * random.uniform(0.7, 1))
+        current = replace(current, number=current.number + 1)
+        current.retry(outcome)
+    return outcome
 
 
 @dataclass(frozen=True)
@@ -104,15 +109,19 @@ class _Round:
             except Exception as error:
                 return Outcome(failures=dict.fromkeys(group.nodes, failure_of(error)))
 
-        def launch_and_settle(linked: list[plan.Group]) -> Outcome:
-            outcome = _side_by_side(partial(launch, group) for group in linked)
-            return self._settle(outcome, [job for group in linked for job in group.jobs])
+        def launch_all(linked: list[plan.Group]) -> Outcome:
+            return _side_by_side(partial(launch, group) for group in linked)
 
-        sets = plan.linked(groups, lambda group: plan.job_ties(group.jobs))
-        tasks = [partial(launch_and_settle, each) for each in sets]
-        if early.failures or early.queued:
-            tasks.append(partial(self._settle, early, jobs))
-        return _side_by_side(tasks)
+        total = Outcome()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            sets = plan.linked(groups, lambda group: plan.job_ties(group.jobs))
+            running = {pool.submit(launch_all, each) for each in sets}
+            total.absorb(self._settle(early, jobs))
+            while running:
+                # Whatever has finished is settled together, so that Slurm is called once for it.
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                total.absorb(self._settle(_sum(each.result() for each in done), jobs))
+        return total
 
     def _settle(self, outcome: Outcome, planned: Sequence[Job]) -> Outcome:
         site = self.site
@@ -121,45 +130,60 @@ class _Round:
         for why, nodes in map_reduce(outcome.unsure, outcome.unsure.__getitem__).items():
             message = f"cannot tell whether its VM exists, so sync will settle it: {why}"
             site.record("unsure", nodes, message, planned, level=logging.ERROR)
-        served = [job for job in planned if outcome.failures.keys().isdisjoint(job.nodes)]
+        served = [
+            e for e in jobs_on(outcome.made, planned) if outcome.failures.keys().isdisjoint(e.nodes)
+        ]
         with suppress(SlurmError):  # Sync would clear these too.
-            site.slurm.tell(jobs_on(outcome.made, served), "")
-        live = jobs_or(site, _HOLDING_NODES, []) if outcome.failures else []
-        pause = max(2, 2 * back_off(self.number + 2))
-        retry = settle.worth_retrying(outcome.failures, live)
-        delayed = {n: outcome.failures.pop(n) for n in retry if self._time_left(n) > pause}
+            site.slurm.tell(served, "")
+        live = live_jobs(site, _HOLDING_NODES) if outcome.failures else None
+        self._delay(outcome, live or [])
         if outcome.failures:
             Release(site, outcome, live, planned).run()
         # Other groups may go on for minutes, and must not keep sync off these nodes.
         done = [*outcome.made, *outcome.failures, *outcome.queued, *outcome.kept, *outcome.unsure]
         site.state.locks.finish(hostlist.compress(done))
-        if delayed:
-            self._retry(outcome, delayed, jobs_on(delayed, live), pause)
         return outcome
 
-    def _retry(
-        self, outcome: Outcome, delayed: Mapping[str, Failure], jobs: list[Job], pause: float
-    ) -> None:
-        site = self.site
-        for job in jobs if not self.number else ():
+    def _delay(self, outcome: Outcome, live: Sequence[Job]) -> None:
+        """Put off the failures of jobs that a release would end, while there is time."""
+        site, failures = self.site, outcome.failures
+        retry = [
+            n for n in settle.worth_retrying(failures, live) if self._time_left(n) > self.pause
+        ]
+        delayed = {node: failures.pop(node) for node in retry}
+        for job in jobs_on(delayed, live):
             node = next(each for each in job.nodes if each in delayed)
-            until = clock_time(time.time() + self._time_left(node))
-            text = f"{delayed[node].message[:700]} Trying until {until}."
-            with site.attempting("tell the job"):
-                site.slurm.tell([job], text)
-                site.slurm.notify(job, text)
-        time.sleep(pause)
+            outcome.delayed |= dict.fromkeys(outcome.skipped.intersection(job.nodes), delayed[node])
+            if not self.number:
+                until = clock_time(time.time() + self._time_left(node))
+                text = f"{delayed[node].message[:700]} Trying until {until}."
+                with site.attempting("tell the job"):
+                    site.slurm.tell([job], text)
+                    site.slurm.notify(job, text)
+        outcome.delayed |= delayed
+
+    def retry(self, outcome: Outcome) -> None:
+        """Have another go at the delayed nodes, and bring the outcome up to date."""
+        site, delayed = self.site, outcome.delayed
+        outcome.delayed = {}
         site.cloud.catalog.forget()
-        wanted = {node for job in jobs_or(site, _HOLDING_NODES, jobs) for node in job.nodes}
-        again = replace(self, number=self.number + 1).run([n for n in delayed if n in wanted])
-        # The job may have been cancelled, or be lost and leave VMs of this round behind.
+        live = live_jobs(site, _HOLDING_NODES)
+        jobs = jobs_on(delayed, [*self.listed, *(live or ())])
+        wanted = delayed.keys() if live is None else {n for job in live for n in job.nodes}
+        again = self.run([node for node in delayed if node in wanted])
+        # A job may have been cancelled, or be lost and leave an earlier round's VMs behind.
         rest = Outcome(failures={n: why for n, why in delayed.items() if n not in wanted})
         rest.made = {n: outcome.made.pop(n) for job in jobs for n in job.nodes if n in outcome.made}
         if rest.failures or (again.failures and rest.made):
             rest.failures |= again.failures
-            Release(site, rest, jobs_or(site, _HOLDING_NODES, []), jobs).run()
+            Release(site, rest, live_jobs(site, _HOLDING_NODES), jobs).run()
         outcome.absorb(again)
         outcome.absorb(rest)
+
+    @property
+    def pause(self) -> float:
+        """Return the longest wait before the next round."""
+        return min(30.0, 2.0 ** min(self.number + 1, 5))
 
     def _deadlines(self, nodeset: Nodeset) -> Deadlines:
         return Deadlines.of(nodeset, self.site.resume_timeout(nodeset), self.started)
@@ -170,8 +194,13 @@ class _Round:
 
 
 def _side_by_side(tasks: Iterable[Callable[[], Outcome]]) -> Outcome:
-    tasks, total = list(tasks), Outcome()
+    tasks = list(tasks)
     with ThreadPoolExecutor(_THREADS) as pool:
-        for outcome in (pool.map if len(tasks) > 1 else map)(lambda task: task(), tasks):
-            total.absorb(outcome)
+        return _sum((pool.map if len(tasks) > 1 else map)(lambda task: task(), tasks))
+
+
+def _sum(outcomes: Iterable[Outcome]) -> Outcome:
+    total = Outcome()
+    for outcome in outcomes:
+        total.absorb(outcome)
     return total

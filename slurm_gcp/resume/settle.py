@@ -62,7 +62,7 @@ def fences(
     detour: bool,
     now: float,
 ) -> list[Fence]:
-    """Return the fences for one nodeset's failed nodes. `off` are its powered-down nodes.
+    """Return the fences for a nodeset's failed nodes. `off` are its free, powered-down nodes.
 
     When n VMs could not be had, n - 1 nodes stay open: too few for that job, and as many as a
     smaller one could hope for. With `detour` those are closed too, for a moment, or Slurm would
@@ -72,7 +72,8 @@ def fences(
     taken = [node for node, why in failures.items() if why.scope == "node"]
     causes = [why for why in failures.values() if calls_for_fence(why) and why.scope != "node"]
     sizes = [why.size for why in causes if why.scope == "nodeset"]
-    candidates = [*(node for node in off if node not in failures), *failures] if causes else []
+    failed = (node for node in failures if node not in taken)
+    candidates = [*(node for node in off if node not in failures), *failed] if causes else []
     left_open = min(sizes) - 1 if sizes else len(candidates)
     wanted = [
         Fence("blocked", name, taken, until),

@@ -1,11 +1,12 @@
 """What must be known before a launch: the jobs, and for each nodeset what the cloud holds."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 from more_itertools import map_reduce
@@ -20,6 +21,7 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, StateError
 from slurm_gcp.resume.offerings import Menu
 from slurm_gcp.resume.outcome import Failure, failure_of
+from slurm_gcp.resume.walk import Miss
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,9 @@ class Survey:
     # Nodes that wait in a flex-start queue already.
     queued: set[str]
     silent_zones: Collection[str]
+    # Groups take turns, so that each knows of the shortages that those before it met.
+    turns: threading.Semaphore
+    shortfalls: list[Miss] = field(default_factory=list)
 
 
 def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Survey | Failure:
@@ -58,6 +63,7 @@ def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> S
                 map_reduce(listing.instances, lambda each: each.name),
                 {node for group in groups for node in flex.queued_nodes(group)} & {*nodes},
                 listing.unreachable.keys(),
+                threading.Semaphore(2 * site.config.max_concurrent_inserts),
             )
     except Exception as error:
         return failure_of(error)
@@ -65,16 +71,17 @@ def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> S
 
 def waiting_jobs(site: Site, nodes: Collection[str], listed: Sequence[Job]) -> list[Job]:
     """Return the jobs that wait for the nodes. The resume file gives their order, and no more."""
-    live = {job.id: job for job in jobs_or(site, "CONFIGURING", [])}
+    live = {job.id: job for job in live_jobs(site, "CONFIGURING") or ()}
     return jobs_on(nodes, [*(live.pop(job.id, job) for job in listed), *live.values()])
 
 
-def jobs_or(site: Site, states: str, otherwise: list[Job]) -> list[Job]:
+def live_jobs(site: Site, states: str) -> list[Job] | None:
+    """Return the jobs in these states, or None if Slurm does not say."""
     try:
         return site.slurm.jobs(states=states)
     except SlurmError as error:
         log.warning("Going on without Slurm's list of jobs: %s", error)
-        return otherwise
+        return None
 
 
 def jobs_on(nodes: Collection[str], jobs: Iterable[Job]) -> list[Job]:

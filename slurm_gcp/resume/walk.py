@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.errors import CloudError, QuotaExceeded, Stockout, Unexplained
+from slurm_gcp.model.errors import CloudError, QuotaExceeded, Stockout, Transient, Unexplained
 from slurm_gcp.model.offering import Offering, Shortage
 
 
@@ -66,7 +66,7 @@ def narrowed(step: Offering, size: int, misses: Iterable[Miss]) -> Offering | Mi
 def failed_zones(miss: Miss) -> tuple[str, ...]:
     """Return the zones that a miss is known to hold for. A regional call may have tried one."""
     zones = miss.offering.zones
-    if isinstance(miss.error, Stockout) and len(zones) > 1:
+    if isinstance(miss.error, Stockout | Transient) and len(zones) > 1:
         return (miss.error.zone,) if miss.error.zone in zones else ()
     return zones
 

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.errors import SlurmError, SlurmMissing
 from slurm_gcp.model.text import one_line
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Commands:
         """Return what the command printed. A failure that says `harmless` counts as success."""
         executable = shutil.which(program, path=self._path)
         if not executable:
-            raise SlurmError(f"{program} is not in {self._path}. Set slurm_bin_dir.")
+            raise SlurmMissing(f"{program} is not in {self._path}. Set slurm_bin_dir.")
         log.debug("Running %.500s", shlex.join([program, *arguments]))
         try:
             done = subprocess.run(

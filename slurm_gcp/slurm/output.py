@@ -15,7 +15,7 @@ JOB_FIELDS = (
 )  # fmt: skip
 _EMPTY = frozenset({"", "(null)", "N/A", "n/a", "None", "NONE", "Unknown"})
 # A reason's first line ends with who set it and when.
-_REASON = re.compile(r"(.*?)(?: \[[^\s@\[\]]{1,100}@[^\]]{1,40}\]|$)")
+_REASON = re.compile(r"(.*?)(?: \[[^\s@\[\]]{1,100}@\d[\dT:-]{0,24}\]|$)")
 _TIME_LIMIT = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d{1,6}):(\d\d)", re.ASCII)
 _GPUS = re.compile(r"(?:^|,)gpu(?::[^:,(]+)?:(\d{1,6})", re.ASCII)
 _GPUS_IN_USE = re.compile(r"gres/gpu=(\d{1,6})", re.ASCII)

@@ -65,10 +65,8 @@ class Database:
         self.trouble = None
 
     def set_aside_if_corrupt(self) -> None:
-        """Start afresh, keeping the damaged file for whoever wants to look."""
-        # Damage may lie in any table, and shows only when that part is read.
-        for (table,) in self.read("SELECT name FROM sqlite_master WHERE type = 'table'"):
-            self.read(f'SELECT * FROM "{table}" LIMIT 1')
+        """If damage has shown, start afresh, keeping the file for whoever wants to look."""
+        self.read("SELECT count(*) FROM sqlite_master")
         if self._rehearsal or not any(sign in str(self.trouble) for sign in _CORRUPTION):
             return
         self.close()

@@ -7,7 +7,7 @@ import random
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,16 +92,18 @@ class Locks:
     def insert_slot(self, within: float) -> Iterator[None]:
         """Wait for one of the slots that all our processes share."""
         deadline = time.monotonic() + within
-        with self._own_inserts:
+        no_turn = Throttled("max_concurrent_inserts left no turn before ResumeTimeout.")
+        if not self._own_inserts.acquire(timeout=within):
+            raise no_turn
+        with ExitStack() as held:
+            held.callback(self._own_inserts.release)
             while (slot := self._free_slot()) is None:
                 if time.monotonic() > deadline:
-                    raise Throttled("max_concurrent_inserts left no turn before ResumeTimeout.")
+                    raise no_turn
                 time.sleep(random.uniform(_POLL, 3 * _POLL))
-            try:
-                yield
-            finally:
-                if slot >= 0:
-                    os.close(slot)
+            if slot >= 0:
+                held.callback(os.close, slot)
+            yield
 
     @contextmanager
     def exclusive(self, name: str, *, wait: bool) -> Iterator[bool]:

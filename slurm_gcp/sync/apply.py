@@ -47,7 +47,8 @@ def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decisio
     jobs = [job for job in snapshot.jobs if job.holds_nodes and not wanted.isdisjoint(job.nodes)]
     reason = as_node_reason(rule.reason)
     if action in _PLAIN_STATES:
-        slurm.set_state(names, _PLAIN_STATES[action])
+        # Slurm 24.11 adds its own reason to an old one, which must not be an administrator's.
+        slurm.set_state(names, _PLAIN_STATES[action], reason if action is Action.POWER_UP else None)
     elif action is Action.DRAIN:
         for mark, marked in map_reduce(some, lambda e: e.case.mark, lambda e: e.case.name).items():
             slurm.set_state(marked, "DRAIN", mark)
@@ -95,6 +96,10 @@ def _delete(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decision]
     if late := [each.target for each in some if each.target and each.case.node.timed_out]:
         with site.attempting("note a boot failure"):
             boots.note_failures(site, late, RESUME_TIMEOUT)
+    # Slurm may still know a node that the configuration does not, and must give it no more jobs.
+    nodes = (each.case.node for each in some if not each.case.configured)
+    listening = [e.name for e in nodes if e.name and e.up and not e.marked_by_administrator]
+    site.slurm.set_state(listening, "POWER_DOWN_ASAP", as_node_reason(rule.reason))
     errors = vms.delete(site, targets)
     deleted = [each for each in targets if each.id not in errors]
     site.state.counters.add("orphans_deleted", len(deleted))

@@ -114,7 +114,11 @@ def _cases(
                 or (node.booting if snapshot.launching is None else name in snapshot.launching)
             ),
             vm_unknown=(
-                name in snapshot.strangers or any(e in snapshot.doubts for e in regions_in_question)
+                not (vm and life and vm.id == life.instance_id)
+                and (
+                    name in snapshot.strangers
+                    or any(e in snapshot.doubts for e in regions_in_question)
+                )
             ),
             slurm_complete=complete,
             young=vm is not None and now - vm.created < config.orphan_grace,
@@ -131,7 +135,11 @@ def _cases(
             ),
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,
-            mark=closures.HELD if held else marks.get(parts.nodeset) if node.off else None,
+            mark=closures.HELD
+            if held
+            else marks.get(parts.nodeset)
+            if node.off or node.going_down
+            else None,
             mark_unknown=parts.nodeset in snapshot.unknown_closures,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
             window_closed=parts.nodeset in snapshot.closed_windows,

@@ -58,6 +58,8 @@ class Snapshot:
     unknown_closures: set[str] = field(default_factory=set)
     # Lesser things that could not be read.
     gaps: list[str] = field(default_factory=list)
+    # Why regions that no nodeset uses could not be searched, if they could not.
+    unswept: str | None = None
 
     def all_instances(self) -> list[Instance]:
         return [each for twins in self.instances.values() for each in twins]
@@ -89,9 +91,7 @@ def look_again(site: Site, snapshot: Snapshot, names: Collection[str]) -> Snapsh
     )
     known = [vm for name in names for vm in snapshot.instances.get(name, ())]
     _absorb(site, fresh, site.cloud.instances.at((vm.zone, vm.name) for vm in known))
-    missing = [
-        name for name in names if name not in fresh.instances and name not in fresh.strangers
-    ]
+    missing = [name for name in names if all(vm.stopped for vm in fresh.instances.get(name, ()))]
     regions = {name: each.region for name, each in site.config.nodeset.items()}
     for region, some in map_reduce(missing, lambda n: regions.get(site.nodeset_name(n))).items():
         if region:
@@ -149,14 +149,16 @@ def _sweep(site: Site, snapshot: Snapshot) -> set[str]:
             )
             site.state.notes.put(SWEPT_ZONES, sorted(found))
         except CloudError as error:
-            log.warning("Could not search other regions for VMs: %s", error)
+            snapshot.unswept = f"the other regions: {error}"
+            log.warning("Could not search %s", snapshot.unswept)
     return set(found or ())
 
 
 def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:
     for each in listing.instances:
         if vms.is_ours(site, each):
-            snapshot.instances.setdefault(each.name, []).append(each)
+            twins = snapshot.instances.setdefault(each.name, [])
+            twins[:] = [*(twin for twin in twins if twin.id != each.id), each]
         else:
             snapshot.strangers[each.name] = each
     for zone, error in listing.unreachable.items():
@@ -171,10 +173,7 @@ def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
         for key, each in snapshot.usage.items()
         if key not in listed and each.ended is None and region_of(each.zone) not in snapshot.doubts
     }
-    found = site.cloud.instances.at(missing)
-    _absorb(
-        site, snapshot, replace(found, instances=[e for e in found.instances if e.id not in listed])
-    )
+    _absorb(site, snapshot, site.cloud.instances.at(missing))
 
 
 def _policies(site: Site, snapshot: Snapshot) -> None:

@@ -41,7 +41,7 @@ class Case(NamedTuple):
     has_job: bool = False
     # A resume, a request or a flex-start queue may be creating its VM.
     launching: bool = False
-    # No VM was seen, but one could be there.
+    # The VM that serves it could be somewhere that we cannot see.
     vm_unknown: bool = False
     # Slurm reported every configured node, so one that is missing is really gone.
     slurm_complete: bool = True
@@ -71,7 +71,10 @@ class Case(NamedTuple):
 
     @property
     def in_service(self) -> bool:
-        return self.node.up or (self.node.booting and self.had_vm)
+        node = self.node
+        # A node that was told to power down looks up until Slurm's next power-saving pass.
+        leaving = "power_down" in node.state and not node.busy
+        return (node.up and not leaving) or (node.booting and self.had_vm)
 
     @property
     def unwanted(self) -> bool:
@@ -91,7 +94,7 @@ RULES = (
          A.NONE, "a launch is under way"),
     Rule(lambda c: c.node is UNKNOWN and (c.configured or not c.slurm_complete),
          A.WAIT, "Slurm did not report this node, or its answer is incomplete"),
-    Rule(lambda c: c.vm is None and c.vm_unknown and not c.node.off,
+    Rule(lambda c: c.lost and c.vm_unknown and not c.node.off,
          A.WAIT, "its VM was not seen, but may exist"),
 
     Rule(lambda c: not c.configured and (c.has_job or c.node.busy or c.node.booting),
@@ -125,6 +128,8 @@ RULES = (
          A.FAIL_BOOT, f"{STOPPED}: the VM stopped while booting"),
     Rule(lambda c: c.in_service and c.lost,
          A.TAKE_DOWN, f"{STOPPED}: the VM was stopped"),
+    Rule(lambda c: c.node.invalid and (c.node.working or c.has_job),
+         A.WAIT, "Slurm finds it invalid, but it has a job"),
     Rule(lambda c: c.node.invalid and not c.held and not (c.node.off or c.node.going_down),
          A.FAIL_BOOT, "it registered as invalid"),
 
@@ -135,9 +140,9 @@ RULES = (
     Rule(lambda c: c.node.booting and c.lost,
          A.RELEASE, "its resume died, or was refused"),
 
-    Rule(lambda c: c.node.going_down or "power_down" in c.node.state,
+    Rule(lambda c: "power_down" in c.node.state or (c.node.going_down and not c.mark),
          A.NONE, "it is powering down"),
-    Rule(lambda c: c.twin and not c.held,
+    Rule(lambda c: c.twin and not (c.twin.stopped or c.held),
          A.RETIRE, "two VMs have its name, and either may be at work"),
     Rule(lambda c: c.window_closed and c.node.up and not c.held,
          A.RETIRE, "its reserved window has closed"),

@@ -54,7 +54,7 @@ def sync(site: Site) -> Pass:
     _note_gaps(site, snapshot)
     decisions = [] if snapshot.slurm_error else decide(config, snapshot, past)
     result.decisions = _confirmed(
-        site, snapshot, past, _capped(config.max_deletions_per_sync, decisions)
+        site, snapshot, past, _capped(config.max_deletions_per_sync, decisions, last_pass)
     )
     result.policies = collect.unused_policies(config, site.signature, snapshot)
     result.groups = flex_groups.ended_groups(config, site.signature, snapshot)
@@ -73,6 +73,7 @@ def sync(site: Site) -> Pass:
             result.upkeep += topology.reconcile(site, snapshot)
         _remember(site, snapshot, hindsight(decisions, past, snapshot.now), past)
     _finish(site, snapshot)
+    state.database.set_aside_if_corrupt()
     return result
 
 
@@ -84,12 +85,13 @@ def _note_gaps(site: Site, snapshot: Snapshot) -> None:
         log.error("%s", site.problems[-1])
 
 
-def _capped(most: int, decisions: list[Decision]) -> list[Decision]:
+def _capped(most: int, decisions: list[Decision], seed: float | None) -> list[Decision]:
     deletions = [each for each in decisions if each.rule.action is Action.DELETE]
     others = [each for each in decisions if each.rule.action not in (Action.DELETE, Action.NONE)]
     # VMs whose delete keeps failing must not use up the allowance on every pass.
     if len(deletions) > most:
-        random.shuffle(deletions)
+        deletions.sort(key=lambda each: each.case.name)
+        random.Random(seed or 0).shuffle(deletions)
         deletions.sort(key=lambda each: bool(each.target and each.target.stopped))
     return [*others, *deletions[:most], *(e._replace(rule=_OVER_THE_CAP) for e in deletions[most:])]
 
@@ -122,11 +124,19 @@ def _confirmed(
     ]
 
 
+def _still_due(site: Site, decisions: list[Decision]) -> list[Decision]:
+    """Drop the lesser steps on nodes that an administrator has marked since the snapshot."""
+    lesser = {each.case.name for each in decisions if not each.rule.action.destructive}
+    free: set[str] = set()
+    with site.attempting("look at the nodes again"):
+        free = {n for n, e in site.slurm.nodes(lesser).items() if not e.marked_by_administrator}
+    return [each for each in decisions if each.case.name in free or each.case.name not in lesser]
+
+
 def _act(site: Site, result: Pass) -> None:
     snapshot = result.snapshot
-    apply(
-        site, snapshot, [each for each in result.decisions if each.rule.action is not Action.WAIT]
-    )
+    due = [each for each in result.decisions if each.rule.action is not Action.WAIT]
+    apply(site, snapshot, _still_due(site, due))
     waiting = (each for each in result.decisions if each.rule.action is Action.WAIT)
     for rule, names in map_reduce(waiting, lambda e: e.rule, lambda e: e.case.name).items():
         log.info("%s: %s", hostlist.fold(names), describe(rule))

@@ -1,13 +1,16 @@
 """Deleting all that is ours."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from slurm_gcp.config.names import nodeset_of
-from slurm_gcp.fleet import closures, ownership, vms
+from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
+from slurm_gcp.fleet import closures, fences, ownership, vms
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
 from slurm_gcp.model.cluster import OUR_MARK
+from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.sync.observe import SWEPT_ZONES, Snapshot, observe
 
@@ -58,7 +61,29 @@ def tear_down(site: Site, *, force: bool) -> Inventory:
     deadline = time.monotonic() + _LONGEST_WAIT
     while _has_live_resume(site) and time.monotonic() < deadline:
         time.sleep(1)
-    found = inventory(site)
+    with _no_new_jobs(site):
+        return _delete(site, inventory(site), force=force)
+
+
+@contextmanager
+def _no_new_jobs(site: Site) -> Iterator[None]:
+    """A pause leaves the nodes that are up in scheduling, and one could take a job meanwhile."""
+    config, until = site.config, time.time() + 2 * _LONGEST_WAIT
+    nodesets = (each for each in managed_nodesets(config) if each.size)
+    wanted = [
+        fences.Fence("detour", e.nodeset_name, node_names(config, e), until) for e in nodesets
+    ]
+    with site.attempting("keep jobs off the nodes"):
+        fences.put_up(site, lambda _: wanted)
+    try:
+        yield
+    finally:
+        with suppress(SlurmError):  # They end by themselves.
+            for fence in wanted:
+                site.slurm.unreserve(fence.name)
+
+
+def _delete(site: Site, found: Inventory, *, force: bool) -> Inventory:
     if found.obstacle and not force:
         site.problems.append(f"{found.obstacle} Launches are paused, and nothing was deleted.")
         return found

@@ -189,3 +189,38 @@ def test_the_cooldown_works_under_enforced_associations(world, slurm_install):
         world.until_job(job, "RUNNING", timeout=60)
         assert "slurm-gcp-cooldown-n" in world.scontrol("show", "reservation")
         assert world.cloud.names() == ["c-o-0", "c-o-1"]
+
+
+def test_large_jobs_and_a_drained_node_do_not_shut_a_small_job_out(world):
+    world.cloud.set_quota("C2_CPUS", 8)
+    world.start()
+    world.scontrol("update", "nodename=c-n-0", "state=DRAIN", "reason=bad disk")
+    for nodes in (3, 2):
+        requeued(world, world.submit(f"-N{nodes}"))
+    world.until_job(world.submit(), "RUNNING", timeout=60)
+
+
+def test_a_job_moves_to_its_other_partition(world):
+    partitions = {name: {"partition_nodeset": [name]} for name in "no"}
+    nodesets = {"n": world.nodeset(), "o": world.nodeset("o", "n2-standard-8")}
+    world.setup(nodesets, top={"partitions": partitions})
+    world.cloud.exhaust(machine_type="c2-standard-8")
+    world.start()
+    job = world.submit("-N2", "-p", "n,o")
+    world.until_job(job, "RUNNING", timeout=60)
+    assert world.field(job, "RestartCnt") == "1"
+
+
+def test_without_squeue_a_release_spares_a_node_that_another_job_runs_on(world):
+    world.setup(node_conf={"CPUs": 2})
+    cluster = world.start()
+    running = world.submit("-w", "c-n-0")
+    world.until_job(running, "RUNNING")
+    world.cloud.exhaust()
+    only_scontrol = world.folder / "only-scontrol"
+    only_scontrol.mkdir()
+    (only_scontrol / "scontrol").symlink_to(cluster.bin_dir / "scontrol")
+    text = world.config_path.read_text()
+    world.config_path.write_text(text.replace(str(cluster.bin_dir), str(only_scontrol)))
+    assert world.resume("c-n-1", jobs={99: "c-n-[0-1]"}).status == 1
+    assert (cluster.job_state(running), world.field(running, "RestartCnt")) == ("RUNNING", "0")

@@ -129,6 +129,7 @@ def test_a_vm_that_left_the_configuration_goes_only_after_its_job(world):
     assert decisions(world) == {"c-old-0": "wait"}
     world.cluster.run("scancel", str(job))
     world.until(lambda: not world.cloud.names(), "the VM goes", syncing=True)
+    world.until_node("c-old-0", "POWERED_DOWN")
 
 
 def test_of_two_vms_with_one_name_neither_goes_under_the_job(world):
@@ -333,3 +334,39 @@ def test_a_corrupt_database_is_set_aside(world):
     (world.state_dir / "state.db").write_bytes(b"x" * 8192)
     assert world.sync().status == 0
     assert world.cli("pause").status == 0
+
+
+def test_a_stopped_namesake_is_not_taken_for_the_vm_in_an_unreachable_zone(world):
+    world.start()
+    job = running_job(world)
+    world.cloud.add_instance("c-n-0", B, labels=OURS, status="STOPPING")
+    assert decisions(world, "--dry-run") == {}
+    world.cloud.make_unreachable(A)
+    assert decisions(world, "--dry-run") == {"c-n-0": "wait"}
+    assert world.cluster.job_state(job) == "RUNNING"
+
+
+def test_a_timed_out_static_node_returns_despite_an_old_reason(world):
+    world.setup(node_count_static=1, top={"orphan_grace": 0})
+    world.start(ResumeTimeout=5).break_boot("c-n-0")
+    world.scontrol("update", "nodename=c-n-0", "state=DRAIN", "reason=kernel update")
+    world.scontrol("update", "nodename=c-n-0", "state=RESUME")
+    world.until(lambda: len(world.cloud.created) > 1, "a second try", syncing=True)
+
+
+def test_reopen_lifts_its_own_drain_whatever_the_reason_and_leaves_a_hold(world):
+    world.start()
+    orphan(world, "c-n-0")
+    world.cli("hold", "c-n-0")
+    world.cli("pause", "--reason", "ask [ops@example.org]")
+    assert decisions(world) == {}
+    world.cli("reopen")
+    assert world.cluster.run("sinfo", "-hR", "-o", "%N").split() == ["c-n-0"]
+
+
+def test_by_hand_suspend_refuses_while_the_controller_is_down(world):
+    world.start(MessageTimeout=2).stop_controller()
+    orphan(world, "c-n-0")
+    assert world.cli("suspend", "c-n-0").status == 1
+    assert world.cli("suspend", "c-n-0", "--force").status == 0
+    assert not world.cloud.names()

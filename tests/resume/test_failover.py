@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from slurm_gcp.sandbox.emulator import Fault
 from tests.harness import OURS, A, B, C, F
 
 PAIR = {1: "c-n-[0-1]"}
@@ -210,3 +211,54 @@ def test_all_our_processes_share_the_cap_on_inserts(world):
     for process in others:
         process.communicate(timeout=60)
     assert (len(world.cloud.names()), world.cloud.peak_bulk_operations) == (10, 2)
+
+
+def test_no_vm_is_made_once_it_could_not_boot_in_time(world):
+    world.setup(exclusive=True, top={"max_concurrent_inserts": 1})
+    (world.folder / "slurm.conf").write_text("SlurmctldHost=ctl\nResumeTimeout=4\n")
+    world.cloud.switches.operation_seconds = 1
+    result = world.resume("c-n-[0-9]", "--json", jobs={i + 1: f"c-n-{i}" for i in range(10)})
+    assert len(world.cloud.created) <= 3
+    assert {each["cause"] for each in result.json["failed"]} == {"transient"}
+
+
+def test_many_jobs_learn_of_a_stockout_from_each_other(world):
+    world.setup(exclusive=True, node_count_dynamic_max=60, top={"max_concurrent_inserts": 2})
+    world.cloud.exhaust()
+    world.resume("c-n-[0-59]", jobs={i + 1: f"c-n-{i}" for i in range(60)})
+    assert len(world.inserts()) <= 20
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        ["operation_error"] * 4,
+        [Fault(404, "notFound", f"'projects/demo/zones/{A}/acceleratorTypes/x' was not found")],
+    ],
+    ids=["internal_error", "missing_accelerator"],
+)
+def test_a_fault_of_one_zone_does_not_end_failover(world, faults):
+    world.setup(zone_policy_allow=[A], fallback=[{"zones": [B]}])
+    world.cloud.inject("*.bulkInsert", *faults)
+    assert world.resume("c-n-0").status == 0
+    assert world.cloud.vms_by_zone() == {B: 1}
+
+
+def test_a_full_subnet_still_serves_the_jobs_that_fit(world):
+    world.cloud.inject("*.bulkInsert", Fault(400, "IP_SPACE_EXHAUSTED", "IP space is exhausted."))
+    assert world.resume("c-n-[0-3]", jobs={1: "c-n-[0-1]", 2: "c-n-[2-3]"}).status == 0
+
+
+def test_a_vm_that_reads_lag_behind_is_never_made_twice(world):
+    world.setup(zone_policy_allow=[A], fallback=[{"zones": [B]}])
+    world.cloud.inject("instances.get", *[Fault(404, "notFound", "not found")] * 20)
+    world.resume("c-n-0")
+    assert len(world.cloud.created) == 1
+
+
+def test_a_shared_policy_does_not_tie_new_nodes_to_a_dry_zone(world):
+    world.setup(enable_placement=True)
+    world.resume("c-n-0")
+    world.cloud.exhaust(A)
+    assert world.resume("c-n-[1-2]", jobs={1: "c-n-[1-2]"}).status == 0
+    assert world.cloud.vms_by_zone() == {A: 1, B: 2}

@@ -158,7 +158,7 @@ def test_a_user_rehearses_mishaps_from_another_shell(slurm_install):
         inside(*sandbox, "repair-boot")
         inside("slurm-gcp", "reopen")
 
-        inside("sbatch", "--wrap", "sleep 600")
+        inside("sbatch", "-w", "demo-cpu-0", "--wrap", "sleep 600")
         inside.until("RUNNING", "squeue", "-ho", "%T")
         assert "1 n2-standard-8 in" in inside("slurm-gcp", "status", status=None)
         inside("slurm-gcp", "doctor")

@@ -251,7 +251,8 @@ def test_a_resize_request_waits_for_all_its_vms_and_then_fills(cloud, group):
 
     cloud.restock()
     assert group.request("get")["state"] == "SUCCEEDED"
-    assert [vm["labels"] for vm in cloud.instances()] == [{"job": "7"}] * 3
+    # As Google documents, a group's all-instances configuration does not reach these VMs.
+    assert [vm.get("labels") for vm in cloud.instances()] == [None] * 3
     assert "cannot be cancelled" in refusal(group.request, "cancel")
 
     group.call("deleteInstances", body={"instances": [f"zones/{A}/instances/vm-0"]})

@@ -12,7 +12,7 @@ from slurm_gcp.sync.rules import IN_ORDER, RULES, UNKNOWN, Action, Case, decide
 
 VM = Instance("c-n-0", "1", "us-central1-a", "RUNNING", 0, {})
 STATUSES = ("STAGING", "RUNNING", "REPAIRING", "STOPPING", "TERMINATED", "SOMETHING_NEW")
-REASONS = ("bad disk", "slurm-gcp: ours", "ResumeTimeout reached", "Not responding")
+REASONS = ("bad disk", "slurm-gcp: ours", "ResumeTimeout reached", "Low RealMemory")
 KNOWLEDGE = (
     {"configured": False},
     {"static": True},
@@ -70,9 +70,9 @@ def test_the_table_keeps_the_promises_and_has_no_dead_row(decided):
         surplus = case.twin_is_surplus and action is Action.DELETE
         if case.launching or (node is UNKNOWN and case.configured):
             assert action in HANDS_OFF, case
-        if node.working and alive and not (node.invalid or node.down):
+        if node.working and alive and not node.down:
             assert surplus or not action.destructive, case
-        if case.vm is None and case.vm_unknown:
+        if case.lost and case.vm_unknown and not node.off:
             assert not action.destructive, case
         if (case.held or case.young) and not surplus:
             assert action is not Action.DELETE, case

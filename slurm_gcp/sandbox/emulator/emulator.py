@@ -79,9 +79,6 @@ class Emulator(Arranging):
     def revoke_credentials(self) -> None:
         self._api.revoked = True
 
-    def restore_credentials(self) -> None:
-        self._api.revoked = False
-
     def deny(self, permission: str) -> None:
         """Withhold a permission such as "compute.instances.delete", or a shell pattern of them."""
         with self._transaction():
