@@ -24,6 +24,7 @@ _PATHS = (
 )
 _MAINTENANCE_INTERVALS = ("PERIODIC", "RECURRENT", "AS_NEEDED")
 _KEY_FILE_BYTES = 2**20
+_HOST = r"(?:[\w.-]+|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]{1,5}))?"
 
 
 class _KeyFile(msgspec.Struct):
@@ -42,6 +43,7 @@ def normalise(config: Config, folder: Path) -> Config:
         config,
         project=project,
         compute_endpoint=config.compute_endpoint and _api_root(config.compute_endpoint),
+        https_proxy=config.https_proxy and _proxy(config.https_proxy),
         nodeset={name: _nodeset(each, project) for name, each in config.nodeset.items()},
         partitions={name: _partition(each) for name, each in config.partitions.items()},
         prices=_prices(config),
@@ -78,13 +80,25 @@ def _key_file_project(file: Path) -> str | None:
 
 
 def _api_root(url: str) -> str:
-    host = r"(?:[\w.-]+|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]{1,5}))?"
-    found = re.fullmatch(rf"https?://{host}(?:/[\w./~-]*)?", url, re.ASCII | re.IGNORECASE)
+    found = re.fullmatch(rf"https?://{_HOST}(?:/[\w./~-]*)?", url, re.ASCII | re.IGNORECASE)
     if not found or not 0 < int(found["port"] or 443) < 2**16:
         shown = quoted(f"...@{url.rpartition('@')[2]}" if "@" in url else url)
         problem = f"{shown} is not an API root. Write https://HOST or http://HOST:PORT."
         raise Problem(("compute_endpoint",), problem)
     return re.sub(r"/compute/(?:v1|beta)$", "", url.rstrip("/"))
+
+
+def _proxy(url: str) -> str:
+    login = r"(?:[\w.~%!$&'()*+,;=:-]+@)?"
+    found = re.fullmatch(rf"http://{login}{_HOST}/?", url, re.ASCII | re.IGNORECASE)
+    if not found or not 0 < int(found["port"] or 0) < 2**16:
+        # The value is not shown, since any part of it may be a password.
+        raise Problem(
+            ("https_proxy",),
+            "is not a proxy's address. Write http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, "
+            "with signs in the password percent-encoded, as %40 for @.",
+        )
+    return url
 
 
 def _prices(config: Config) -> dict[str, Any]:

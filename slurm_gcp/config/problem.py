@@ -32,6 +32,9 @@ def dotted(path: KeyPath) -> str:
 
 def visible(text: str, limit: int = 160) -> str:
     """Spell out the characters that cannot be seen, as they are often the mistake."""
+    scheme, _, rest = text.partition("://")
+    if "@" in rest:  # A URL with a password.
+        text = f"{scheme}://...@{rest.rpartition('@')[2]}"
     start = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:limit])
     return start if len(text) <= limit else f"{start}..."
 

@@ -185,6 +185,7 @@ class Config(Settings, frozen=True, kw_only=True):
     slurm_key_mount: Mount | None = None
 
     compute_endpoint: str | None = None
+    https_proxy: str | None = None
     universe_domain: str = "googleapis.com"
     slurm_state_dir: str = "/var/lib/slurm-gcp"
     max_concurrent_inserts: Positive = 10

@@ -65,7 +65,12 @@ class Client:
         root = config.compute_endpoint or f"https://compute.{config.universe_domain}"
         self._root = f"{root.rstrip('/')}/"
         self._version = config.endpoint_versions.compute or "v1"
-        self._token = Token(config.google_app_cred_path, self._root, min(10, self._answer_timeout))
+        self._token = Token(
+            config.google_app_cred_path,
+            self._root,
+            min(10, self._answer_timeout),
+            config.https_proxy,
+        )
         self._threads = threading.local()
         self._lock = threading.Lock()
         self._built: dict[tuple[str, str], tuple[Any, Any]] = {}

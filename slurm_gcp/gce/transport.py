@@ -1,11 +1,13 @@
 """Credentials, and the HTTP connection that carries them."""
 
+import ipaddress
 import logging
 import os
 import re
 import threading
 import time
 from typing import Any
+from urllib.parse import unquote
 
 import google.auth
 import google.auth.credentials
@@ -22,12 +24,38 @@ _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _LONGEST_TRACE = 20_000
 # A site's template may hold secrets in its metadata, and keys for its disks.
 _PRIVATE = re.compile(r'("(?:value|contents|rawKey|rsaEncryptedKey)":\s*)"[^"\\]*(?:\\.[^"\\]*)*"')
+_LOCAL_NAMES = ("localhost", "metadata", "metadata.google.internal", "fd20:ce::254")
+
+
+class Proxy(httplib2.ProxyInfo):  # type: ignore[misc]
+    """The configured proxy. Whatever is on this machine, or is its metadata server, goes direct."""
+
+    def __init__(self, url: str) -> None:
+        given = httplib2.proxy_info_from_url(url, noproxy="")
+        super().__init__(
+            given.proxy_type,
+            given.proxy_host,
+            given.proxy_port,
+            proxy_user=given.proxy_user and unquote(given.proxy_user),
+            proxy_pass=given.proxy_pass and unquote(given.proxy_pass),
+        )
+
+    def bypass_host(self, hostname: str) -> bool:
+        host = hostname.lower().strip("[].")
+        if host in (*_LOCAL_NAMES, os.environ.get("GCE_METADATA_HOST", "").partition(":")[0]):
+            return True
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return False
+        return address.is_loopback or address.is_link_local
 
 
 class Token:
     """An access token that threads share. Nothing is looked up until the first call needs it."""
 
-    def __init__(self, key_file: str | None, root: str, timeout: float) -> None:
+    def __init__(self, key_file: str | None, root: str, timeout: float, proxy: str | None) -> None:
+        self.proxy_info = Proxy(proxy) if proxy else httplib2.proxy_info_from_environment
         self._timeout = timeout
         self._key_file = key_file
         self._root = root
@@ -67,7 +95,7 @@ class Token:
             ) from error
 
     def _refresh(self) -> None:
-        http = httplib2.Http(timeout=self._timeout)
+        http = httplib2.Http(timeout=self._timeout, proxy_info=self.proxy_info)
         try:
             self._credentials.refresh(google_auth_httplib2.Request(http))
         except google.auth.exceptions.RefreshError as error:
@@ -87,7 +115,7 @@ class Connection(httplib2.Http):  # type: ignore[misc]
     """
 
     def __init__(self, token: Token) -> None:
-        super().__init__()
+        super().__init__(proxy_info=token.proxy_info)
         self._token = token
 
     def wait_at_most(self, seconds: float) -> None:

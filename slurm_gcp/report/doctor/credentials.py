@@ -33,7 +33,11 @@ def first_call(site: Site, region: str) -> Finding:
             problem = str(error).removesuffix(_USE_A_KEY)
             return credentials.failed(f"{problem[0].upper()}{problem[1:]}", _USE_A_KEY, _NEED_CLOUD)
         if isinstance(error, Transient) or error.code.isdecimal():
-            fix = "Check the route, firewall and DNS to that address, and to the key's token_uri."
+            fix = (
+                "Check the route, firewall and DNS to that address, and to the key's token_uri. "
+                f"{'Check' if config.https_proxy else 'Behind a proxy, set'} https_proxy in "
+                "config.yaml."
+            )
             return cloud.failed(f"The API does not work: {error}", fix, _NEED_CLOUD)
         about_the_region = lacking(error) or region in str(error)
         if isinstance(error, Forbidden | NotFound) and not about_the_region:
@@ -45,10 +49,11 @@ def first_call(site: Site, region: str) -> Finding:
 def borrowed_environment(config: Config, user: SlurmUser | None) -> Iterator[Finding]:
     """Find what lets this process reach the cloud, and would not be there for a hook."""
     endpoint = urlsplit(_endpoint(config))
-    if endpoint.scheme in getproxies() and not proxy_bypass(endpoint.hostname or ""):
+    proxied = endpoint.scheme in getproxies() and not proxy_bypass(endpoint.hostname or "")
+    if proxied and not config.https_proxy:
         yield Check("hook-environment", f"{endpoint.scheme}_proxy").warning(
             "These checks went through your proxy, of which the hooks will not know.",
-            "Run doctor again without it. If it is needed, set it in a wrapper round each hook.",
+            "Run doctor again without it. If it is needed, set https_proxy in config.yaml.",
         )
     if config.google_app_cred_path:
         return
