@@ -75,6 +75,7 @@ def plan(site: Site, hooks: Path) -> Plan:
     around = cloud_conf.Surroundings(
         site_conf.without(whole, path), _left_by_google(path), _version(site, whole, result), hooks
     )
+    site_conf.check_hostlists(around.site)
     cloud_conf.refuse_clashes(config, around)
     draft = cloud_conf.draft(config, _hardware(site), around)
     nodes = [n for each in cloud_conf.nodesets_with_nodes(config) for n in node_names(config, each)]
@@ -95,19 +96,23 @@ def plan(site: Site, hooks: Path) -> Plan:
 
 
 def write(planned: Plan, files: Files) -> None:
+    """`files` makes what is SlurmUser's, which is only the file that sync rewrites."""
+    administrators = Files(None)
     # cloud.conf goes last, so that it never relies on a file that is not there yet.
     for file in reversed([each for each in planned.files if each.changed]):
         file.path.parent.mkdir(parents=True, exist_ok=True)
         backup = _backup(file.path)
         if file.old and not file.old.startswith(generated.MARK) and not backup.exists():
-            files.replace(backup, file.old)
+            administrators.replace(backup, file.old, like=file.path)
         if file.move_to:
             files.replace(files.folder(file.move_to.parent) / file.move_to.name, file.new)
             link = file.path.with_name(f".{file.path.name}.{os.urandom(4).hex()}")
             link.symlink_to(file.move_to)
             link.replace(file.path)
-        else:
+        elif file.path.name == generated.TOPOLOGY_CONF:
             files.replace(file.path, file.new)
+        else:
+            administrators.replace(file.path, file.new, like=file.path)
 
 
 def _slurm_conf() -> SlurmConf:

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from more_itertools import flatten
+
 from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.slurm import cloud_nodes, generated, hostlist, site_conf
 from slurm_gcp.slurm.cloud_nodes import Hardware
-from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.conf_file import Setting, SlurmConf
 from slurm_gcp.slurm.generated import Line, lowered
 from slurm_gcp.slurm.site_conf import where
 
@@ -18,8 +20,12 @@ OLDEST: Version = (22, 5)
 
 # Where Google's images keep the scripts that the configuration names.
 _SCRIPTS = "/slurm/custom_scripts"
-_TASK_PROLOG = f"{_SCRIPTS}/task_prolog.d/task-prolog"
-_TASK_EPILOG = f"{_SCRIPTS}/task_epilog.d/task-epilog"
+_SCRIPT_SETTINGS = {
+    "prolog_scripts": ("Prolog", f"{_SCRIPTS}/prolog.d/*"),
+    "epilog_scripts": ("Epilog", f"{_SCRIPTS}/epilog.d/*"),
+    "task_prolog_scripts": ("TaskProlog", f"{_SCRIPTS}/task_prolog.d/task-prolog"),
+    "task_epilog_scripts": ("TaskEpilog", f"{_SCRIPTS}/task_epilog.d/task-epilog"),
+}
 _TREE = "topology/tree"
 # Google's scripts set these whatever the configuration says, and jobs may rely on them.
 _KEPT_FROM_GOOGLE = ("LaunchParameters", "SchedulerParameters", "JobSubmitPlugins")
@@ -117,13 +123,17 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
             f"{where(theirs[-1])}: a SuspendTime covers {hostlist.fold(exposed)}, which Slurm "
             "would then power down. Add them to this SuspendExcNodes, or remove that SuspendTime."
         )
-    settings, advice = _fitted(config, _wanted(config, nodes, exposed, around), site)
+    scripts, script_advice = _scripts(config, around)
+    settings, advice = _fitted(config, _wanted(config, nodes, exposed, around) | scripts, site)
+    nodesets = cloud_nodes.nodeset_lines(config, nodes)
+    whole = _with_lines(site, [*flatten(nodesets), *partitions])
+    advice += [*script_advice, *_idle_advice(config, whole)]
     devices = [line for node in nodes.values() for line in cloud_nodes.gres_lines(node)]
     return Draft(
         generated.render(
             generated.CLOUD_CONF,
             settings=settings,
-            nodesets=cloud_nodes.nodeset_lines(config, nodes),
+            nodesets=nodesets,
             partitions=partitions,
         ),
         generated.render(generated.GRES_CONF, devices=devices),
@@ -157,10 +167,6 @@ def _wanted(
         "TreeWidth": given.tree_width or (_NO_FORWARDING if old else None),
         "PrologFlags": given.prolog_flags,
         "SwitchType": given.switch_type,
-        "Prolog": f"{_SCRIPTS}/prolog.d/*" if config.prolog_scripts else None,
-        "Epilog": f"{_SCRIPTS}/epilog.d/*" if config.epilog_scripts else None,
-        "TaskProlog": _TASK_PROLOG if config.task_prolog_scripts else None,
-        "TaskEpilog": _TASK_EPILOG if config.task_epilog_scripts else None,
         "SuspendExcNodes": ",".join([*_never_suspended(config), *_folded(exposed)]),
         "SuspendExcParts": ",".join(
             name for name, each in config.partitions.items() if each.partition_nodeset_dyn
@@ -169,9 +175,47 @@ def _wanted(
     if config.enable_topology:
         wanted["TopologyPlugin"] = _TREE
         wanted["TopologyParam"] = given.topology_param
+        # Sync reconfigures. KeepPartInfo would also shut out later edits of a partition's line.
+        if not site_conf.keeps_partition_states(around.site):
+            wanted["ReconfigFlags"] = "KeepPartState"
     if around.google:
         wanted |= {key: wanted.get(key) or around.google.get(key) for key in _KEPT_FROM_GOOGLE}
     return {key: str(value) for key, value in wanted.items() if value not in (None, "")}
+
+
+def _scripts(config: Config, around: Surroundings) -> tuple[Line, list[str]]:
+    """These settings bind every node, and one that lacks the script drains or fails its job."""
+    settings, advice = {}, []
+    for option, (key, path) in _SCRIPT_SETTINGS.items():
+        if not getattr(config, option) or around.site.find(key):
+            continue
+        if around.google and around.google.get(key) and not site_conf.nodes(around.site):
+            settings[key] = path
+        else:
+            advice.append(
+                f"{option} is set, but cloud.conf has no {key}: it would apply to every node, and "
+                f"only Google's images have {path}. Put the scripts on every node, and set {key} "
+                f"in {around.site.path}."
+            )
+    return settings, advice
+
+
+def _with_lines(site: SlurmConf, lines: list[Line]) -> SlurmConf:
+    """Return the site's settings, followed by node, nodeset and partition lines of ours."""
+    ours = (
+        Setting(key, name, Path(generated.CLOUD_CONF), 0, generated.assignments(dict(rest)))
+        for (key, name), *rest in map(dict.items, lines)
+    )
+    return SlurmConf(site.path, (*site.settings, *ours))
+
+
+def _idle_advice(config: Config, whole: SlurmConf) -> Iterator[str]:
+    for name, nodes in cloud_nodes.kept_for_ever(config, whole).items():
+        yield (
+            f"Partition {name} keeps Slurm from suspending {hostlist.fold(nodes)}, so their idle "
+            "VMs are never deleted. Take those nodes out of it, or give it a SuspendTime in "
+            "seconds and keep it out of SuspendExcParts."
+        )
 
 
 def _folded(names: list[str]) -> list[str]:
@@ -195,7 +239,7 @@ def _fitted(config: Config, wanted: Line, site: SlurmConf) -> tuple[Line, list[s
                 advice.append(f"Add {key}={value} to {site.path}: no_comma_params leaves it out.")
             else:
                 settings[key] = value
-        elif key in (*_COMMA_PARAMETERS, *_HOSTLISTS, "PrologFlags"):
+        elif key in (*_COMMA_PARAMETERS, *_HOSTLISTS, "PrologFlags", "ReconfigFlags"):
             if missing := _missing(key, value, theirs.value):
                 advice.append(f"{where(theirs)}: add {missing} to {key}.")
         elif theirs.value.lower() != value.lower() and not site_conf.same_file(theirs.value, value):

@@ -7,8 +7,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from slurm_gcp.config.names import managed_nodesets, node_names
 from slurm_gcp.config.schema import Config, Nodeset, Partition, TpuNodeset
 from slurm_gcp.model.errors import ConfigError
+from slurm_gcp.slurm import site_conf
+from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.slurm.generated import Line, lowered, overlaid
 
 # What undoes a NodeName=DEFAULT line, which describes the site's hardware and not a VM.
@@ -49,6 +52,19 @@ def hosts(config: Config, nodeset: Nodeset | TpuNodeset, count: int) -> str:
     """Return the hostlist of a nodeset's first nodes."""
     numbers = "0" if count == 1 else f"[0-{count - 1}]"
     return f"{config.slurm_cluster_name}-{nodeset.nodeset_name}-{numbers}"
+
+
+def kept_for_ever(config: Config, conf: SlurmConf) -> dict[str, list[str]]:
+    """Return, by partition, the dynamic nodes whose idle VMs it keeps from being deleted."""
+    dynamic = [
+        node
+        for each in managed_nodesets(config)
+        for node in list(node_names(config, each))[each.node_count_static :]
+    ]
+    # Their VMs go when the job ends, and not by SuspendTime.
+    exclusive = {name for name, each in config.partitions.items() if each.enable_job_exclusive}
+    kept = site_conf.never_suspending(conf, dynamic)
+    return {name: nodes for name, nodes in kept.items() if name not in exclusive}
 
 
 def node_line(

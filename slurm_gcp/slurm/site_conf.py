@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from slurm_gcp.model.errors import UsageError
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.conf_file import Setting, SlurmConf
 from slurm_gcp.slurm.generated import Line
@@ -45,6 +46,23 @@ def where(setting: Setting) -> str:
     return f"{setting.file}:{setting.line}"
 
 
+def check_hostlists(conf: SlurmConf) -> None:
+    """Raise UsageError, with its file and line, for the first list of nodes that is not one."""
+    for setting in conf.find("NodeName") + conf.find("SuspendExcParts"):
+        _hosts(setting, setting.value)
+    for setting in conf.find("NodeSet") + conf.find("PartitionName"):
+        _hosts(setting, setting.attributes.get("nodes", ""))
+    for setting in conf.find("SuspendExcNodes"):
+        _hosts(setting, always_spared(setting.value))
+
+
+def _hosts(setting: Setting, expression: str) -> list[str]:
+    try:
+        return hostlist.expand(expression)
+    except UsageError as error:
+        raise UsageError(f"{where(setting)}: {error}") from None
+
+
 def defaults(conf: SlurmConf, key: str) -> Line:
     """Return all that the DEFAULT lines for nodes or for partitions set, by lower-case key."""
     lines = (each.attributes for each in conf.find(key) if each.value.upper() == "DEFAULT")
@@ -59,7 +77,7 @@ def nodes(conf: SlurmConf) -> dict[str, Line]:
         if setting.value.upper() == "DEFAULT":
             inherited |= setting.attributes
         else:
-            found |= dict.fromkeys(hostlist.expand(setting.value), inherited | setting.attributes)
+            found |= dict.fromkeys(_hosts(setting, setting.value), inherited | setting.attributes)
     return found
 
 
@@ -87,6 +105,34 @@ def suspendable(conf: SlurmConf, our_partitions: Iterable[Line]) -> list[str]:
     # The longest of a node's partitions counts, and whatever is not a number means "never".
     timed = (name for name, own in times.items() if all(map(str.isdecimal, own or general)))
     return [name for name in timed if name not in spared]
+
+
+def never_suspending(conf: SlurmConf, names: Collection[str]) -> dict[str, list[str]]:
+    """Return each partition that keeps any of these nodes up for ever, with the nodes."""
+    defined = nodes(conf)
+    among = {name: defined.get(name, {}) for name in names}
+    members = {
+        name: list(_members(conf, among, line.get("nodes", "")))
+        for name, line in conf.partitions.items()
+    }
+    times = {name: line.get("suspendtime") for name, line in conf.partitions.items()}
+    # The global SuspendTime counts only for a node none of whose partitions has its own.
+    timed = {node for name, time in times.items() if time is not None for node in members[name]}
+    general = (conf.get("SuspendTime") or "").isdecimal()
+    excepted = (conf.get("SuspendExcParts") or "").split(",")
+    kept = {}
+    for name, time in times.items():
+        if name in excepted or (time is not None and not time.isdecimal()):
+            kept[name] = members[name]
+        elif not general:
+            kept[name] = [node for node in members[name] if node not in timed]
+    return {name: found for name, found in kept.items() if found}
+
+
+def keeps_partition_states(conf: SlurmConf) -> bool:
+    """Whether a state that was set with scontrol outlasts a reconfigure."""
+    flags = (conf.get("ReconfigFlags") or "").lower().split(",")
+    return "keeppartstate" in flags or "keeppartinfo" in flags
 
 
 def always_spared(excluded: str) -> str:

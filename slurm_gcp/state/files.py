@@ -35,11 +35,21 @@ class Files:
         self._hand_over(descriptor, path)
         return descriptor
 
-    def replace(self, path: Path, text: str, mode: int = 0o644) -> None:
-        """Write a file so that a reader sees either the old text or the new."""
+    def replace(
+        self, path: Path, text: str, mode: int = 0o644, *, like: Path | None = None
+    ) -> None:
+        """Write a file so that a reader sees either the old text or the new.
+
+        It takes the owner and mode of the file `like`, if there is one.
+        """
         draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
         try:
             with os.fdopen(self.open(draft, os.O_WRONLY, mode), "w", encoding="utf-8") as file:
+                if like and like.exists():
+                    status = like.stat()
+                    os.fchmod(file.fileno(), status.st_mode & 0o777)
+                    with suppress(PermissionError):
+                        os.fchown(file.fileno(), status.st_uid, status.st_gid)
                 file.write(text)
             draft.replace(path)
         finally:

@@ -80,6 +80,7 @@ def _apply(site: Site, snapshot: Snapshot, path: Path, *, unwritten: bool) -> li
         if 0 <= snapshot.now - tried["time"] < spacing:
             return []
     _require_same_nodes(site.slurm.conf, snapshot)
+    _require_partition_states_safe(site)
     if site.dry_run:
         return ["Would reconfigure Slurm, to load the topology."]
     attempt = {"time": snapshot.now, "succeeded": False}
@@ -90,6 +91,24 @@ def _apply(site: Site, snapshot: Snapshot, path: Path, *, unwritten: bool) -> li
     notes.put(_TRIED, attempt | {"succeeded": True})
     notes.put(_LOADED, digest)
     return ["Reconfigured Slurm, to load the topology."]
+
+
+def _require_partition_states_safe(site: Site) -> None:
+    """A reconfigure must not reopen a partition that an administrator has closed."""
+    conf = site.slurm.conf
+    if site_conf.keeps_partition_states(conf):
+        return
+    written = {name: line.get("state", "UP").upper() for name, line in conf.partitions.items()}
+    changed = [
+        f"{name} is {each.get('State')}"
+        for name, each in site.slurm.partitions().items()
+        if each.get("State") != written.get(name)
+    ]
+    if changed:
+        raise SlurmError(
+            f"partition {', '.join(changed)}, which slurm.conf does not say and a reconfigure "
+            "would undo. Add KeepPartState to ReconfigFlags; until then sync will not reconfigure."
+        )
 
 
 def _require_same_nodes(conf: SlurmConf, snapshot: Snapshot) -> None:

@@ -127,10 +127,14 @@ def test_topology_reaches_slurm_by_a_reconfigure_that_harms_no_job(world):
     for node, rack in (("c-n-0", "r1"), ("c-n-1", "r2"), ("c-n-2", "r1")):
         world.cloud.move(node, "block", rack, node)
     address = shown(world, "node", "c-n-0")["NodeAddr"]
+    world.scontrol("update", "partitionname=local", "state=down", "maxtime=10")
 
     assert topology_pass(world)[-1].startswith("Reconfigured")
 
     world.until(lambda: leaves(world) == ["c-n-1", "c-n-[0,2]", "prem"], "the new tree")
+    local = shown(world, "partition", "local")
+    assert (local["State"], local["MaxTime"]) == ("DOWN", "UNLIMITED")
+    world.scontrol("update", "partitionname=local", "state=up")
     assert shown(world, "node", "c-n-0")["NodeAddr"] == address == "127.0.0.1"
     assert world.cluster.job_state(running) == "RUNNING"
     assert "POWERING_UP" in world.cluster.node_state("c-n-2")

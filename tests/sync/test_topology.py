@@ -17,6 +17,7 @@ cd "$(dirname "$0")"
 case "$*" in
   --version) echo slurm 24.11.5 ;;
   reconfigure) echo >> reconfigures; ! [ -e refusing ] ;;
+  *"show partition") cat partitions 2>/dev/null || true ;;
   *"show node") for n in prem c-n-0 c-n-1 c-n-2; do echo "NodeName=$n State=IDLE"; done ;;
 esac
 """
@@ -135,3 +136,15 @@ def test_a_pass_with_nothing_to_write_does_not_load_jinja(site):
         [sys.executable, "-c", probe, site.bin], cwd=root, capture_output=True, text=True
     )
     assert done.stdout == "[] False\n", done.stderr
+
+
+def test_a_partition_closed_by_hand_is_not_reopened_by_a_reconfigure(site):
+    (site.folder / "no-slurm/partitions").write_text("PartitionName=main State=DOWN\n")
+    path = site.folder / "cloud.conf"
+    protected = path.read_text()
+    path.write_text(protected.replace("ReconfigFlags=KeepPartState", ""))
+    assert "partition main is DOWN" in topology_pass(site)[-1]
+    assert reconfigures(site) == 0
+    path.write_text(protected)
+    topology_pass(site)
+    assert reconfigures(site) == 1

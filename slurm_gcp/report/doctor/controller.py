@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.errors import SlurmError, UsageError
 from slurm_gcp.report.doctor import nodes, power
 from slurm_gcp.report.doctor.finding import Check, Finding
-from slurm_gcp.slurm import conf_file
+from slurm_gcp.slurm import conf_file, site_conf
 from slurm_gcp.slurm.conf_file import SlurmConf
 
 _NEED_NODES = ("nodes", "node-size")
@@ -26,6 +26,10 @@ def slurm_conf(conf: SlurmConf) -> Finding:
     if conf.skipped:
         fix = "Run `slurm-gcp conf` if the file is one of ours. Otherwise mend the Include line."
         return check.failed(" ".join(conf.skipped), fix, _NEED_CONF)
+    try:
+        site_conf.check_hostlists(conf)
+    except UsageError as error:
+        return check.failed(str(error), "Correct that list of nodes.", _NEED_CONF)
     if not conf.get("ResumeProgram") and not conf.get("SuspendProgram"):
         fix = "Run `slurm-gcp conf`, and include the cloud.conf that it writes in slurm.conf."
         return check.failed(f"{conf.path} does not set up power saving.", fix, _NEED_CONF)

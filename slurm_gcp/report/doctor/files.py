@@ -4,11 +4,13 @@ import os
 import shlex
 import stat
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from slurm_gcp.config.schema import Config
 from slurm_gcp.report.doctor.finding import Check, Finding, some_of
 from slurm_gcp.report.doctor.slurm_user import SlurmUser
+from slurm_gcp.slurm import generated, site_conf
 
 _LOGS = ("resume.log", "suspend.log", "slurmsync.log", "slurm-gcp.log")
 _STATE = ("state.db", "state.db-wal", "state.db-shm", "claims", "consoles", "locks", "locks/*")
@@ -58,13 +60,23 @@ def denied(check: Check, user: SlurmUser, verb: str, path: Path, obstacle: Path)
     return check.failed(f"{problem}.", f"Run `{fixes[verb]}`.")
 
 
-def folders(config: Config, user: SlurmUser) -> Iterator[Finding]:
+def folders(config: Config, slurm_conf: Path, user: SlurmUser) -> Iterator[Finding]:
     yield _folder(user, "slurm_log_dir", Path(config.slurm_log_dir), _LOGS)
     yield _folder(user, "slurm_state_dir", Path(config.slurm_state_dir), _STATE)
     if config.metrics_file and Path(config.metrics_file).parent != Path(config.slurm_state_dir):
         yield _folder(user, "metrics_file", Path(config.metrics_file).parent)
-    if config.enable_topology and config.output_dir:
-        yield _folder(user, "output_dir", Path(config.output_dir))
+    if config.enable_topology:
+        yield _topology_folder(config, slurm_conf, user)
+
+
+def _topology_folder(config: Config, slurm_conf: Path, user: SlurmUser) -> Finding:
+    path = generated.folder(config, slurm_conf) / generated.TOPOLOGY_CONF
+    state = Path(config.slurm_state_dir)
+    if site_conf.same_file(path, state / path.name):
+        return _folder(user, "output_dir", state)
+    finding = _folder(user, "output_dir", path.parent)
+    fix = f"Run `slurm-gcp conf` as root. It makes {path.name} a link into {state}."
+    return finding if finding.status == "ok" else replace(finding, fix=fix)
 
 
 def _folder(user: SlurmUser, key: str, folder: Path, patterns: Sequence[str] = ()) -> Finding:

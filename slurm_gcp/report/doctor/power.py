@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Config
 from slurm_gcp.report.doctor.finding import Check, Finding, some_of
+from slurm_gcp.slurm import cloud_nodes, hostlist
 from slurm_gcp.slurm.conf_file import SlurmConf
 
 Version = tuple[int, int]
@@ -111,20 +112,12 @@ def _suspend_time(config: Config, conf: SlurmConf) -> Iterator[Finding]:
     if not any(map(suspends, (general, *times.values()))):
         yield _setting("SuspendTime").failed("It is set nowhere, so power saving is off.", fix)
         return
-    excluded = (conf.get("SuspendExcParts") or "").split(",")
-    on_demand = [each for each in managed_nodesets(config) if each.node_count_dynamic_max]
-    never = {
-        partition.partition_name
-        for nodeset in on_demand
-        for partition in config.partitions_of(nodeset.nodeset_name)
-        if partition.partition_name in times
-        and not partition.enable_job_exclusive
-        and (partition.partition_name in excluded or not suspends(times[partition.partition_name]))
-    }
-    if never:
+    for name, nodes in cloud_nodes.kept_for_ever(config, conf).items():
         yield _setting("SuspendTime").warning(
-            f"Idle VMs in partition {some_of(sorted(never))} are never deleted, and cost money.",
-            f"{fix} Keep them out of SuspendExcParts.",
+            f"Partition {name} keeps Slurm from suspending {hostlist.fold(nodes)}, so their idle "
+            "VMs are never deleted, and cost money.",
+            "Take those nodes out of it, or give it a SuspendTime in seconds and keep it out of "
+            "SuspendExcParts.",
         )
 
 

@@ -84,7 +84,7 @@ def _as_slurm_user(site: Site, config_file: Path, *, with_hooks: bool) -> Iterat
             yield files.key_file(user, Path(config.google_app_cred_path))
         if config.slurm_scripts_dir:
             yield from files.boot_scripts(user, Path(config.slurm_scripts_dir))
-        yield from files.folders(config, user)
+        yield from files.folders(config, conf.path, user)
         if with_hooks:
             yield from hooks.hooks(conf, user, config_file)
     except CannotTell as error:

@@ -11,7 +11,9 @@ from slurm_gcp.config.load import load
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.history import Stop
 from slurm_gcp.report.doctor.credentials import borrowed_environment
+from slurm_gcp.report.doctor.files import folders
 from slurm_gcp.report.doctor.finding import STATUSES
+from slurm_gcp.report.doctor.slurm_user import SlurmUser
 from slurm_gcp.state.files import Files
 from slurm_gcp.state.store import State
 
@@ -352,3 +354,37 @@ def test_a_proxy_that_the_hooks_would_not_have(monkeypatch):
     config = Config(project="p", slurm_cluster_name="c", google_app_cred_path="/key")
     found = [(each.status, each.subject) for each in borrowed_environment(config, None)]
     assert found == [("warning", "https_proxy")]
+    config = Config(
+        project="p",
+        slurm_cluster_name="c",
+        google_app_cred_path="/key",
+        https_proxy="http://127.0.0.1:9",
+    )
+    assert not list(borrowed_environment(config, None))
+
+
+def test_a_second_partition_that_keeps_cloud_nodes_up(clinic):
+    clinic.slurm_conf("PartitionName=all Nodes=ALL SuspendTime=INFINITE")
+    clinic.only("warning", "power-settings", "Partition all keeps Slurm from suspending c-n-[0-9]")
+
+
+def test_a_bad_hostlist_is_a_finding(clinic):
+    clinic.slurm_conf("PartitionName=all Nodes=x[1-")
+    clinic.only("failed", "slurm-conf", "slurm.conf:11: ")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_the_topology_file_is_judged_where_it_really_lies():
+    with tempfile.TemporaryDirectory() as name:
+        etc, state = Path(name), Path(name, "state")
+        etc.chmod(0o755)
+        state.mkdir()
+        shutil.chown(state, "nobody")
+        config = Config(
+            project="p", slurm_cluster_name="c", slurm_state_dir=str(state), enable_topology=True
+        )
+        *_, before = folders(config, etc / "slurm.conf", SlurmUser("nobody"))
+        (etc / "cloud_topology.conf").symlink_to(state / "cloud_topology.conf")
+        *_, after = folders(config, etc / "slurm.conf", SlurmUser("nobody"))
+    assert (before.status, after.status) == ("failed", "ok")
+    assert "slurm-gcp conf" in before.fix
