@@ -4,6 +4,7 @@ from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cmp_to_key
+from itertools import product
 from typing import Any, NamedTuple
 
 from more_itertools import flatten, map_reduce
@@ -78,12 +79,21 @@ def node_seconds(job: Job, now: float) -> int:
     return round(max(0, now - job.started)) * len(job.nodes)
 
 
-def choose(goals: Sequence[Goal], candidates: Collection[str], work: Work, now: float) -> list[str]:
-    """Meet the goals in turn, cheapest loss first. A node counts towards each that it is under."""
+def choose(
+    goals: Sequence[Goal],
+    candidates: Collection[str],
+    work: Work,
+    now: float,
+    first: Collection[str] = (),
+) -> list[str]:
+    """Meet the goals in turn, cheapest loss first. A node counts towards each that it is under.
+
+    Candidates that are in `first` go before all others, whatever they cost.
+    """
     chosen: list[str] = []
-    for goal in goals:
+    for goal, among in product(goals, (set(candidates).intersection(first), candidates)):
         left = goal.short_after(chosen)
-        useful = {node for node in candidates if goal.amounts.get(node)}.difference(chosen)
+        useful = {node for node in among if goal.amounts.get(node)}.difference(chosen)
         order = _cheapest_first(useful, {whole_id(j) for j in work.jobs_on(chosen)}, work, now)
         while left > 0 and (node := next(order, None)):
             chosen.append(node)

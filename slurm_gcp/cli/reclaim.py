@@ -62,7 +62,10 @@ def run(context: Context) -> int:
         known = ", ".join(site.config.partitions)
         raise UsageError(f"There is no partition {arguments.partition!r}. Choose from: {known}.")
     filters = {name: getattr(arguments, name) for name in _FILTERS}
-    shown = plan(site, Wish(arguments.count, one_scale=arguments.one_scale, **filters))
+    wish = Wish(
+        arguments.count, one_scale=arguments.one_scale, requeue=arguments.requeue, **filters
+    )
+    shown = plan(site, wish)
     report = _report(shown, arguments)
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
         _print_plan(report)
@@ -128,6 +131,7 @@ def _report(plan: "Plan", arguments: argparse.Namespace) -> Json:
         "jobs": jobs,
         "node_seconds": sum(job["node_seconds"] for job in jobs),
         "excluded": output.by_reason(plan.excluded),
+        "out_of_reach": plan.out_of_reach,
         "leaving": hostlist.fold(plan.leaving),
     }
 
@@ -151,7 +155,9 @@ def _job(job: Job, now: float) -> Json:
 
 
 def _print_plan(report: Json) -> None:
-    if not report["goals"]:
+    for name in report["out_of_reach"]:
+        output.say(f"Over {name}, but none of the nodes to choose from counts towards it.")
+    if not report["goals"] and not report["out_of_reach"]:
         output.say("No limit or reservation is exceeded. Give a count to reclaim all the same.")
     for goal in report["goals"]:
         if goal["name"] != "count":

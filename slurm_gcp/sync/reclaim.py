@@ -16,7 +16,7 @@ from slurm_gcp.fleet import accounts, fences, ownership
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import last_segment
 from slurm_gcp.model.cluster import OUR_MARK, Job, Node
-from slurm_gcp.model.errors import SlurmError, Transient
+from slurm_gcp.model.errors import SlurmError, Transient, UsageError
 from slurm_gcp.resume.requeue import restart
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.state.ledger import Entry
@@ -36,6 +36,7 @@ class Wish(NamedTuple):
     account: str | None = None
     reservation: str | None = None
     one_scale: bool = False
+    requeue: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,8 @@ class Plan:
     excluded: dict[str, str]
     # Nodes that are on their way down already.
     leaving: set[str]
+    # What is exceeded, but by no node that the wish allows.
+    out_of_reach: list[str]
 
 
 @dataclass(slots=True)
@@ -61,20 +64,24 @@ class Result:
 def plan(site: Site, wish: Wish) -> Plan:
     snapshot = _observe(site)
     entries = accounts.entries(site, snapshot.all_instances(), snapshot.usage)
-    leaving = {each.key for each in entries if _is_leaving(snapshot.nodes.get(each.key))}
+    _require_known_names(site, wish, entries)
+    work = Work(snapshot.jobs, site.config.reclaim, one_scale=wish.one_scale)
+    allowed = {each.key for each in entries if _is_within(site, wish, each)}
+    hurried = _still_draining(site, snapshot, work, allowed) if wish.requeue else set()
+    leaving = {each.key for each in entries if _is_leaving(snapshot.nodes.get(each.key))} - hurried
     staying = [each for each in entries if each.key not in leaving]
-    within = {each.key for each in staying if _is_within(site, wish, each)}
+    within, out_of_reach = allowed - leaving, []
     if wish.nodes is None:
         goals = [*_shrunken_reservations(site, entries, leaving), *_exceeded_limits(site, staying)]
+        out_of_reach = [goal.name for goal in goals if within.isdisjoint(goal.amounts)]
         goals = [goal for goal in goals if not within.isdisjoint(goal.amounts)]
     else:
         goals = [Goal("count", "nodes", wish.nodes, dict.fromkeys(within, 1))]
     helpful = {node for goal in goals for node in goal.amounts} & within
-    work = Work(snapshot.jobs, site.config.reclaim, one_scale=wish.one_scale)
     barred = _barred(site, snapshot, helpful)
-    nodes = choose(goals, helpful - barred.keys(), work, snapshot.now)
+    nodes = choose(goals, helpful - barred.keys(), work, snapshot.now, first=hurried)
     protected = {node: why for node in sorted(helpful) if (why := work.protection(node))}
-    return Plan(snapshot.now, goals, nodes, work, protected | barred, leaving)
+    return Plan(snapshot.now, goals, nodes, work, protected | barred, leaving, out_of_reach)
 
 
 def carry_out(site: Site, shown: Plan, *, requeue: bool) -> Result:
@@ -90,7 +97,8 @@ def carry_out(site: Site, shown: Plan, *, requeue: bool) -> Result:
     result.skipped = {node: why for node in shown.nodes if (why := objection(node))}
     result.skipped |= _barred(site, snapshot, shown.nodes)
     result.reclaimed = [node for node in shown.nodes if node not in result.skipped]
-    going = [node for node in result.reclaimed if not _is_leaving(snapshot.nodes[node])]
+    hurried = _still_draining(site, snapshot, work, result.reclaimed) if requeue else set()
+    going = [n for n in result.reclaimed if n in hurried or not _is_leaving(snapshot.nodes[n])]
     # A plain DRAIN would requeue a job whose node is booting, and sync would lift it.
     site.slurm.set_state(going, "POWER_DOWN_ASAP", REASON)
     site.record("reclaimed", going, "reclaimed: to power down when idle", work.jobs_on(going))
@@ -131,6 +139,30 @@ def _observe(site: Site) -> Snapshot:
 
 def _is_leaving(node: Node | None) -> bool:
     return node is None or node.off or node.going_down or "power_down" in node.state
+
+
+def _still_draining(site: Site, snapshot: Snapshot, work: Work, names: Collection[str]) -> set[str]:
+    """Return the nodes that an earlier reclaim left waiting for jobs which may be requeued."""
+    waiting = {
+        name
+        for name in names
+        if (node := snapshot.nodes.get(name)) and node.reason.startswith(REASON)
+        if not node.going_down and work.jobs_on([name]) and not work.protection(name)
+    }
+    return waiting - _barred(site, snapshot, waiting).keys()
+
+
+def _require_known_names(site: Site, wish: Wish, entries: list[Entry]) -> None:
+    queues = [*charges.maxima(site.config), *(each.queue for each in entries)]
+    pools = [charges.pool_of(*each) for each in accounts.named_reservations(site)]
+    pools += [each.pool or "" for each in entries]
+    for kind, name, known in (
+        ("account", wish.account and wish.account.lower(), {n for q in queues for n in q[2:]}),
+        ("reservation", wish.reservation, {pool.partition("/")[2] for pool in pools} - {""}),
+    ):
+        if name is not None and name not in known:
+            choice = f"Choose from: {', '.join(sorted(known))}" if known else f"Leave out --{kind}"
+            raise UsageError(f"Neither a VM nor the configuration has {kind} {name!r}. {choice}.")
 
 
 def _is_within(site: Site, wish: Wish, entry: Entry) -> bool:

@@ -124,3 +124,22 @@ def test_a_partition_that_slurm_keeps_up_is_left_alone(world):
     powered_up(world, 1, SuspendExcParts="main")
     (excluded,) = world.cli("reclaim", "1", "--yes", "--json").json["excluded"]
     assert excluded == {"nodes": "c-n-0", "reason": "its partition main is in SuspendExcParts"}
+
+
+def test_requeue_hurries_an_earlier_drain_and_a_filter_hides_no_excess(world):
+    powered_up(world, 3)
+    jobs = {node: running(world, node) for node in ("c-n-0", "c-n-1")}
+    limits = {"max_nodes": 1, "accounts": {"bio": {"max_nodes": 1}}}
+    world.configure(world.config | {"limits": limits})
+    for option in ("--account", "--reservation"):
+        typo = world.cli("reclaim", option, "typo", "--dry-run")
+        assert typo.status == 2 and "'typo'" in typo.err
+    narrowed = world.cli("reclaim", "--account", "Bio", "--dry-run").out
+    assert "Over limits.max_nodes" in narrowed and "No limit" not in narrowed
+
+    _, drained = chosen(world.cli("reclaim", "--yes", "--json"))
+    assert chosen(world.cli("reclaim", "1", "--requeue", "--dry-run", "--json")) == [drained]
+    result = world.cli("reclaim", "--requeue", "--yes", "--json")
+    assert (result.status, result.json["requeued"]) == (0, [str(jobs.pop(drained))])
+    world.until(lambda: drained in {vm["name"] for vm in world.cloud.deleted})
+    assert [world.field(job, "RestartCnt") for job in jobs.values()] == ["0"]
