@@ -154,8 +154,8 @@ def _admit_share(
 def _refusal_of_whole(
     ledger: Ledger, queue: charges.Queue, parts: Sequence[_Part]
 ) -> tuple[Refusal, Need] | None:
-    """Check all of a job that takes several launches, so that none makes VMs in vain."""
-    charged = {each.key for each in ledger.entries()}
+    """Check all of a job that takes several launches. Each launch charges only its own part."""
+    charged = ledger.known_keys(part.node for part in parts)
     for level in sorted(charges.levels_of(queue), key=lambda each: (-len(each), each)):
         inside = [part for part in parts if level in charges.levels_of(part.queue)]
         asked = charges.total(part.charge for part in inside if part.node not in charged)

@@ -310,6 +310,10 @@ class Ledger:
         placed = {c: n for c, n in self._tables.charge_counts().items() if c.state == "placed"}
         return Counts(sum(placed.values()), sum(n for c, n in placed.items() if c.placeholder))
 
+    def known_keys(self, keys: Iterable[str]) -> set[str]:
+        """Return those of the keys that have an owned entry, reading no others."""
+        return {key for key, _ in self._tables.owned_entries(set(keys))}
+
     def entries(self) -> list[Entry]:
         """List every entry by key, lost and foreign ones included."""
         return [
