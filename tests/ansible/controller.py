@@ -32,6 +32,8 @@ def ansible_environment(folder):
         "ANSIBLE_NOCOLOR": "1",
         "LC_ALL": "C.UTF-8",
         "PIP_COMPILE": "false",
+        # Ansible polls its workers a thousand times a second otherwise.
+        "ANSIBLE_CONFIG": str(Path(__file__).with_name("ansible.cfg")),
     }
 
 
@@ -84,6 +86,16 @@ class Controller:
         self.cluster.conf.write_text("\n".join([*lines, "PartitionName=local Nodes=rack1\n"]))
         self.cluster.start_controller()
         return re.search(r"NodeName=c-n.* Port=(\S+)", text)[1]
+
+    def add_lookalikes(self):
+        """Give the site files of its own whose names resemble ours."""
+        included = ("aws/cloud.conf", "cloud.conf.local", "cloud.conf.d/more.conf")
+        for name in (*included, "cloud_topology.conf"):
+            (self.cluster.folder / name).parent.mkdir(exist_ok=True)
+            (self.cluster.folder / name).write_text("# The site's own.\n")
+        with self.cluster.conf.open("a") as conf:
+            conf.writelines(f"Include {self.cluster.folder / name}\n" for name in included)
+        (self.cluster.folder / "topology.conf").write_text("Include cloud_topology.conf\n")
 
     def pretend_installed(self):
         """Put this environment's programs where the role would have installed them."""

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import slurm_gcp
+from slurm_gcp.slurm.generated import MARK
 from tests.ansible.controller import ROOT, TOOLS, ansible_environment
 
 ROLE = ROOT / "ansible/roles/slurm_gcp"
@@ -45,29 +46,56 @@ def test_the_role_installs_as_a_collection_from_git(tmp_path, copy):
 
 @pytest.mark.slow
 @pytest.mark.cluster
-@pytest.mark.parametrize("fault", [None, "packages of that release", "Slurm is running"])
-def test_an_image_is_checked_for_its_slurm_release_and_for_being_idle(
-    tmp_path, slurm_install, fault
+def test_an_image_is_made_only_of_the_right_release_and_of_no_clusters_machine(
+    tmp_path, slurm_install
 ):
+    cases = {
+        "fresh": {},
+        "old": {"slurm_gcp_image_slurm_version": "21.08"},
+        "controller": {},
+        "accounting": {"slurm_gcp_image_allow_delete": True},
+        "login": {},
+        "allowed": {"slurm_gcp_image_allow_delete": True},
+    }
+    for host in cases:
+        (tmp_path / host).mkdir()
+    for name in ("controller/slurmctld.active", "accounting/slurmdbd.active"):
+        (tmp_path / name).touch()
+    for name in ("login/munge.key", "allowed/munge.key"):
+        (tmp_path / name).touch()
+    own = f"{tmp_path}/{{{{ inventory_hostname }}}}"
     variables = {
-        "slurm_gcp_image_slurm_version": (
-            "21.08" if fault == "packages of that release" else slurm_install.version_text
-        ),
+        "slurm_gcp_image_slurm_version": slurm_install.version_text,
         "slurm_gcp_image_users": [{"name": "slurm", "uid": 64030, "gid": 64030}],
         "slurm_gcp_image_slurm_packages": [],
         "slurm_gcp_image_packages": [],
+        "slurm_gcp_image_remove": [f"{own}/munge.key"],
     }
-    task = {"import_role": {"name": "slurm_gcp", "tasks_from": "image"}, "vars": variables}
-    (tmp_path / "play.yml").write_text(yaml.safe_dump([{"hosts": "all", "tasks": [task]}]))
-    if fault == "Slurm is running":
-        (tmp_path / "slurmctld.active").touch()
-    env = ansible_environment(tmp_path) | {"UNITS": str(tmp_path)}
+    task = {"import_role": {"name": "slurm_gcp", "tasks_from": "image"}}
+    play = {"hosts": "all", "gather_facts": False, "environment": {"UNITS": own}, "tasks": [task]}
+    (tmp_path / "play.yml").write_text(yaml.safe_dump([play]))
+    inventory = {"all": {"hosts": cases, "vars": variables}}
+    (tmp_path / "hosts.yml").write_text(yaml.safe_dump(inventory))
+    env = ansible_environment(tmp_path)
     env["PATH"] += f":{slurm_install.sbin_dir}"
-    # Only ever in check mode: for real, it would change this machine's users and keys.
-    argv = [TOOLS / "ansible-playbook", "--check", "-i", "localhost,", "-c", "local", "play.yml"]
-    done = subprocess.run(argv, cwd=tmp_path, env=env, input="", capture_output=True, text=True)
-    assert bool(done.returncode) == bool(fault), done.stdout
-    assert (fault or "item=/etc/munge/munge.key") in done.stdout
+    # Only ever in check mode: for real, it would change this machine's users.
+    argv = [TOOLS / "ansible-playbook", "--check", "-i", "hosts.yml", "-c", "local", "play.yml"]
+    out = subprocess.run(
+        argv, cwd=tmp_path, env=env, input="", capture_output=True, text=True
+    ).stdout
+
+    failures = dict(re.findall(r"^fatal: \[(\w+)\]: (.*)", out, re.MULTILINE))
+    assert failures.keys() == {"old", "controller", "accounting", "login"}, out
+    assert "packages of that release" in failures["old"]
+    assert "Slurm is running" in failures["controller"]
+    assert "Slurm is running" in failures["accounting"]
+    assert "set slurm_gcp_image_allow_delete" in failures["login"]
+    assert f"ok: [fresh] => (item={tmp_path}/fresh/munge.key)" in out
+    assert re.findall(r"^changed: \[(\w+)\].*munge.key", out, re.MULTILINE) == ["allowed"]
+
+
+def test_the_role_knows_the_mark_of_generated_files():
+    assert yaml.safe_load((ROLE / "vars/main.yml").read_text())["_slurm_gcp_mark"] == MARK
 
 
 def test_the_collection_has_the_packages_version():

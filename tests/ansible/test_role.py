@@ -34,6 +34,10 @@ def wheel(tmp_path):
 
 def test_from_a_wheel_to_a_job_on_cloud_nodes_and_back(world, site, wheel):
     site.variables |= {"slurm_gcp_wheel": str(wheel), "slurm_gcp_allow_restart": True}
+    site.add_lookalikes()
+    shared_log = site.prefix / "log"
+    shared_log.mkdir()
+    shared_log.chmod(0o1777)
     before = site.files()
     local_job = world.submit("-p", "local", script="sleep 3600")
     world.until_job(local_job, "RUNNING")
@@ -48,6 +52,8 @@ def test_from_a_wheel_to_a_job_on_cloud_nodes_and_back(world, site, wheel):
     assert f"= {site.prefix}/venv/bin/resume.py" in world.scontrol("show", "config")
     for name in ("config.yaml", "key.json"):
         assert (site.prefix / "etc" / name).stat().st_mode & 0o777 == 0o640
+    assert (site.prefix / "etc").stat().st_mode & 0o777 == 0o750
+    assert shared_log.stat().st_mode & 0o7777 == 0o1777
 
     job = world.submit("-p", "main", "-N2", script="srun true")
     world.until_job(job, "COMPLETED")
@@ -77,14 +83,18 @@ def test_from_a_wheel_to_a_job_on_cloud_nodes_and_back(world, site, wheel):
     assert world.field(local_job, "RestartCnt") == "0"
 
 
-def test_a_restart_waits_for_permission_and_googles_timer_is_stopped(world, site, slurm_install):
+def test_a_restart_waits_for_permission_and_a_rejected_change_is_undone(world, site, slurm_install):
     site.pretend_installed()
     for state in ("installed", "enabled", "active"):
         (site.units / f"slurmcmd.timer.{state}").touch()
+    shared_config = site.prefix / "etc"
+    shared_config.mkdir()
+    shared_config.chmod(0o755)
     needs_restart = slurm_install.version < (23, 11)
 
     first = site.play()
     assert first.changes
+    assert shared_config.stat().st_mode & 0o777 == 0o755
     assert ("systemctl restart slurmctld" in first.out) == needs_restart
     assert [path.suffix for path in site.units.glob("slurmcmd.*")] == [".installed"]
 
@@ -103,11 +113,8 @@ def test_a_restart_waits_for_permission_and_googles_timer_is_stopped(world, site
     assert site.nodes() == EVERY_NODE
     assert "MaxTime=01:00:00" in world.scontrol("show", "partition", "main")
 
-
-def test_a_change_that_is_rejected_leaves_a_working_cluster(world, site):
-    site.pretend_installed()
+    site.variables |= {"slurm_gcp_config": site.config, "slurm_gcp_config_file": ""}
     site.variables |= {"slurm_gcp_allow_restart": True, "slurm_gcp_controller_retries": 1}
-    assert site.play().changes
     good, nodeset = site.files(), site.config["nodeset"]["n"]
 
     def refused(words, *options):

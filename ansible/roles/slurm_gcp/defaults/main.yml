@@ -26,3 +26,5 @@ slurm_gcp_image_slurm_packages: >-
   {{ ['slurmd', 'slurm-client'] if ansible_facts.os_family == 'Debian' else ['slurm', 'slurm-slurmd'] }}
 slurm_gcp_image_packages: >-
   {{ ['munge', 'curl', 'nfs-common'] if ansible_facts.os_family == 'Debian' else ['munge', 'nfs-utils'] }}
+slurm_gcp_image_remove: [/etc/munge/munge.key, /etc/slurm/slurm.key, /etc/slurm/slurm.conf]
+slurm_gcp_image_allow_delete: false

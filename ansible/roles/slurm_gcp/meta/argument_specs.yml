@@ -112,3 +112,12 @@ argument_specs:
         type: list
         elements: str
         description: Other packages. By default munge, curl and the NFS client.
+      slurm_gcp_image_remove:
+        type: list
+        elements: path
+        default: [/etc/munge/munge.key, /etc/slurm/slurm.key, /etc/slurm/slurm.conf]
+        description: The keys and the slurm.conf, which an image must not hold.
+      slurm_gcp_image_allow_delete:
+        type: bool
+        default: false
+        description: Delete those files even if they were there before the run.

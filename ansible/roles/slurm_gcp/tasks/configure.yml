@@ -17,13 +17,14 @@
       ansible.builtin.copy:
         content: "{{ _slurm_gcp_config_text }}"
         dest: "{{ _slurm_gcp_draft_path }}"
-        mode: "0600"
+        group: "{{ _slurm_gcp_gid }}"
+        mode: "0640"
       changed_when: false
       diff: false
 
-    - name: Check the configuration and plan Slurm's files
+    - name: Check the configuration as the slurm user, and plan Slurm's files
       ansible.builtin.command:
-        argv: ["{{ _slurm_gcp_bin }}/slurm-gcp", conf, --config, "{{ _slurm_gcp_draft_path }}", --dry-run, --json]
+        argv: "{{ _slurm_gcp_plan_command + ['--config', _slurm_gcp_draft_path] }}"
       register: _slurm_gcp_plan
       changed_when: _slurm_gcp_plan.rc == 0 and (_slurm_gcp_plan.stdout | from_json).changed
 
@@ -48,13 +49,18 @@
 - name: Include cloud.conf in slurm.conf
   ansible.builtin.lineinfile:
     path: "{{ slurm_gcp_slurm_conf }}"
-    line: Include {{ _slurm_gcp_include_prefix }}cloud.conf
+    # Only a check before the package or the key is installed has no plan.
+    line: >-
+      {{ 'Include ' ~ _slurm_gcp_include_prefix ~ 'cloud.conf' if _slurm_gcp_plan is skipped else
+         (_slurm_gcp_plan.stdout | from_json).include.line }}
   register: _slurm_gcp_include
   when:
     - slurm_gcp_manage_include | bool
-    - _slurm_gcp_site_conf.content | b64decode is not search('(?im)^\s*include\s+"?(\S*/)?cloud\.conf\b')
+    - _slurm_gcp_plan is skipped or not (_slurm_gcp_plan.stdout | from_json).include.present
 
 - name: Include cloud_gres.conf in a gres.conf that the site already has
+  vars:
+    _slurm_gcp_our_gres: "{{ _slurm_gcp_output_dir }}/cloud_gres.conf"
   when:
     - slurm_gcp_manage_include | bool
     - (_slurm_gcp_slurm_dir ~ '/gres.conf') in _slurm_gcp_existing.stdout_lines
@@ -62,21 +68,29 @@
     - name: Read both
       ansible.builtin.slurp:
         src: "{{ item }}"
-      loop: ["{{ _slurm_gcp_slurm_dir }}/gres.conf", "{{ _slurm_gcp_output_dir }}/cloud_gres.conf"]
+      loop: ["{{ _slurm_gcp_slurm_dir }}/gres.conf", "{{ _slurm_gcp_our_gres }}"]
       register: _slurm_gcp_gres
       failed_when: false
 
-    - name: Add the line, unless one file is a link to the other
+    - name: See whether it is, or includes, our file under any name
       vars:
-        _slurm_gcp_theirs: "{{ _slurm_gcp_gres.results[0].content | b64decode }}"
-        _slurm_gcp_ours: "{{ _slurm_gcp_gres.results[1].content | default('') | b64decode }}"
+        pattern: (?m){{ _slurm_gcp_include_start }}([^\s"#]+)
+        names: "{{ _slurm_gcp_gres.results[0].content | b64decode | regex_findall(pattern) }}"
+      ansible.builtin.command:
+        argv: "{{ ['find', '-L', 'gres.conf'] + names + ['-maxdepth', '0', '-samefile', _slurm_gcp_our_gres] }}"
+        chdir: "{{ _slurm_gcp_slurm_dir }}"
+      register: _slurm_gcp_gres_links
+      check_mode: false
+      changed_when: false
+      failed_when: false
+      when: _slurm_gcp_gres.results[1].content | default('') | b64decode is search('NodeName=')
+
+    - name: Add the line
       ansible.builtin.lineinfile:
         path: "{{ _slurm_gcp_slurm_dir }}/gres.conf"
         line: Include {{ _slurm_gcp_include_prefix }}cloud_gres.conf
       register: _slurm_gcp_gres_include
-      when:
-        - _slurm_gcp_ours is search('NodeName=') and _slurm_gcp_ours != _slurm_gcp_theirs
-        - _slurm_gcp_theirs is not search('(?im)^\s*include\s+"?(\S*/)?cloud_gres\.conf\b')
+      when: _slurm_gcp_gres_links is not skipped and _slurm_gcp_gres_links.stdout == ''
 
 - name: Note what Slurm must load
   ansible.builtin.set_fact:
@@ -88,7 +102,7 @@
 
 - name: Ask what is left for the site to do
   ansible.builtin.command:
-    argv: ["{{ _slurm_gcp_bin }}/slurm-gcp", conf, --config, "{{ _slurm_gcp_config_path }}", --dry-run, --json]
+    argv: "{{ _slurm_gcp_plan_command + ['--config', _slurm_gcp_config_path] }}"
   register: _slurm_gcp_replanned
   changed_when: false
   when: _slurm_gcp_slurm_changed and not ansible_check_mode

@@ -1,8 +1,8 @@
 ---
 - name: Learn about the system
   ansible.builtin.setup:
-    gather_subset: [min]
-  when: ansible_facts.env is undefined
+    gather_subset: ["!all", "!min", distribution, env, python, user]
+  when: "['os_family', 'env', 'python', 'effective_user_id'] is not subset(ansible_facts.keys() | list)"
 
 - name: Look up the slurm user
   ansible.builtin.getent:

@@ -36,7 +36,7 @@
       ansible.builtin.assert:
         that: >-
           _slurm_gcp_found != [] or slurm_gcp_python == '' and (ansible_facts.os_family == 'RedHat'
-          or _slurm_gcp_is_debian and ansible_facts.python_version is version('3.10', '>='))
+          or _slurm_gcp_is_debian and ansible_facts.python.version_info[:2] >= [3, 10])
         fail_msg: Install Python 3.10 or later with its venv module, and set slurm_gcp_python to it.
         quiet: true
 

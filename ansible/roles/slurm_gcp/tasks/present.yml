@@ -47,20 +47,8 @@
       ansible.builtin.include_tasks: package.yml
       when: slurm_gcp_upgrade | bool or _slurm_gcp_installed.content | default('') | b64decode != _slurm_gcp_source
 
-- name: Make the folder for the configuration
-  ansible.builtin.file:
-    path: "{{ slurm_gcp_config_dir }}"
-    state: directory
-    group: "{{ _slurm_gcp_gid }}"
-    mode: "0750"
-
-- name: Give the slurm user the folders for state and logs
-  ansible.builtin.file:
-    path: "{{ item }}"
-    state: directory
-    owner: "{{ slurm_gcp_user }}"
-    mode: u+rwx
-  loop: ["{{ _slurm_gcp_state_dir }}", "{{ _slurm_gcp_log_dir }}"]
+- name: Set up the folders
+  ansible.builtin.import_tasks: folders.yml
 
 - name: Link the configuration beside the hooks, and the command into PATH
   ansible.builtin.file:

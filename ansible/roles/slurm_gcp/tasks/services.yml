@@ -43,11 +43,10 @@
       check_mode: false
       changed_when: false
 
-    - name: Make logrotate's folder
+    - name: Make logrotate's folder, or leave it as it is # noqa: risky-file-permissions
       ansible.builtin.file:
         path: "{{ slurm_gcp_logrotate_dir }}"
         state: directory
-        mode: u+rwx
 
     - name: Install the rule
       ansible.builtin.template:

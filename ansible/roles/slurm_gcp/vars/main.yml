@@ -6,6 +6,12 @@ _slurm_gcp_config_path: "{{ slurm_gcp_config_dir }}/config.yaml"
 _slurm_gcp_draft_path: "{{ slurm_gcp_config_dir }}/config.new.yaml"
 _slurm_gcp_key_path: "{{ slurm_gcp_config_dir }}/key.json"
 _slurm_gcp_gid: "{{ ansible_facts.getent_passwd[slurm_gcp_user][2] }}"
+# Goes before a command. Unlike become, it needs no sudo, shell or home folder.
+_slurm_gcp_as_user: >-
+  {{ [] if ansible_facts.effective_user_id | string == ansible_facts.getent_passwd[slurm_gcp_user][1] else
+     ['setpriv', '--reuid', slurm_gcp_user, '--regid', _slurm_gcp_gid, '--init-groups',
+      'env', '--chdir=/', 'HOME=' ~ ansible_facts.getent_passwd[slurm_gcp_user][4]] }}
+_slurm_gcp_plan_command: "{{ _slurm_gcp_as_user + [_slurm_gcp_bin ~ '/slurm-gcp', 'conf', '--dry-run', '--json'] }}"
 _slurm_gcp_units: [slurm-gcp-sync.service, slurm-gcp-sync.timer]
 
 _slurm_gcp_config_text: >-
@@ -33,6 +39,8 @@ _slurm_gcp_restart_marker: "{{ _slurm_gcp_state_dir }}/restart-needed"
 # Slurm sends configless nodes only the files that are included by bare name.
 _slurm_gcp_include_prefix: >-
   {{ '' if _slurm_gcp_output_dir == _slurm_gcp_slurm_dir | normpath else _slurm_gcp_output_dir ~ '/' }}
+_slurm_gcp_include_start: ^\s*(?i:include)\s+"?
+_slurm_gcp_mark: "# Written by slurm-gcp."
 _slurm_gcp_generated:
   - "{{ _slurm_gcp_output_dir }}/cloud.conf"
   - "{{ _slurm_gcp_output_dir }}/cloud_gres.conf"
