@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 # How long a call is retried: a person who asked a question would rather hear that it failed.
 _PATIENCE, _PATIENCE_OF_A_REPORT = 45, 4
 
+# These are over at once, and their result says all that their progress would.
+_BRIEF = ("hold", "release", "pause", "reopen")
+
 
 class Context:
     def __init__(self, arguments: argparse.Namespace, start: Start, *, changes: bool) -> None:
@@ -37,6 +40,8 @@ class Context:
         logs.set_verbosity(debug=arguments.debug, trace=arguments.trace_api)
         if not self.changes:
             logs.write_nowhere()
+        if arguments.command in _BRIEF and not (arguments.debug or arguments.trace_api):
+            logs.show_only_trouble()
 
     @cached_property
     def config_path(self) -> Path:
@@ -97,7 +102,9 @@ class Context:
         names = dict.fromkeys(hostlist.expand(expression))
         others = [name for name in names if not nodeset_of(config, short_name(name))]
         if others:
-            log.info("Not ours, so left alone: %s", hostlist.fold(others))
+            # Slurm may mix in other nodes. A person has more likely mistyped.
+            level = logging.INFO if self.start.by_slurm else logging.WARNING
+            log.log(level, "In no nodeset, so left alone: %s", hostlist.fold(others))
         ours = dict.fromkeys(map(short_name, names))
         return [name for name in ours if nodeset_of(config, name)], others
 

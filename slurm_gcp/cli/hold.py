@@ -12,7 +12,7 @@ from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.values import seconds
 from slurm_gcp.fleet import holds
-from slurm_gcp.model.text import clock_time
+from slurm_gcp.model.text import clock_time, duration
 from slurm_gcp.slurm import hostlist
 
 EXAMPLE = "slurm-gcp hold hpc-cpu-3 --for 2h"
@@ -34,7 +34,12 @@ def run(context: Context) -> int:
     until = time.time() + context.arguments.length
     change = holds.hold(context.site, context.named_nodes(context.arguments.hostlist), until)
     verb = "Would hold" if context.arguments.dry_run else "Holding"
-    return show(context, change, f"{verb} {{}} until {clock_time(until)}.", until=int(until))
+    return show(
+        context,
+        change,
+        f"{verb} {{}} for {duration(context.arguments.length)}, until {clock_time(until)}.",
+        until=int(until),
+    )
 
 
 def show(context: Context, change: holds.Change, sentence: str, **more: object) -> int:

@@ -99,6 +99,12 @@ def write_to(folder: Path, command: str, files: Files) -> None:
             handler.open(folder, _FILES.get(command, _OTHERS), files)
 
 
+def show_only_trouble() -> None:
+    for handler in _ours.handlers:
+        if isinstance(handler, _Terminal):
+            handler.setLevel(logging.WARNING)
+
+
 def write_nowhere() -> None:
     _ours.handlers = [each for each in _ours.handlers if not isinstance(each, _LogFile)]
 

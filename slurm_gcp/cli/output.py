@@ -1,7 +1,9 @@
 """Plain output, for hooks and pipes. It loads rich only when there is a terminal to draw on."""
 
 import json
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -18,7 +20,12 @@ def print_json(value: object) -> None:
 
 
 def say(text: str, indent: int = 0) -> None:
-    print(" " * indent + one_line(text))
+    """Print a line, which on a terminal is wrapped between words."""
+    line = " " * indent + one_line(text)
+    if sys.stdout.isatty():
+        width, hanging = shutil.get_terminal_size().columns, " " * (indent + 2)
+        line = textwrap.fill(line, width, subsequent_indent=hanging, break_on_hyphens=False)
+    print(line)
 
 
 def by_reason(reasons: Mapping[str, str]) -> list[Json]:

@@ -89,6 +89,10 @@ def _print(report: Json) -> None:
     for kind in report["replaced"]:
         verb = "Would replace" if report["dry_run"] else "Replaced"
         output.say(f"{verb} the leftover {output.kind_line(kind)}")
+    for request in (each for group in report["groups"] for each in group["requests"]):
+        output.say(f"{request['method']} in {request['location']}:")
+        print(json.dumps(request["body"], indent=2), end="\n\n")
+    # The summary comes last, where the bodies cannot scroll it away.
     for group in report["groups"]:
         _print_group(group)
     for verb, kinds in (("Created", report["created"]), ("Already up:", report["kept"])):
@@ -110,6 +114,3 @@ def _print_group(group: Json) -> None:
         output.say(f"{number}. {offering}", indent=2)
     for refusal in group["refused_fallbacks"]:
         output.say(f"Note: {refusal}", indent=2)
-    for request in group["requests"]:
-        output.say(f"{request['method']} in {request['location']}:")
-        print(json.dumps(request["body"], indent=2))

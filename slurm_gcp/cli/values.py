@@ -13,8 +13,8 @@ def seconds(text: str) -> int:
     (90, 5400, 3600)
     """
     total = 0
-    if clock := re.fullmatch(r"(\d{1,4}):(\d\d):(\d\d)", text):
-        total = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
+    if clock := re.fullmatch(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d)", text):
+        total = int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + int(clock[3])
     elif plain := re.fullmatch(r"(\d{1,8}(?:\.\d+)?) ?([smhdw]?)", text.lower()):
         total = round(float(plain[1]) * _UNITS[plain[2]])
     if not 0 < total <= 3650 * _UNITS["d"]:

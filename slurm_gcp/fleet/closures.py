@@ -100,7 +100,8 @@ def close(site: Site, stop: Stop) -> list[str]:
                 drained += nodes
                 if not site.dry_run:
                     site.slurm.set_state(nodes, "DRAIN", node_reason(closures[name]))
-        site.record("closed", drained, stop.explanation, level=logging.WARNING)
+        level = logging.INFO if stop.kind == "pause" else logging.ERROR
+        site.record("closed", drained, stop.explanation, level=level)
         tell_waiting_jobs(site, closures, site.slurm.jobs(states="PENDING"))
     return drained
 

@@ -27,13 +27,29 @@ class Fence(NamedTuple):
         return f"slurm-gcp-{self.kind}-{self.nodeset}"
 
 
-def standing(site: Site) -> list[Fence]:
-    now = time.time()
+def every(site: Site) -> list[Fence]:
+    """Return our fences, those too that have ended and that Slurm still keeps."""
     return [
         Fence(parts[1], parts[2], each.nodes, each.end)
         for each in site.slurm.reservations()
-        if (parts := _NAME.fullmatch(each.name)) and each.end > now
+        if (parts := _NAME.fullmatch(each.name))
     ]
+
+
+def standing(site: Site) -> list[Fence]:
+    now = time.time()
+    return [each for each in every(site) if each.until > now]
+
+
+def clear_away(site: Site) -> None:
+    """Delete the fences that have ended.
+
+    An end by itself does not wake the backfill scheduler, which alone starts heterogeneous jobs.
+    """
+    with site.state.locks.exclusive("fences", wait=True):
+        for fence in every(site):
+            if fence.until < time.time():
+                site.slurm.unreserve(fence.name)
 
 
 def put_up(site: Site, wanted: Callable[[Sequence[Fence]], Iterable[Fence]]) -> None:

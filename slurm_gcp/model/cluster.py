@@ -24,6 +24,8 @@ class Node:
     state: frozenset[str]
     reason: str = ""
     slurmd_started: float | None = None
+    # False while Slurm would have to look its name up.
+    has_address: bool = True
 
     @property
     def off(self) -> bool:

@@ -89,8 +89,11 @@ def explain(misses: Sequence[Miss], wanted: int, job_size: int, scope: Scope) ->
         error = misses[0].error
         return Failure(error.kind, str(error), passing=error.kind == "transient")
     hopeless = [text for miss in short if (text := _never_fits(miss, job_size))]
-    stockouts = [miss for miss in short if isinstance(miss.error, Stockout)]
-    cause = (stockouts or short)[0].error
+    # Stock would not have helped where the quota is short too.
+    quotas = [miss for miss in short if isinstance(miss.error, QuotaExceeded)]
+    over_quota = {miss.offering.kind for miss in quotas}
+    stockouts = [miss for miss in short if miss.offering.kind not in over_quota]
+    cause = (stockouts or quotas)[0].error
     zones = map_reduce(short, lambda miss: miss.offering.kind, lambda miss: miss.offering.zones)
     tried = "; ".join(
         f"{kind} in {', '.join(dict.fromkeys(zone for each in lists for zone in each))}"
@@ -114,7 +117,7 @@ def explain(misses: Sequence[Miss], wanted: int, job_size: int, scope: Scope) ->
         " ".join(sentences),
         scope,
         size=max(miss.size for miss in short),
-        passing=len(hopeless) < len(short),
+        passing=bool(stockouts) or len(hopeless) < len(quotas),
     )
 
 

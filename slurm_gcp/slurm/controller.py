@@ -5,6 +5,7 @@ import os
 import re
 import socket
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -103,6 +104,9 @@ class Slurm:
     def set_state(self, names: Collection[str], state: str, reason: str | None = None) -> None:
         # scontrol would take a double quote at either end for quoting, and drop it.
         words = one_line(reason or "", _LONGEST_REASON).replace('"', "'")
+        if state == "POWER_DOWN_FORCE":
+            with suppress(SlurmError):
+                self._lend_addresses(names)
         for hosts in _hostlists(names):
             self._update(
                 f"nodename={hosts}", f"state={state}", *([f"reason={words}"] if words else [])
@@ -163,6 +167,18 @@ class Slurm:
 
     def reconfigure(self) -> None:
         self.commands.run("scontrol", "reconfigure")
+
+    def _lend_addresses(self, names: Collection[str]) -> None:
+        """Keep slurmctld from looking up nodes that never registered, and so have no address.
+
+        Slurm 22.05 calls a node that is forced down. Debian's build retries a failed look-up for
+        ten seconds a node, and answers nobody meanwhile. The power-down takes the address away.
+        """
+        if "cloud_reg_addrs" in (self.conf.get("SlurmctldParameters") or "").lower():
+            without = [each.name for each in self.nodes(names).values() if not each.has_address]
+            for some in chunked(without, _NAMES_A_CALL):
+                loopback = ",".join(["127.0.0.1"] * len(some))
+                self._update(f"nodename={hostlist.fold(some)}", f"nodeaddr={loopback}")
 
     def _show(self, what: str) -> str:
         return self.commands.run("scontrol", "-a", "-o", "show", what)

@@ -35,7 +35,13 @@ def nodes(text: str) -> dict[str, Node]:
             states[state] = frozenset(state.lower().replace("*", "+not_responding").split("+"))
         words = _REASON.match(reason) if reason else None
         started = _number(_value(head, "SlurmdStartTime"))
-        found[name] = Node(name, states[state], words[1] if words else "", started)
+        found[name] = Node(
+            name,
+            states[state],
+            words[1] if words else "",
+            started,
+            f" NodeAddr={name} " not in head,
+        )
     return found
 
 

@@ -37,6 +37,7 @@ class Snapshot:
     nodes: dict[str, Node] = field(default_factory=dict)
     jobs: list[Job] = field(default_factory=list)
     fenced: list[fences.Fence] = field(default_factory=list)
+    has_spent_fences: bool = False
 
     # Our VMs by name, and VMs with our label or a node's name that are somebody else's.
     instances: dict[str, list[Instance]] = field(default_factory=dict)
@@ -115,7 +116,9 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
             raise SlurmError(
                 "scontrol shows no node at all. Before Slurm 23.02 it needs PrivateData=cloud."
             )
-        snapshot.jobs, snapshot.fenced = site.slurm.jobs(), fences.standing(site)
+        snapshot.jobs, every = site.slurm.jobs(), fences.every(site)
+        snapshot.fenced = [each for each in every if each.until > snapshot.now]
+        snapshot.has_spent_fences = len(every) > len(snapshot.fenced)
         snapshot.nodes = nodes
     except SlurmError as error:
         snapshot.slurm_error = str(error)

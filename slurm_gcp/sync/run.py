@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from more_itertools import map_reduce
 
+from slurm_gcp.fleet import fences
 from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Policy
@@ -140,6 +141,9 @@ def _act(site: Site, result: Pass) -> None:
     waiting = (each for each in result.decisions if each.rule.action is Action.WAIT)
     for rule, names in map_reduce(waiting, lambda e: e.rule, lambda e: e.case.name).items():
         log.info("%s: %s", hostlist.fold(names), describe(rule))
+    if snapshot.has_spent_fences:
+        with site.attempting("delete the cooldowns that have ended"):
+            fences.clear_away(site)
     for ending in result.groups:
         with site.attempting(f"delete instance group {ending.group.name}"):
             flex_groups.end_group(site, snapshot, ending)

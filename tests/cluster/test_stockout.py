@@ -128,7 +128,9 @@ def test_a_heterogeneous_job_is_requeued_whole_whichever_part_fails(world, nodes
     world.until(lambda: world.field(job, "RestartCnt").split() == ["1", "1"], "both are requeued")
     world.until(lambda: not world.cloud.names(), "no VM idles")
     world.cloud.restock()
-    world.until(lambda: world.cluster.job_state(job).split() == ["RUNNING"] * 2, "both run")
+    world.until(
+        lambda: world.cluster.job_state(job).split() == ["RUNNING"] * 2, "both run", syncing=True
+    )
 
 
 def test_a_job_placed_on_a_booting_node_moves_too(world):
@@ -224,3 +226,13 @@ def test_without_squeue_a_release_spares_a_node_that_another_job_runs_on(world):
     world.config_path.write_text(text.replace(str(cluster.bin_dir), str(only_scontrol)))
     assert world.resume("c-n-1", jobs={99: "c-n-[0-1]"}).status == 1
     assert (cluster.job_state(running), world.field(running, "RestartCnt")) == ("RUNNING", "0")
+
+
+def test_releasing_nodes_that_have_no_address_makes_slurm_look_none_up(world):
+    world.cloud.exhaust()
+    cluster = world.start()
+    world.scontrol("update", "nodename=c-n-[0-1]", "nodeaddr=c-n-0,c-n-1")
+    requeued(world, world.submit("-w", "c-n-[0-1]"))
+    world.until_node("c-n-1", "POWERED_DOWN")
+    assert "Unable to resolve" not in cluster.controller_log.read_text()
+    assert "NodeAddr=c-n-1 " in world.scontrol("show", "node", "c-n-1")

@@ -262,3 +262,9 @@ def test_a_shared_policy_does_not_tie_new_nodes_to_a_dry_zone(world):
     world.cloud.exhaust(A)
     assert world.resume("c-n-[1-2]", jobs={1: "c-n-[1-2]"}).status == 0
     assert world.cloud.vms_by_zone() == {A: 1, B: 2}
+
+
+def test_a_dry_zone_does_not_hide_that_the_quota_is_too_small(world):
+    world.cloud.inject("*.bulkInsert", Fault(503, "insufficientCapacity", f"zones/{A} is dry"))
+    world.cloud.set_quota("C2_CPUS", 8)
+    assert world.resume("c-n-[0-1]", "--json", jobs=PAIR).json["failed"][0]["cause"] == "quota"
