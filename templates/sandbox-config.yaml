@@ -2,6 +2,11 @@
 project: demo
 slurm_cluster_name: demo
 orphan_grace: 15
+prices:                                # Invented, so that `cost` has something to show.
+  c2-standard-60: {STANDARD: 30, SPOT: 10}
+  n2-standard-8: 4
+  n2d-standard-8: 3
+  g2-standard-24: 20
 nodeset:
   mpi:
     instance_template: mpi             # Spot c2-standard-60

@@ -19,6 +19,12 @@ from slurm_gcp.capacity.verdict import (
     failure,
 )
 
+_SIZES = ("mem", "node.memory")
+
+
+def _show(key: str, value: Value) -> str:
+    return show_size(value) if key in _SIZES and is_number(value) else show(value)
+
 
 class Exactly(msgspec.Struct, frozen=True, gc=False):
     """A value to equal. It records whether it is a boolean, since Python takes True for 1."""
@@ -68,7 +74,9 @@ class Minimum(Constraint, frozen=True):
         return [{self.resource: self.amount}]
 
     def _show(self, value: Value) -> str:
-        return show_size(value) if self.is_size and is_number(value) else show(value)
+        return (
+            show_size(value) if self.is_size and is_number(value) else _show(self.resource, value)
+        )
 
 
 class _Options(_Fixed, frozen=True):
@@ -84,11 +92,12 @@ class _Options(_Fixed, frozen=True):
         for index, option in enumerate(self.options):
             if option.matches(actual):
                 return Verdict(SUCCESS, (), len(self.options) - index)
-        reason = f"{self.key} is {show(actual)}; wanted {self._wanted()}"
+        reason = f"{self.key} is {_show(self.key, actual)}; wanted {self._wanted()}"
         return failure("InvalidOption", node, reason)
 
     def _wanted(self) -> str:
-        return " or ".join([show(option.value) for option in self.options]) or "one of no values"
+        values = [_show(self.key, option.value) for option in self.options]
+        return " or ".join(values) or "one of no values"
 
 
 class ResourceIn(_Options, frozen=True):

@@ -6,6 +6,7 @@ what it set out to show did not happen.
 """
 
 import argparse
+import shlex
 import shutil
 import sys
 import textwrap
@@ -40,8 +41,14 @@ def run(context: Context) -> int:
             _show_logs(stage)
             raise
     if cluster:
-        _say("To submit jobs of your own to this cluster: slurm-gcp sandbox")
+        _say("To submit jobs of your own to this cluster:")
+        print(f"  {_as_invoked()} sandbox")
     return 0
+
+
+def _as_invoked() -> str:
+    """After `make demo`, the program is not on PATH."""
+    return "slurm-gcp" if shutil.which("slurm-gcp") == sys.argv[0] else shlex.quote(sys.argv[0])
 
 
 def _start_slurm(stage: Stage) -> PrivateCluster | None:

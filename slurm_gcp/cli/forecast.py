@@ -103,15 +103,17 @@ def _total_cost(found: Json) -> str:
 def _print_buckets(buckets: Sequence[Json]) -> None:
     if not buckets:
         return
-    table = tables.table("Nodeset", "Machine type", ">VMs now", ">New VMs", ">Cost an hour")
+    # The VMs that exist may be of any of the nodeset's types, so no type is named for them.
+    table = tables.table("Nodeset", ">VMs now", ">New VMs", "Type of new VMs", ">Cost an hour")
     for each in buckets:
         cost = "no price" if each["hourly_cost"] is None else f"{each['hourly_cost']:,.2f}"
+        kind = ("Spot " if each["spot"] else "") + (each["machine_type"] or "unknown")
         tables.add_row(
             table,
             each["nodeset"] or each["id"],
-            ("Spot " if each["spot"] else "") + (each["machine_type"] or "unknown"),
             each["existing"],
             each["new"],
+            kind if each["new"] else "",
             cost if each["new"] else "",
         )
     print()

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--project", required=True, help="the id of the project that the VMs go in")
     add("--template", required=True, help="an instance template: its name or link")
     add("--subnetwork", required=True, help="its link, or its name with --region")
-    add("--region", help="the region of a subnetwork given by name")
+    add("--region", type=_region, help="the region of a subnetwork given by name")
     add("--cluster", type=_name, help="starts each node's name; default: slurm.conf's ClusterName")
     add("--nodeset", type=_name, default="cpu", help="default: cpu")
     add("--partition", type=_name, default="cloud", help="default: cloud")
@@ -42,6 +42,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _name(text: str) -> str:
     if not re.fullmatch(r"[\w.+-]+", text, re.ASCII):
         raise argparse.ArgumentTypeError(f"{text!r} is not a name of letters, digits and hyphens")
+    return text
+
+
+def _region(text: str) -> str:
+    found = re.fullmatch(r"([a-z]+(?:-[a-z]+)+[0-9]+)(-[a-z0-9]+)?", text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a region such as us-central1")
+    if found[2]:
+        raise argparse.ArgumentTypeError(f"{text!r} is a zone. Its region is {found[1]}")
     return text
 
 
@@ -98,6 +107,12 @@ def _text(arguments: argparse.Namespace, cluster: str) -> str:
         raise UsageError(f"{problem.path[0]}: {problem}") from None
     if region and f"/regions/{region}/" not in subnetwork:
         raise UsageError(f"{subnetwork} is not in {region}. Leave out --region.")
+    for option, link in (("--subnetwork", subnetwork), ("--template", template)):
+        try:
+            for named in re.findall(r"/regions/([^/]+)/", link):
+                _region(named)
+        except argparse.ArgumentTypeError as error:
+            raise UsageError(f"{option}: {error}.") from None
     return generated.render(
         "config.yaml",
         project=project,

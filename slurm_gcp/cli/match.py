@@ -111,3 +111,7 @@ def _print(found: Json, noun: str) -> None:
         output.say(f"{each['name']}: {'. '.join(each['reasons'])}", indent=2)
     for name, why in found["unknown"].items():
         output.say(f"Could not try {name}: {why}")
+    if found["hints"]:
+        print()
+    for hint in found["hints"]:
+        output.say(f"Hint: {hint}")

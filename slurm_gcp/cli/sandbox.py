@@ -189,6 +189,7 @@ def _stage(context: Context) -> Stage:
     types, models = dict(given.get("machine_type", ())), dict(given.get("model", ()))
     most_nodes = given.get("nodes", _USUAL_NODES)
     if context.arguments.config is None:
+        _note("The prices in this sandbox are invented.")
         usual = {} if scenery.EVERY_NODESET in types else DEMO_CHOICES.machine_types
         return Stage(scale_down(demo_config(), most_nodes)[0], Choices({**usual, **types}, models))
 

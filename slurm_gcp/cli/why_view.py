@@ -10,7 +10,7 @@ from rich.text import Text
 from slurm_gcp.cli.status_view import limit_line
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.text import duration, one_line
-from slurm_gcp.report.why_causes import Trouble
+from slurm_gcp.report.why_causes import Trouble, without_zones
 
 _MOST_EVENTS = 15
 _MOST_HANDLES = 6
@@ -32,6 +32,7 @@ def page(report: Json, console: Console, *, whole: bool) -> Group:
         title = Text.assemble(("Timeline", "bold"))
         if len(events) < len(report["timeline"]):
             title.append(f" (the last {len(events)} of {len(report['timeline']):,}; see --all)")
+        events = events if whole else list(_without_repeats(events))
         rows = [row for each in events for row in _event(report, each, whole)]
         sections.append([title, *_beside(console, rows, "dim")])
     if saved := report["console"]:
@@ -79,7 +80,7 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
         if reasons:
             yield from (("Nodesets", f"{nodeset}: {each}") for each in reasons)
     if fitting := [name for name, reasons in report["obstacles"].items() if not reasons]:
-        yield "Nodesets", f"{', '.join(fitting)}: the job fits"
+        yield "Nodesets", f"{', '.join(fitting)}: the nodes suit the job"
     for gap in report["unread"]:
         yield "Unread", gap
 
@@ -87,6 +88,21 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
 def _handles(jobs: Sequence[str]) -> str:
     more = len(jobs) - _MOST_HANDLES
     return ", ".join(jobs[:_MOST_HANDLES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _without_repeats(events: Sequence[Json]) -> Iterator[Json]:
+    """Give the cloud's words once, however many zones and machine types they were said of."""
+    said = set()
+    for event in events:
+        ours, _, theirs = event["message"].partition("): ")
+        gist = without_zones(theirs).replace(event["machine_type"] or "", "")
+        if event["event"] != "attempt_failed" or not theirs:
+            yield event
+        elif gist in said:
+            yield event | {"message": f"{ours}), as above"}
+        else:
+            said.add(gist)
+            yield event
 
 
 def _event(report: Json, event: Json, whole: bool) -> Iterator[tuple[str, Text]]:

@@ -3,6 +3,8 @@
 from collections import Counter
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from slurm_gcp.capacity.demand import Forecast, forecast
 from slurm_gcp.capacity.inputs import Demand
 from slurm_gcp.capacity.snapshot import summarise
@@ -39,7 +41,7 @@ def _binding(demand: Demand, plan: Forecast) -> list[Json]:
         with suppress(UsageError):  # Without limits, a mistyped job is too large to plan.
             unbounded = forecast(demand, within_limits=False).meters
     limits = []
-    for name in plan.bound:
+    for name, waiting in _waiting_by_limit(demand, plan).items():
         meter = plan.meters[name]
         wanted = unbounded[name].planned if unbounded else 0
         excess = meter.used + wanted - (meter.maximum or 0)
@@ -50,7 +52,27 @@ def _binding(demand: Demand, plan: Forecast) -> list[Json]:
                 "used": plain(meter.used),
                 "planned": plain(meter.planned),
                 "short_by": plain(excess) if wanted and excess > 0 else None,
-                "waiting": plan.waiting_for(name),
+                "waiting": waiting,
             }
         )
     return limits
+
+
+def _waiting_by_limit(demand: Demand, plan: Forecast) -> dict[str, list[str]]:
+    """A plan names only the tightest limit on a job. Lifting those shows the ones behind them."""
+    waiting = {name: plan.waiting_for(name) for name in plan.bound}
+    stuck = {job for jobs in waiting.values() for job in jobs}
+    named, lifted = dict(demand.limits.named), set[str]()
+    while stuck and (tightest := waiting.keys() & named.keys() - lifted):
+        # A closed nodeset's nodes are drained, which is the same obstacle.
+        lifted |= tightest | {name.replace("closed.", "startable_nodes.", 1) for name in tightest}
+        named |= {name: replace(named[name], limit=None) for name in lifted & named.keys()}
+        try:
+            looser = forecast(replace(demand, limits=replace(demand.limits, named=named)))
+        except UsageError:  # As above.
+            break
+        for name in looser.bound:
+            jobs = [job for job in looser.waiting_for(name) if job in stuck]
+            if jobs:
+                waiting[name] = list(dict.fromkeys([*waiting.get(name, ()), *jobs]))
+    return waiting

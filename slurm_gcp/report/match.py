@@ -1,7 +1,7 @@
 """A constraint tried on the nodesets, or on a zone's machine types."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from slurm_gcp.capacity import constraints, sizing
 from slurm_gcp.capacity.choice import machine_node
@@ -12,6 +12,7 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json, Template, last_segment, region_of
 from slurm_gcp.model.errors import CloudError, Forbidden, Invalid, UsageError
+from slurm_gcp.report.match_hints import hints
 from slurm_gcp.resume.offerings import Closed, Menu
 from slurm_gcp.resume.properties import as_configured
 
@@ -65,7 +66,7 @@ def _empty_node(site: Site, nodeset: Nodeset) -> Node:
     return node.blank()
 
 
-def _tried(constraint: Constraint, nodes: Iterable[Node]) -> Json:
+def _tried(constraint: Constraint, nodes: Sequence[Node]) -> Json:
     fits: list[Json] = []
     misfits: list[Json] = []
     for node in nodes:
@@ -78,4 +79,8 @@ def _tried(constraint: Constraint, nodes: Iterable[Node]) -> Json:
             failed = constraints.obstacles(constraint, node, Asker())
             reasons = [r.removeprefix(f"{node.label}: ") for each in failed for r in each.reasons]
             misfits.append(about | {"status": verdict.status, "reasons": reasons})
-    return {"fits": sorted(fits, key=lambda each: -each["preference"]), "misfits": misfits}
+    return {
+        "fits": sorted(fits, key=lambda each: -each["preference"]),
+        "misfits": misfits,
+        "hints": hints(constraint, nodes),
+    }

@@ -29,6 +29,8 @@ _JOB = re.compile(r"0*([1-9]\d{0,8}(?:[_+]\d{1,9})?)(?:_\[.*|\.\w+)?", re.ASCII)
 _NODE = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONSOLE_LINES = 12
+# Seconds that may lie between Slurm's requeue of a job and our record of the failed boot.
+_SAME_FAILURE = 30
 # Of an array's tasks, the ones that have a problem are the answer. These have none.
 _CALM = ("slurm", "booting", "running", "ended")
 
@@ -54,7 +56,7 @@ def _job(evidence: Evidence, name: str) -> Json:
         _require_history(evidence, f"job {name}", events, failure)
         verdict = why_job.of_forgotten_job(name, events, slurm_answers=not failure)
         return _report(evidence, "job", name, verdict, events)
-    if len(jobs) == 1 and not jobs[0].array_id:
+    if len(jobs) == 1 and (not jobs[0].array_id or jobs[0].handle == name):
         events = _history(evidence, jobs[0])
     judged = [(job, why_job.of_job(evidence, job, _history(evidence, job))) for job in jobs]
     judged.sort(
@@ -66,9 +68,10 @@ def _job(evidence: Evidence, name: str) -> Json:
     if len(jobs) > 1:
         parts = map_reduce(judged, lambda e: (e[0].state, e[1].cause), lambda e: e[0].handle)
         report["parts"] = [
-            {"jobs": handles, "state": state, "cause": cause}
+            {"jobs": sorted(handles, key=_numbers), "state": state, "cause": cause}
             for (state, cause), handles in parts.items()
         ]
+        report["parts"].sort(key=lambda part: _numbers(part["jobs"][0]))
     if evidence.configured and job.state == "PENDING":
         queues = [charges.queue_of(each, job.account) for each in job.partition.split(",")]
         report["limits"] = [each._asdict() for each in limit_use(site, queues)] if site else []
@@ -77,6 +80,10 @@ def _job(evidence: Evidence, name: str) -> Json:
         except SlurmGcpError as error:
             evidence.gaps.append(f"What the job needs cannot be read: {error}")
     return report
+
+
+def _numbers(handle: str) -> list[int]:
+    return [int(each) for each in re.findall(r"\d+", handle)]
 
 
 def _jobs(slurm: Slurm, name: str) -> list[Job]:
@@ -91,7 +98,7 @@ def _jobs(slurm: Slurm, name: str) -> list[Job]:
         else same[0]
         for same in map_reduce(jobs, lambda each: each.id).values()
     ]
-    return sorted(parts, key=lambda each: (each.handle != name, each.id))
+    return sorted(parts, key=lambda each: (each.handle != name, _numbers(each.handle)))
 
 
 def _history(evidence: Evidence, job: Job) -> list[Event]:
@@ -100,7 +107,27 @@ def _history(evidence: Evidence, job: Job) -> list[Event]:
     events = evidence.site.state.events.of_job(job.handle)
     # Ids come round again. A requeue resets the time of submission, but so far there was none.
     since = job.submitted if job.submitted and not job.restarts else 0
-    return [each for each in events if each.time >= since]
+    events = [each for each in events if each.time >= since]
+    shared = [each for each in _shared_failures(evidence, job, events) if each not in events]
+    return sorted([*events, *shared], key=lambda each: each.time) if shared else events
+
+
+def _shared_failures(evidence: Evidence, job: Job, events: Sequence[Event]) -> list[Event]:
+    """A failed boot is recorded for one job, but requeues every job that waited for the node."""
+    if not (job.restarts and job.submitted):
+        return []
+    requeued = job.submitted
+    launch = last((e for e in events if e.kind == "resume" and e.time <= requeued + 1), None)
+    if launch is None:
+        return []
+    nodes = set(hostlist.expand(launch.nodes))
+    return [
+        each
+        for each in evidence.boot_failures(launch.nodeset)
+        if abs(each.time - requeued) <= _SAME_FAILURE
+        and each.time >= launch.time
+        and not nodes.isdisjoint(hostlist.expand(each.nodes))
+    ]
 
 
 def _node(evidence: Evidence, host: str) -> Json:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from more_itertools import unique_everseen
+
 from slurm_gcp.fleet import closures
 from slurm_gcp.model.cluster import (
     LAUNCH_ERROR,
@@ -23,12 +25,17 @@ class Trouble(NamedTuple):
     detail: str
 
     @property
+    def never_fits(self) -> bool:
+        """Whether a quota or limit would refuse the job even with nothing else in use."""
+        return self.cause in _TOO_SMALL and "It can never fit" in self.detail
+
+    @property
     def clause(self) -> str:
-        return _WORDS[self.cause][0]
+        return (_TOO_SMALL if self.never_fits else _WORDS)[self.cause][0]
 
     @property
     def advice(self) -> str:
-        return _WORDS[self.cause][1]
+        return (_TOO_SMALL if self.never_fits else _WORDS)[self.cause][1]
 
 
 class Verdict(NamedTuple):
@@ -113,6 +120,21 @@ _WORDS = {
         "Nothing, if it is a cloud node: sync replaces its VM.",
     ),
 }
+# In place of the above, where waiting for other VMs to end would make no room.
+_TOO_SMALL = {
+    "stockout": (
+        "Compute Engine had no capacity for one choice, and a quota is too small for another",
+        "Have that quota raised, or ask for fewer nodes. Otherwise it must wait for capacity.",
+    ),
+    "quota": (
+        "the project's quota is too small for the job",
+        "Have that quota raised, or ask for fewer nodes. It is too small even with no other VM.",
+    ),
+    "limit": (
+        "the job is larger than one of this cluster's limits",
+        "Ask for fewer nodes, or have an administrator raise the limit.",
+    ),
+}
 # These strike one VM. The others would strike the next launch too.
 ACCIDENTS = ("boot_failure", "preemption", "vm_lost", "resume_died")
 
@@ -140,6 +162,7 @@ _SIGNS = (
     (r".*(?i:\bpermissions?\b|credentials|authentication scopes)", "permission"),
     (r".*It is tried again in about two minutes", "transient"),
 )
+_ZONE = re.compile(r"\b[a-z]{2,20}-[a-z]{2,20}\d{1,3}-[a-z]\b")
 _ENDS_A_LIFE = ("take_down", "fail_boot", "end_jobs", "release", "relaunch")
 
 
@@ -156,7 +179,13 @@ def from_text(text: str, otherwise: str = "invalid") -> Trouble:
     """
     words = _LEAD_IN.sub("", text, count=1)
     cause = next((cause for sign, cause in _SIGNS if re.match(sign, words)), otherwise)
-    return Trouble(cause, _WHAT_NEXT.sub("", words))
+    accounts = _WHAT_NEXT.sub("", words).split(" Also, ")
+    return Trouble(cause, " Also, ".join(unique_everseen(accounts, without_zones)))
+
+
+def without_zones(message: str) -> str:
+    """Return what stays the same when the cloud says one thing of several zones."""
+    return _ZONE.sub("", message)
 
 
 def from_comment(comment: str) -> Trouble | None:

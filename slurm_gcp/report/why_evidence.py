@@ -10,7 +10,7 @@ from more_itertools import first
 from slurm_gcp.fleet.fences import Fence
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import LAUNCH_ERROR, Job, SlurmReservation
-from slurm_gcp.model.history import Deferral
+from slurm_gcp.model.history import Deferral, Event
 from slurm_gcp.report import why_causes as causes
 from slurm_gcp.report.status_counts import failure_behind
 from slurm_gcp.report.why_causes import Trouble
@@ -37,6 +37,7 @@ class Evidence:
     # What could not be read, a sentence each.
     gaps: list[str] = field(default_factory=list)
     _wants: dict[int, dict[int, needs.Needs]] = field(default_factory=dict)
+    _boot_failures: dict[str, list[Event]] = field(default_factory=dict)
 
     @cached_property
     def inventory(self) -> needs.Inventory:
@@ -58,6 +59,12 @@ class Evidence:
     @cached_property
     def deferrals(self) -> dict[int, Deferral]:
         return {each.job: each for each in self.site.state.deferrals.all()} if self.site else {}
+
+    def boot_failures(self, nodeset: str) -> list[Event]:
+        if nodeset not in self._boot_failures:
+            events = self.site.state.events.of_nodeset(nodeset) if self.site else []
+            self._boot_failures[nodeset] = [each for each in events if each.kind == "boot_failed"]
+        return self._boot_failures[nodeset]
 
     def wants(self, job: Job) -> needs.Needs | None:
         """Return what a pending job asks for. One call answers for a whole array or het job."""

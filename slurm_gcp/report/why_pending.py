@@ -38,6 +38,10 @@ _SLURMS_WORDS = {
     "": "the scheduler has yet to look at it",
 }
 _CLOSURES = ("pause", "stopped", "window")
+# A VM that is up has been charged already, perhaps to another partition or account.
+_OVER_THE_LIMIT = (
+    "It waits for a higher limit, unless Slurm can give it other nodes, such as ones that are up."
+)
 _UNTIL = {
     "window": "It can start when the window is open.",
     "boot_failure": "Sync puts the nodes back in service, and it is tried again.",
@@ -66,10 +70,7 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
         same = last and last.cause == blocked.cause and last.cause in causes.ACCIDENTS
         return blocked._replace(detail=last.detail) if last and same else blocked
     if last and last.cause == "limit" and deferred:
-        never = "It can never fit." in last.detail
-        then = (
-            "It cannot start under this limit." if never else "It starts as soon as there is room."
-        )
+        then = _OVER_THE_LIMIT if last.never_fits else "It starts as soon as there is room."
         return _waiting(job, last, then)
     if last and later:
         return _waiting(job, last, "It is tried again", later)

@@ -17,6 +17,7 @@ from slurm_gcp.sandbox.install import SlurmInstall
 from slurm_gcp.sandbox.lab import Lab
 from slurm_gcp.sandbox.replica import as_written
 from slurm_gcp.sandbox.scenery import Choices
+from slurm_gcp.sandbox.slurm_conf import assignments, user_name
 from slurm_gcp.state.files import Files
 from slurm_gcp.state.store import State
 
@@ -90,7 +91,7 @@ class Stage:
             settings={**layout.settings(self.config, self.sizes), **settings},
         )
         self.cloud.on_start = lambda vm: self._boot(cluster, vm)
-        self._path.append(cluster.bin_dir)
+        self._path = [self._divert_conf(install), self.lab.bin, cluster.bin_dir]
         self._variables["SLURM_CONF"] = str(cluster.conf)
         cluster.env = self.environment()
         timer = ["/bin/sh", "-c", _TIMER, str(self.lab.bin / "slurmsync.py"), str(SYNC_INTERVAL)]
@@ -113,6 +114,29 @@ class Stage:
         path = self.folder / "env"
         path.write_text("".join(f"{line}\n" for line in lines))
         return path
+
+    def _divert_conf(self, install: SlurmInstall) -> Path:
+        """Return a folder for PATH whose `slurm-gcp conf` sees a slurm.conf with no nodes yet.
+
+        The running cluster cannot use what `conf` writes: each of its nodes needs its own port.
+        """
+        conf, launcher = self.folder / "generated/slurm.conf", self.folder / "front/slurm-gcp"
+        settings = {
+            "ClusterName": "sandbox",
+            "SlurmctldHost": "localhost",
+            "SlurmUser": user_name(),
+            "PluginDir": install.plugin_dir,
+            "SelectType": "select/cons_tres",
+        }
+        conf.parent.mkdir(exist_ok=True)
+        conf.write_text("".join(f"{line}\n" for line in assignments(settings)))
+        launcher.parent.mkdir()
+        launcher.write_text(
+            f'#!/bin/sh\n[ "$1" = conf ] && export SLURM_CONF={shlex.quote(str(conf))}\n'
+            f'exec {shlex.quote(str(self.lab.bin / "slurm-gcp"))} "$@"\n'
+        )
+        launcher.chmod(0o755)
+        return launcher.parent
 
     def _boot(self, cluster: PrivateCluster, vm: Json) -> None:
         cluster.boot(vm["name"])

@@ -62,7 +62,7 @@ class Story:
         _expect(second.zone != first.zone, f"the VMs were made in {first.zone} all the same")
         _expect(second.model == "SPOT", "the job left Spot while another zone still had some")
 
-        self._announce("Then Spot runs dry in every zone. The nodeset may fall back to standard.")
+        self._announce("Act 3. Spot runs dry in every zone. The nodeset may fall back to standard.")
         cloud.exhaust(model="SPOT")
         third = self._run_job()
         _expect(second.zone in third.refused, f"{second.zone} refused nothing")

@@ -45,6 +45,9 @@ def test_a_dry_run_prints_the_file_and_writes_nothing(world):
     ("options", "words"),
     [
         ((), "Add --region"),
+        (("--region", "us-central1-a"), "is a zone. Its region is us-central1"),
+        (("--region", "iowa"), "is not a region"),
+        (("--subnetwork", "regions/us-east1-b/subnetworks/a"), "is a zone"),
         ((*REGION, "--template", "a\nb: c"), "--template"),
         ((*REGION, "--project", "My Project"), "project"),
         ((*REGION, "--cluster", "Big"), "lower-case"),

@@ -1,6 +1,7 @@
 """`match`, and the snapshot files that it shares with `forecast`."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -116,3 +117,39 @@ def test_a_zones_machine_types_come_by_preference_and_then_smallest_first(world)
     assert [each["name"] for each in found["fits"]] == ["c2-standard-60", "c2d-standard-112"]
     assert world.cli("match", need, "--zone", "us-central1").status == 2
     assert world.cli("match", need, "--zone", "us-central1-z").status == 2
+
+
+@pytest.mark.parametrize(
+    ("constraint", "hint"),
+    [
+        ("{ncpus: 2, mem: 100G}", "mem: memory::100g"),
+        ("{mem: 512 MiB}", "mem: memory::512m"),
+        ("{mem: 64}", "64 bytes"),
+        ("{ncpus:4}", "ncpus: 4"),
+        ("{ncpus: '4'}", "ncpus: 4"),
+        ("{cpus: 4}", "mean ncpus?"),
+        ("{not: {memory: 4}}", "mean mem?"),
+        ("{family: c2}", "mean node.family?"),
+    ],
+)
+def test_a_likely_slip_earns_a_hint(world, constraint, hint):
+    (found,) = world.cli("match", constraint, "--json").json["hints"]
+    assert hint in found and found in " ".join(world.cli("match", constraint).out.split())
+
+
+def test_memory_is_shown_as_a_size_and_a_sound_constraint_earns_no_hint(world):
+    assert re.search(r"mem is [\d.]+g; wanted '100G'", world.cli("match", "mem: 100G").out)
+    assert not world.cli("match", "{ngpus: 1, mem: memory::1g, fast: true}", "--json").json["hints"]
+
+
+def test_a_forecast_lists_every_limit_that_refuses_a_job(world):
+    limits = {"cost": {"limit": 1}, "gpus": {"limit": 4}, "ample": {"limit": 99}}
+    bucket = {"id": "g", "resources": {"ncpus": 1}, "draws": {"cost": 1, "gpus": 2, "ample": 1}}
+    job = {"id": "7", "nodes": 3, "constraints": [{"ncpus": 1}]}
+    demand = {"buckets": [bucket], "jobs": [job], "limits": {"named": limits}}
+    (path := world.folder / "case").write_text(json.dumps(demand))
+    found = world.cli("forecast", "--snapshot", path, "--json").json["limits"]
+    assert [(each["name"], each["short_by"], each["waiting"]) for each in found] == [
+        ("cost", 2, ["7"]),
+        ("gpus", 2, ["7"]),
+    ]

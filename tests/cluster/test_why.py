@@ -280,3 +280,51 @@ def test_with_slurm_down_the_history_still_answers(world):
         report = why(world, name)
         assert report["cause"] == "stockout" and "Slurm cannot be read" in report["unread"][0]
     assert world.cli("why", 8).status == 1
+
+
+def test_a_quota_that_can_never_fit_is_not_to_be_waited_for(world, owner):
+    world.cloud.set_quota("C2_CPUS", 8)
+    world.start()
+    job = world.submit("-N3")
+    requeued(world, job)
+    for report in (why(world, job), owner(job, "--json").json):
+        assert "too small for the job" in report["verdict"]
+        assert report["advice"].startswith("Have that quota raised")
+
+
+def test_a_limit_that_can_never_fit_is_not_to_be_waited_for(world):
+    world.setup(top={"limits": {"max_nodes": 1}})
+    world.start()
+    job = world.submit("-N2")
+    requeued(world, job)
+    shown = page(world, job)
+    assert "larger than one of this cluster's limits" in shown and "ones that are up" in shown
+    assert "Wait for other VMs" not in shown and "job fits" not in shown
+
+
+def test_what_the_cloud_says_of_every_zone_is_shown_once(world):
+    world.cloud.switches.regional_tries_one_zone = True
+    world.cloud.exhaust()
+    world.resume("c-n-0", jobs={7: "c-n-0"})
+    attempts = sum(each["event"] == "attempt_failed" for each in why(world, 7)["timeline"])
+    timeline = page(world, 7).partition("Timeline")[2]
+    assert attempts > 1 and timeline.count("as above") == attempts - 1
+    assert timeline.count("does not have enough resources") == 1
+    assert "as above" not in " ".join(world.cli("why", 7, "--all").out.split())
+
+
+@pytest.mark.slow
+def test_a_boot_failure_is_the_cause_for_every_task_that_shared_the_node(world):
+    world.setup(node_count_dynamic_max=1, node_conf={"CPUs": 4})
+    world.start(ResumeTimeout=8).break_boot("c-n-0")
+    array = world.submit("--array=1-3")
+    requeued(world, array)
+    world.until(lambda: not world.cloud.names())
+    tasks = [f"{array}_{number}" for number in (1, 2, 3)]
+    world.until(lambda: not why(world, array)["obstacles"]["n"], "the node", syncing=True)
+    for task in tasks:
+        assert "boot_failed" in [each["event"] for each in why(world, task)["timeline"]]
+    assert why(world, array)["parts"] == [
+        {"jobs": tasks, "state": "PENDING", "cause": "boot_failure"}
+    ]
+    assert {why(world, task)["cause"] for task in tasks} == {"boot_failure"}

@@ -3,6 +3,8 @@
 import os
 import pty
 import re
+import shlex
+import shutil
 import signal
 import stat
 import subprocess
@@ -95,7 +97,7 @@ class Inside:
 
 
 @pytest.mark.cluster
-def test_the_demo_tells_both_acts(slurm_install):
+def test_the_demo_tells_its_three_acts(slurm_install):
     status, out, err = finished("demo")
     assert status == 0, out + err
     assert re.findall(r"created 4 VMs, (.*) \(", out) == [
@@ -104,6 +106,8 @@ def test_the_demo_tells_both_acts(slurm_install):
         "c2-standard-60 in us-central1-b",
     ]
     assert re.findall(r"job (\d): COMPLETED", out) == ["1", "2", "3"]
+    assert re.findall(r"^Act (\d)", out, re.MULTILINE) == ["1", "2", "3"]
+    assert shutil.which(shlex.split(out.splitlines()[-1])[0])
     assert "printed demo-mpi-0 demo-mpi-1 demo-mpi-2 demo-mpi-3" in out
     assert "deleted: 12, left: 0. Placement policies left: 0." in out
     assert "\x1b" not in out
@@ -158,10 +162,16 @@ def test_a_user_rehearses_mishaps_from_another_shell(slurm_install):
         inside(*sandbox, "repair-boot")
         inside("slurm-gcp", "reopen")
 
+        assert "+PartitionName=batch" in inside("slurm-gcp", "conf", "--dry-run")
+        assert "Wrote" in inside("slurm-gcp", "conf")
+        assert "Wrote" not in inside("slurm-gcp", "conf")
+        inside("scontrol", "reconfigure")
+
         inside("sbatch", "-w", "demo-cpu-0", "--wrap", "sleep 600")
         inside.until("RUNNING", "squeue", "-ho", "%T")
         assert "1 n2-standard-8 in" in inside("slurm-gcp", "status", status=None)
         inside("slurm-gcp", "doctor")
+        assert '"missing_prices": []' in inside("slurm-gcp", "cost", "--json")
         assert "n2-standard-8" in inside("slurm-gcp", "why", "1")
         inside(*sandbox, "preempt", inside("squeue", "-ho", "%N").strip())
         inside.until("Restarts=1", "scontrol", "show", "job", "1")
