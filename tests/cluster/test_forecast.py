@@ -135,10 +135,11 @@ def test_each_kind_of_limit_is_named_when_it_binds(world):
     world.setup()
     world.cloud.exhaust()
     world.resume("c-n-9")
-    assert binding(world) == ({}, [("cooldown.n", 6, ["1", "2", "3"])])
+    behind = [("cooldown.n", 6, ["1", "2", "3"]), ("quota.us-central1.C2_CPUS", 32, ["2", "3"])]
+    assert binding(world) == ({}, behind)
 
     world.cli("pause")
-    assert binding(world) == ({}, [("closed.n", 6, ["1", "2", "3"])])
+    assert binding(world) == ({}, [("closed.n", 6, ["1", "2", "3"]), *behind])
 
 
 def test_nodes_that_are_up_take_work_first_and_a_vanished_one_takes_none(world):
