@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 
 OUR_MARK = "slurm-gcp: "
+# Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
+BYGONE = f"{OUR_MARK}was: "
 LAUNCH_ERROR = "GCP Error: "
 PREEMPTED = "Preempted instance"
 STOPPED = "Instance terminated"
@@ -72,6 +74,11 @@ class Node:
     @property
     def marked_by_us(self) -> bool:
         return (self.down or self.drained) and self.reason.startswith(_OUR_REASONS)
+
+    @property
+    def released_by_us(self) -> bool:
+        """Whether we gave it back to Slurm, and have done nothing to it since."""
+        return self.reason.startswith(_OUR_REASONS) and not self.reason.startswith(BYGONE)
 
     @property
     def marked_by_administrator(self) -> bool:

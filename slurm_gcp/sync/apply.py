@@ -8,7 +8,7 @@ from more_itertools import map_reduce
 
 from slurm_gcp.fleet import boots, vms
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.cluster import OUR_MARK, RESUME_TIMEOUT, Job, Node
+from slurm_gcp.model.cluster import BYGONE, OUR_MARK, RESUME_TIMEOUT, Job, Node
 from slurm_gcp.resume.requeue import restart
 from slurm_gcp.sync.decide import Decision
 from slurm_gcp.sync.observe import Snapshot
@@ -52,6 +52,11 @@ def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decisio
     elif action is Action.DRAIN:
         for mark, marked in map_reduce(some, lambda e: e.case.mark, lambda e: e.case.name).items():
             slurm.set_state(marked, "DRAIN", mark)
+    elif action is Action.REFRESH:
+        for words, idle in map_reduce(
+            some, lambda e: e.case.node.reason, lambda e: e.case.name
+        ).items():
+            slurm.set_state(idle, "IDLE", BYGONE + words)
     elif action is Action.RETIRE:
         slurm.set_state(names, "POWER_DOWN_ASAP", reason)
     else:
@@ -127,6 +132,7 @@ _WORDS = {
     Action.RESTORE: "back in service",
     Action.DRAIN: "drained",
     Action.UNDRAIN: "back in scheduling",
+    Action.REFRESH: "back in the backfill scheduler's view",
     Action.POWER_UP: "powered up",
 }
 

@@ -24,6 +24,7 @@ class Action(Enum):
     RESTORE = "restore"
     DRAIN = "drain"
     UNDRAIN = "undrain"
+    REFRESH = "refresh"
     POWER_UP = "power_up"
 
     @property
@@ -159,6 +160,9 @@ RULES = (
          A.UNDRAIN, "what kept it out of scheduling is over"),
     Rule(lambda c: c.static and c.node.off and not (c.cooling or c.vm_unknown),
          A.POWER_UP, "it is a static node"),
+    # Forced down while booting, a node is lost to the backfill scheduler until its state is set.
+    Rule(lambda c: c.node.off and c.node.released_by_us and not c.cooling,
+         A.REFRESH, "its last failure is over"),
 )
 # fmt: on
 IN_ORDER = Rule(lambda _: True, A.NONE, "Slurm and the cloud agree")
