@@ -27,6 +27,9 @@ def reopen(site: Site, nodesets: Collection[str]) -> Reopening:
     names = every if EVERYWHERE in nodesets else set(nodesets)
     with site.attempting("end the pause"):
         result.stops = _forget(site, names, every)
+    # Before any node is free, while the jobs are still waiting.
+    with site.attempting("let the waiting jobs start"):
+        result.jobs = _wake(site, names)
     with site.attempting("end the cooldowns"):
         result.cooldowns = [each for each in fences.standing(site) if each.nodeset in names]
         for fence in result.cooldowns if not site.dry_run else ():
@@ -44,8 +47,6 @@ def reopen(site: Site, nodesets: Collection[str]) -> Reopening:
             site.slurm.set_state([each.name for each in nodes if each.down], "RESUME")
             site.slurm.set_state([each.name for each in nodes if not each.down], "UNDRAIN")
             site.record("reopened", result.nodes, "its nodeset was reopened")
-    with site.attempting("let the waiting jobs start"):
-        result.jobs = _wake(site, names)
     return result
 
 

@@ -28,6 +28,11 @@ class Action(Enum):
     POWER_UP = "power_up"
 
     @property
+    def routine(self) -> bool:
+        """Whether nothing is amiss, so that nobody need hear of it."""
+        return self.value in ("none", "refresh")
+
+    @property
     def destructive(self) -> bool:
         """Whether it ends a VM or a job, and so calls for a second look first."""
         return self.value in ("delete", "take_down", "fail_boot", "end_jobs", "release", "relaunch")

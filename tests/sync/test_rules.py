@@ -45,7 +45,7 @@ def nodes():
         ("", "drain", "drain+invalid_reg", "completing"),
     ):
         state = frozenset(filter(None, f"{base}+cloud+{power}+{flag}".split("+")))
-        for reason in REASONS if state & {"down", "drain"} else ("",):
+        for reason in REASONS if state & {"down", "drain"} else ("", REASONS[1]):
             yield Node("c-n-0", state, reason)
 
 
