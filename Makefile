@@ -12,6 +12,8 @@ SLURM_24_11 := $(CURDIR)/.cache/slurm-24.11
 # Even an editable install copies the scripts.
 PACKAGING := setup.cfg pyproject.toml $(wildcard scripts/*.py)
 OLDEST_CLIENT := $(shell sed -nE 's/^ +(google-api-python-client|google-auth)>=/\1==/p' setup.cfg)
+# The role's other scenarios take minutes, and are written for Slurm 22.05.
+ONE_INSTALL := -k 'not test_role.py or from_a_wheel'
 NO_SLURM := not cluster and not slow
 
 # $(call pytest,ENVIRONMENT,MARKERS)
@@ -50,7 +52,7 @@ test-slow: .venv/.dev ## The slow tests
 
 test-slurm-24.11: .venv/.dev ## The cluster tests on Slurm 24.11
 	.venv/bin/python .ci/fetch-slurm-24.11 "$(SLURM_24_11)"
-	SLURM_GCP_SLURM_ROOT="$(SLURM_24_11)" $(call pytest,.venv,cluster)
+	SLURM_GCP_SLURM_ROOT="$(SLURM_24_11)" $(call pytest,.venv,cluster) $(ONE_INSTALL)
 
 test-oldest: ## What needs no Slurm, on the oldest Python and Google client
 	$(call test_on,$(OLDEST_PYTHON),.venv-oldest-$(OLDEST_PYTHON),$(OLDEST_CLIENT))

@@ -113,7 +113,7 @@ def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
     yield Family(
         "mismatches",
         "Nodes about which Slurm and the cloud disagreed, by what the pass did.",
-        [Sample({"action": e.value}, actions[e]) for e in Action if e is not Action.NONE],
+        [Sample({"action": e.value}, actions[e]) for e in Action if not e.routine],
     )
     if not snapshot.doubts:
         cases = (each.case for each in result.decisions)

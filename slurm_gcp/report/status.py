@@ -99,7 +99,7 @@ def _mismatches(decisions: Sequence[Decision]) -> list[Json]:
         return action.destructive or action is Action.RETIRE or decision.case.node is UNKNOWN
 
     groups = map_reduce(
-        (each for each in decisions if each.rule.action is not Action.NONE),
+        (each for each in decisions if not each.rule.action.routine),
         lambda each: (each.rule, is_fault(each)),
         lambda each: each.case.name,
     )

@@ -44,7 +44,7 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
         last_life = causes.unresolved(events)
         known = last_life if last_life and last_life.cause == mark.cause else mark
         return because(f"{name} is down", known, _SYNC_LIFTS_IT)
-    if decision and decision.rule.action not in (Action.NONE, Action.POWER_UP):
+    if decision and not (decision.rule.action.routine or decision.rule.action is Action.POWER_UP):
         return _mismatch(decision)
     if node.off or node.going_down:
         return _off(evidence, node, events)
