@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def run(command: str) -> NoReturn:
     # Start-up makes many objects and no garbage, and taking them apart again only delays Slurm.
-    gc.set_threshold(100_000)
+    gc.set_threshold(20_000)
     status = _run(command)
     with suppress(OSError):
         sys.stdout.flush()

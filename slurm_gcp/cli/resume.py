@@ -41,10 +41,12 @@ def run(context: Context) -> int:
         raise UsageError("Give the nodes as one argument: join them with commas, or quote them.")
     data = start.resume_file if start.command else read_resume_file()
     nodes, others = context.our_nodes(arguments.hostlist)
-    hosts = hostlist.fold(nodes)
+    hosts = hostlist.compress(nodes)
     claim = context.state.locks.claim(start.invocation, hosts)
     # The claim comes before the slow imports, so that sync does not think us dead.
     with claim if context.changes and nodes else nullcontext():
+        if nodes:
+            context.site.cloud.warm_up()
         from slurm_gcp.resume.run import resume
 
         jobs, by_slurm = _jobs(data), start.by_slurm or data is not None

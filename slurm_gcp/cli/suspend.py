@@ -9,7 +9,6 @@ import argparse
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.suspend import suspend
 
 EXAMPLE = "slurm-gcp suspend 'hpc-cpu-[0-3]' --wait"
 
@@ -23,7 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(context: Context) -> int:
     arguments = context.arguments
     nodes, others = context.our_nodes(arguments.hostlist)
-    with output.progress(f"Suspending {hostlist.fold(nodes)}"):
+    if nodes:
+        context.site.cloud.warm_up()
+    from slurm_gcp.suspend import suspend
+
+    with output.progress(f"Suspending {hostlist.compress(nodes)}"):
         result = suspend(
             context.site,
             nodes,

@@ -8,15 +8,17 @@ in doubt it leaves alone. A second one at the same time exits 0.
 import argparse
 import logging
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 from more_itertools import map_reduce
 
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.report import metrics
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.sync.run import Pass, sync
+
+if TYPE_CHECKING:
+    from slurm_gcp.sync.run import Pass
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +42,15 @@ def run(context: Context) -> int:
         if not alone or active:
             why = f"{active} is the active controller" if active else "another pass is running"
             log.debug("Skipped: %s.", why)
-            output.print_json({"skipped": why}) if arguments.json else output.say(
-                f"Skipped: {why}."
-            )
+            if arguments.json:
+                output.print_json({"skipped": why})
+            else:
+                output.say(f"Skipped: {why}.")
             return 0
+        site.cloud.warm_up()
+        from slurm_gcp.report import metrics
+        from slurm_gcp.sync.run import sync
+
         with output.progress("Comparing Slurm with the cloud"):
             result = sync(site)
         if context.changes:
@@ -57,7 +64,7 @@ def run(context: Context) -> int:
     return 1 if site.problems else 0
 
 
-def _report(result: Pass) -> Json:
+def _report(result: "Pass") -> Json:
     by_rule = map_reduce(result.decisions, lambda each: each.rule, lambda each: each.case.name)
     return {
         "skipped": None,

@@ -1,5 +1,6 @@
 """Node names: `<cluster>-<nodeset>-<index>`, resolved against the configuration."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
@@ -10,6 +11,8 @@ class NodeName(NamedTuple):
     number: int
 
 
+# A pass asks about each name half a dozen times.
+@lru_cache(maxsize=1 << 17)
 def split_name(cluster: str, name: str) -> NodeName | None:
     """Read a name that has the form of this cluster's nodes, whether or not it is configured.
 

@@ -48,20 +48,25 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
     sizes: dict[tuple[object, ...], dict[str, int]] = {}
     limited = [queue[2] for queue in charges.maxima(site.config) if len(queue) > 2]
     account_of = {labels.label_value(account): account for account in limited}
+    # Thousands of VMs have a few kinds of charge between them.
+    terms: dict[tuple[object, ...], tuple[str, charges.Queue, str, dict[str, int]]] = {}
     for vm in instances:
-        life = usage.get(vm.id) or boots.usage_from_labels(site, vm)
-        nodeset = site.config.nodeset.get(life.nodeset)
-        partition = life.partition or standing_partition(site, life.nodeset)
-        queue = charges.queue_of(partition, account_of.get(life.account, life.account))
-        reservation = vm.labels.get(labels.RESERVATION)
-        if nodeset and labels.CONTROLLER not in vm.labels:
-            reservation = nodeset.reservation_name  # Google's scripts do not label it.
-        pool = charges.pool_of(reservation or "", vm.zone)
-        kind = (life.nodeset, vm.machine_type, vm.model, vm.labels.get(labels.FALLBACK))
-        if kind not in sizes:
-            sizes[kind] = _charge(site, vm, nodeset)
+        life, label = usage.get(vm.id) or boots.usage_from_labels(site, vm), vm.labels.get
+        size = (life.nodeset, vm.machine_type, vm.model, label(labels.FALLBACK))
+        reservation, unsigned = label(labels.RESERVATION), label(labels.CONTROLLER) is None
+        kind = (size, life.job, life.partition, life.account, vm.zone, reservation, unsigned)
+        if kind not in terms:
+            nodeset = site.config.nodeset.get(life.nodeset)
+            partition = life.partition or standing_partition(site, life.nodeset)
+            queue = charges.queue_of(partition, account_of.get(life.account, life.account))
+            if nodeset and unsigned:
+                reservation = nodeset.reservation_name  # Google's scripts do not label it.
+            if size not in sizes:
+                sizes[size] = _charge(site, vm, nodeset)
+            pool = charges.pool_of(reservation or "", vm.zone)
+            terms[kind] = owner_of(life.job, queue), queue, pool, sizes[size]
         name = vm.name if vm.name not in found else f"{vm.name}@{vm.zone}"
-        found[name] = Entry(name, owner_of(life.job, queue), queue, pool, sizes[kind])
+        found[name] = Entry(name, *terms[kind])
     return list(found.values())
 
 

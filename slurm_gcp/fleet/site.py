@@ -76,7 +76,8 @@ class Site:
         if number := re.match(r"\d+", job_id):
             jobs.append(Job(int(number[0]), job_id))
         for nodeset, names in map_reduce(nodes, self.nodeset_name).items():
-            hosts = hostlist.fold(names)
+            # They differ only in their numbers, and this sort is far cheaper than Slurm's.
+            hosts = hostlist.compress(sorted(sorted(set(names)), key=len))
             if not self.dry_run:
                 log.log(level, "%s: %s", hosts, message)
             mine = set(names)

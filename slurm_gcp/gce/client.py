@@ -10,7 +10,9 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import google.auth.exceptions
@@ -34,8 +36,9 @@ _ANSWER_TIMEOUT = 30
 # The server holds an operation's `wait` for up to two minutes.
 _WAIT_TIMEOUT = 130
 _LONGEST_PAUSE = 16
-# Half of Google's limit. The client holds several copies of a batch in memory.
-_BATCH_SIZE = 500
+# Google allows 1,000, but the client holds several copies of a batch in memory.
+_BATCH_SIZE = 250
+_BATCHES_AT_ONCE = 2
 _NO_ANSWER = (
     OSError,
     http.client.HTTPException,
@@ -75,6 +78,15 @@ class Client:
         self._lock = threading.Lock()
         self._built: dict[tuple[str, str], tuple[Any, Any]] = {}
 
+    def warm_up(self) -> None:
+        """Fetch a token in the background, while the caller imports the rest of its code."""
+
+        def fetch() -> None:
+            with suppress(CloudError, *_NO_ANSWER):  # The first call meets it again.
+                self._token.headers()
+
+        threading.Thread(target=fetch, daemon=True).start()
+
     def with_patience(self, patience: float) -> "Client":
         """Return a client that shares this one's token and connections, and gives up sooner."""
         other = copy.copy(self)
@@ -111,8 +123,11 @@ class Client:
     def batch_once(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
         """Make many calls of one method, each succeeding or failing by itself, with no retry."""
         answers: dict[Key, Json | CloudError] = {}
-        for keys in chunked(calls, _BATCH_SIZE):
-            answers |= self._send_batch(method, {key: calls[key] for key in keys})
+        batches = [{key: calls[key] for key in keys} for keys in chunked(calls, _BATCH_SIZE)]
+        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+            send = partial(self._send_batch, method)
+            for some in (pool.map if len(batches) > 1 else map)(send, batches):
+                answers |= some
         return answers
 
     def batch(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:

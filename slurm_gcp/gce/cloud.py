@@ -13,6 +13,7 @@ class Cloud:
     def __init__(self, config: Config, *, patience: float = 45) -> None:
         client = Client(config, patience=patience)
         self.counts = client.counts
+        self.warm_up = client.warm_up
         self.catalog = Catalog(client)
         self.groups = Groups(client)
         self.instances = Instances(client)

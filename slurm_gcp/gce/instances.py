@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import sys
 import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -227,11 +228,11 @@ def _parse(
         name=reply.name,
         id=reply.id,
         zone=zone,
-        status=reply.status,
+        status=sys.intern(reply.status),
         created=reply.creation_timestamp.timestamp(),
         labels=shared.setdefault(tuple(reply.labels.items()), reply.labels),
-        machine_type=last_segment(reply.machine_type),
-        model=model_of(reply.scheduling),
+        machine_type=sys.intern(last_segment(reply.machine_type)),
+        model=sys.intern(model_of(reply.scheduling)),
         physical_host=status.physical_host if status else None,
         maintenance=_maintenance(status.upcoming_maintenance) if status else None,
     )

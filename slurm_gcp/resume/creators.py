@@ -82,7 +82,7 @@ class BulkInsert:
     def _insert(self, order: Order) -> Delivery:
         site, now = self._site, time.time()
         left = max(order.last_moment - time.monotonic(), 30)
-        hosts = hostlist.fold(order.nodes)
+        hosts = hostlist.compress(order.nodes)
         intent = Attempt(
             str(uuid.uuid4()), site.invocation, order.location, hosts, None, now, now + left
         )

@@ -99,9 +99,13 @@ def _cases(
             continue
         vm, twin = _pair(twins)
         life = lives.get(name)
-        held = any(ownership.held_until(each, now) for each in twins)
+        held = bool(vm and ownership.held_until(vm, now)) or bool(
+            twin and ownership.held_until(twin, now)
+        )
         suspect_for = now - past.suspect_since.get(name, now)
-        regions_in_question = (regions.get(parts.nodeset), life and region_of(life.zone))
+        in_doubt = bool(snapshot.doubts) and not snapshot.doubts.keys().isdisjoint(
+            (regions.get(parts.nodeset), life and region_of(life.zone))
+        )
         yield Case(
             name,
             node,
@@ -115,10 +119,7 @@ def _cases(
             ),
             vm_unknown=(
                 not (vm and life and vm.id == life.instance_id)
-                and (
-                    name in snapshot.strangers
-                    or any(e in snapshot.doubts for e in regions_in_question)
-                )
+                and (name in snapshot.strangers or in_doubt)
             ),
             slurm_complete=complete,
             young=vm is not None and now - vm.created < config.orphan_grace,
