@@ -2,11 +2,12 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from more_itertools import chunked, map_reduce
@@ -200,21 +201,20 @@ class Attempts:
 
     def _count(self, order: Order, delivery: Delivery) -> None:
         site, nodeset = self.site, order.nodeset.nodeset_name
-        lives = []
-        for vm in delivery.made:
-            job = self.payers[vm.name]
-            lives.append(
-                Usage(
-                    *(vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model, vm.created),
-                    job=job.handle if job else "",
-                    user=job.user if job else "",
-                    account=job.account if job else "",
-                    partition=queue_for(site, nodeset, job)[1],
-                    exclusive=labels.JOB in order.labels,
-                    asked=time.time() - (time.monotonic() - self.deadlines.started),
-                )
-            )
-        site.state.usage.attribute(lives)
+        asked = time.time() - (time.monotonic() - self.deadlines.started)
+
+        def lives() -> Iterator[Usage]:
+            # A job's own hash would run through all its nodes.
+            for _, alike in groupby(delivery.made, lambda vm: id(self.payers[vm.name])):
+                made = list(alike)
+                job = self.payers[made[0].name]
+                names = (job.handle, job.user, job.account) if job else ("", "", "")
+                whose = (*names, queue_for(site, nodeset, job)[1], labels.JOB in order.labels)
+                for vm in made:
+                    what = (vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model)
+                    yield Usage(*what, vm.created, *whose, asked=asked)
+
+        site.state.usage.attribute(lives())
         rest = len(order.nodes) - len(delivery.made)
         count = site.state.counters.add
         count("launches", len(delivery.made), nodeset=nodeset, outcome="created", cause="")
