@@ -71,7 +71,7 @@ class Client:
         self._token = Token(
             config.google_app_cred_path,
             self._root,
-            min(10, self._answer_timeout),
+            self._answer_timeout,
             config.https_proxy,
         )
         self._threads = threading.local()
@@ -153,7 +153,9 @@ class Client:
         if within is not None:
             allowed = within if isinstance(error, Throttled) else min(allowed, within)
         seconds = back_off(attempt)
-        if time.monotonic() + seconds > started + allowed:
+        # On a controller that is swamped, one slow try can use up all of a hook's patience.
+        owed = attempt < 2 and within is None and self.patience >= _ANSWER_TIMEOUT
+        if time.monotonic() + seconds > started + allowed and not owed:
             return False
         log.info("%s: %s Trying again in %.1fs.", what, error, seconds)
         time.sleep(seconds)

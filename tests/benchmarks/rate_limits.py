@@ -1,5 +1,6 @@
 """With the emulator enforcing Google's documented limits on rate and concurrency."""
 
+import re
 import subprocess
 import time
 
@@ -24,6 +25,9 @@ def crowd(count=200):
             f"at most {world.cloud.peak_bulk_operations} inserts at a time "
             f"{verdict(succeeded == made == count)}"
         )
+        for line in world.log("resume").splitlines():
+            if re.search(" (ERROR|CRITICAL): ", line):
+                print(line)
 
 
 def placed_jobs():
