@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from slurm_gcp.capacity.constraints import take
-from slurm_gcp.capacity.demand import Forecast, forecast
+from slurm_gcp.capacity.demand import Forecast
 from slurm_gcp.capacity.inputs import Demand, NodeSpec, Record, read_values
 from slurm_gcp.capacity.language import parse
 from slurm_gcp.capacity.node import Asker
@@ -92,10 +92,6 @@ def summarise(plan: Forecast) -> dict[str, object]:
             for job, p in waiting.items()
         },
     }
-
-
-def forecast_snapshot(data: object) -> dict[str, object]:
-    return summarise(forecast(read_demand(data)))
 
 
 def reclaim_snapshot(data: object) -> dict[str, object]:

@@ -3,15 +3,21 @@ from pathlib import Path
 
 import pytest
 
+from slurm_gcp.capacity.demand import forecast
 from slurm_gcp.capacity.language import InvalidConstraint
 from slurm_gcp.capacity.snapshot import (
-    forecast_snapshot,
     match_snapshot,
     read_demand,
     reclaim_snapshot,
+    summarise,
     write_demand,
 )
 from slurm_gcp.model.errors import UsageError
+
+
+def forecast_snapshot(data):
+    return summarise(forecast(read_demand(data)))
+
 
 READERS = {"constraints": match_snapshot, "demand": forecast_snapshot, "reclaim": reclaim_snapshot}
 BUCKET = {"id": "b", "vcpu_count": 4, "resources": {"ncpus": 4}}
