@@ -18,6 +18,8 @@ from slurm_gcp.sync.rules import UNKNOWN, Action, Case, Rule
 _LONGEST_TO_CLAIM = 20
 _STUCK_AFTER = 600
 _MOST_RELAUNCHES = 2
+# Slurm resends the signal that ends a job for ten seconds, and it would hit the job's next run.
+_SIGNAL_LINGERS = 15
 _CLOCK_SKEW = 30
 
 
@@ -28,6 +30,8 @@ class Hindsight:
     # Since when it has been powering up with no VM, or down with one.
     suspect_since: Mapping[str, float] = field(default_factory=dict)
     relaunches: Mapping[str, int] = field(default_factory=dict)
+    # When it was taken down under a job.
+    lost_at: Mapping[str, float] = field(default_factory=dict)
 
 
 class Decision(NamedTuple):
@@ -59,15 +63,18 @@ def decide(
 def hindsight(decisions: Sequence[Decision], past: Hindsight, now: float) -> Hindsight:
     """Return what the next pass should know."""
     suspects, relaunches = {}, {}
+    lost = {name: at for name, at in past.lost_at.items() if 0 <= now - at < _SIGNAL_LINGERS}
     for case, rule in decisions:
         node, name = case.node, case.name
+        if rule.action is Action.TAKE_DOWN and node.working:
+            lost[name] = now
         again = rule.action is Action.RELAUNCH
         if node.booting and (count := past.relaunches.get(name, 0) + again):
             relaunches[name] = count
         no_resume = node.booting and case.lost and not case.launching and not again
         if no_resume or (node.down and node.up):
             suspects[name] = min(now, past.suspect_since.get(name, now))
-    return Hindsight(suspects, relaunches)
+    return Hindsight(suspects, relaunches, lost)
 
 
 def _cases(
@@ -136,6 +143,7 @@ def _cases(
             ),
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,
+            just_lost=0 <= now - past.lost_at.get(name, 0) < _SIGNAL_LINGERS,
             mark=closures.HELD
             if held
             else marks.get(parts.nodeset)

@@ -65,6 +65,8 @@ class Case(NamedTuple):
     # It has been down with a running VM for a long while.
     stuck: bool = False
     cooling: bool = False
+    # We took it down under a job a moment ago.
+    just_lost: bool = False
     # The reason with which it should be drained, if it should; and whether that can be known.
     mark: str | None = None
     mark_unknown: bool = False
@@ -159,6 +161,8 @@ RULES = (
          A.DRAIN, "its nodeset is closed, or its VM is held"),
     Rule(lambda c: c.mark or (c.mark_unknown and c.node.drained),
          A.NONE, "it is kept out of scheduling"),
+    Rule(lambda c: c.node.off and c.node.down and c.just_lost,
+         A.NONE, "Slurm may still be trying to end its last job"),
     Rule(lambda c: c.node.off and c.node.down,
          A.RESTORE, "what took it down is over"),
     Rule(lambda c: c.node.drained and c.node.marked_by_us,

@@ -29,6 +29,7 @@ KNOWLEDGE = (
     {"may_relaunch": False},
     {"stuck": True},
     {"cooling": True},
+    {"just_lost": True},
     {"mark": "slurm-gcp: ours"},
     {"mark_unknown": True},
     {"window_closed": True},

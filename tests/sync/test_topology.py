@@ -114,7 +114,7 @@ def test_nodes_that_the_sites_own_topology_places_are_left_to_it(site):
 
 
 def test_where_the_slurm_user_cannot_write_the_file_is_a_link_into_the_state_folder(site):
-    arrange(site, user="nobody")
+    arrange(site, user="daemon")
     topology_pass(site)
 
     assert (
