@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from slurm_gcp.config.schema import Config, Maxima
+from slurm_gcp.model.cloud import Reservation
 
 Queue = tuple[str, ...]
 
@@ -27,7 +28,7 @@ def queue_of(partition: str, account: str) -> Queue:
 
 def pool_of(reservation: str, zone: str) -> str:
     """Name a reservation's pool by what a VM's labels and zone can tell."""
-    name = reservation.rpartition("reservations/")[2].partition("/")[0]
+    name = Reservation(reservation).short_name
     return f"{zone}/{name}" if name else ON_DEMAND
 
 

@@ -16,7 +16,7 @@ from slurm_gcp.model.history import Deferral
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.resume import settle
 from slurm_gcp.resume.outcome import Failure, Outcome
-from slurm_gcp.resume.requeue import restart
+from slurm_gcp.resume.requeue import requeue_other_parts, restart
 
 log = logging.getLogger(__name__)
 
@@ -104,9 +104,7 @@ class Release:
         for reason, nodes in map_reduce(going, lambda node: _reason(going[node])).items():
             with site.attempting("power the nodes down"):
                 site.slurm.set_state(nodes, "POWER_DOWN_FORCE", reason)
-        if leaders := {job.het_id for job in self._doomed if job.het_id and job.survives_release}:
-            with site.attempting("requeue the rest of a heterogeneous job"):
-                site.slurm.requeue(leaders)
+        requeue_other_parts(site, self._doomed)
         return starts
 
     def _states(self, spare: Mapping[str, Failure]) -> dict[str, Node]:

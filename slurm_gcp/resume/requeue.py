@@ -1,7 +1,7 @@
 """Setting when requeued jobs start again."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from more_itertools import map_reduce
 
@@ -11,6 +11,13 @@ from slurm_gcp.resume.settle import requeued
 
 # A job with a node that had registered is COMPLETING for about 11 s first.
 _LONGEST_WAIT = 20
+
+
+def requeue_other_parts(site: Site, jobs: Iterable[Job]) -> None:
+    """Slurm requeues only the part of a heterogeneous job that lost a node, and runs the rest."""
+    if leaders := {job.het_id for job in jobs if job.het_id and job.survives_release}:
+        with site.attempting("requeue the rest of a heterogeneous job"):
+            site.slurm.requeue(leaders)
 
 
 def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> list[Job]:

@@ -9,7 +9,7 @@ from more_itertools import map_reduce
 from slurm_gcp.fleet import boots, vms
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import BYGONE, OUR_MARK, RESUME_TIMEOUT, Job, Node
-from slurm_gcp.resume.requeue import restart
+from slurm_gcp.resume.requeue import requeue_other_parts, restart
 from slurm_gcp.sync.decide import Decision
 from slurm_gcp.sync.observe import Snapshot
 from slurm_gcp.sync.rules import Action, Rule
@@ -91,9 +91,7 @@ def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[J
             with site.attempting("mark the nodes down"):
                 slurm.set_state(names, "DOWN", reason)
         slurm.set_state(names, "POWER_DOWN_FORCE", reason)
-    if leaders := {job.het_id for job in jobs if job.het_id and job.survives_release}:
-        with site.attempting("requeue the rest of a heterogeneous job"):
-            slurm.requeue(leaders)
+    requeue_other_parts(site, jobs)
 
 
 def _delete(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decision]) -> None:
