@@ -17,7 +17,7 @@ from slurm_gcp.cli.snapshots import read_snapshot
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import counted, one_line
-from slurm_gcp.report.forecast import report
+from slurm_gcp.report.forecast.outlook import report
 
 EXAMPLE = """\
 slurm-gcp forecast --save queue.json
@@ -46,7 +46,7 @@ def run(context: Context) -> int:
     if arguments.snapshot is not None:
         demand = read_demand(read_snapshot(arguments.snapshot))
     else:
-        from slurm_gcp.report.forecast_site import survey  # A snapshot needs no Google client.
+        from slurm_gcp.report.forecast.survey import survey  # A snapshot needs no Google client.
 
         context.leave_no_trace = True
         demand, left_out, warnings = survey(context.site, everything=arguments.all)

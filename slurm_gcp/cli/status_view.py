@@ -10,7 +10,7 @@ from rich.text import Text
 from slurm_gcp.cli import tables
 from slurm_gcp.model.cloud import Json, last_segment
 from slurm_gcp.model.text import counted, duration, one_line
-from slurm_gcp.report.status_counts import PHASES
+from slurm_gcp.report.counts import PHASES
 
 _SMALLEST_SCREEN = 24
 # The most nodesets, entries under each label, and lines for each entry.

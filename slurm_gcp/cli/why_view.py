@@ -10,7 +10,7 @@ from rich.text import Text
 from slurm_gcp.cli.status_view import limit_line
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.text import duration, one_line
-from slurm_gcp.report.why_causes import Trouble, without_zones
+from slurm_gcp.report.why.causes import Trouble, without_zones
 
 _MOST_EVENTS = 15
 _MOST_HANDLES = 6

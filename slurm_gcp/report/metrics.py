@@ -12,7 +12,7 @@ from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.fleet import boots, flex, ownership
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.history import EVERYWHERE
-from slurm_gcp.report import status_counts as counts
+from slurm_gcp.report import counts
 from slurm_gcp.sync.rules import Action
 from slurm_gcp.sync.run import LAST_GOOD_PASS, Pass
 

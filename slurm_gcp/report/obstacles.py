@@ -13,8 +13,8 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.text import counted, one_line
-from slurm_gcp.report import forecast_fit as fit
-from slurm_gcp.report.forecast_fit import Pool
+from slurm_gcp.report import fit
+from slurm_gcp.report.fit import Pool
 from slurm_gcp.slurm import hostlist, needs
 from slurm_gcp.slurm.needs import Inventory, Needs
 

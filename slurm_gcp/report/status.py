@@ -14,7 +14,7 @@ from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import counted, duration
-from slurm_gcp.report import status_counts as counts
+from slurm_gcp.report import counts
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.decide import Decision, decide
 from slurm_gcp.sync.observe import Snapshot, observe

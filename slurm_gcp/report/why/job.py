@@ -7,10 +7,10 @@ from more_itertools import last
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import clock_time, counted, duration
-from slurm_gcp.report import why_causes as causes
-from slurm_gcp.report.why_causes import Trouble, Verdict, because
-from slurm_gcp.report.why_evidence import Evidence
-from slurm_gcp.report.why_pending import pending
+from slurm_gcp.report.why import causes
+from slurm_gcp.report.why.causes import Trouble, Verdict, because
+from slurm_gcp.report.why.evidence import Evidence
+from slurm_gcp.report.why.pending import pending
 from slurm_gcp.slurm import comments, hostlist
 
 # A resume that Slurm has started shows itself well within this.

@@ -10,9 +10,10 @@ from slurm_gcp.model.cloud import Instance, Listing
 from slurm_gcp.model.cluster import Job, Node
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import counted
-from slurm_gcp.report import forecast_fit, forecast_queue
-from slurm_gcp.report.forecast_fit import Pool
-from slurm_gcp.report.forecast_supply import Supply, resources
+from slurm_gcp.report import fit
+from slurm_gcp.report.fit import Pool
+from slurm_gcp.report.forecast import queue
+from slurm_gcp.report.forecast.supply import Supply, resources
 from slurm_gcp.report.obstacles import not_modelled
 from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.needs import Inventory, Needs
@@ -34,14 +35,14 @@ def survey(site: Site, *, everything: bool) -> Survey:
     started = {job.handle for job in running}
     pending = [each for each in pending if each[0].handle not in started]
 
-    pools = forecast_fit.pools(site.config, inventory)
+    pools = fit.pools(site.config, inventory)
     supply = Supply(site, inventory.nodes)
     for pool in pools:
         if pool.nodeset:
             supply.add(pool, pool.nodeset)
     instances, unseen = _instances(site, pools)
-    jobs, left_out = forecast_queue.translate(
-        forecast_queue.Translator(inventory, pools, supply.selective),
+    jobs, left_out = queue.translate(
+        queue.Translator(inventory, pools, supply.selective),
         pending,
         running,
         {job.id for job, _ in pending} if everything else _put_off_by_us(site, pending),

@@ -11,9 +11,9 @@ from slurm_gcp.fleet.fences import Fence
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import LAUNCH_ERROR, Job, SlurmReservation
 from slurm_gcp.model.history import Deferral, Event
-from slurm_gcp.report import why_causes as causes
-from slurm_gcp.report.status_counts import failure_behind
-from slurm_gcp.report.why_causes import Trouble
+from slurm_gcp.report.counts import failure_behind
+from slurm_gcp.report.why import causes
+from slurm_gcp.report.why.causes import Trouble
 from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.sync.decide import Decision, decide

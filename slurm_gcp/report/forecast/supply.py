@@ -13,7 +13,7 @@ from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import CloudError, StateError
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.report import quotas
-from slurm_gcp.report.forecast_fit import Pool
+from slurm_gcp.report.fit import Pool
 from slurm_gcp.resume.offerings import Closed, Menu
 
 

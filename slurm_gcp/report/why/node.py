@@ -9,10 +9,10 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import LAUNCH_ERROR, Node
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import duration
-from slurm_gcp.report import why_causes as causes
-from slurm_gcp.report.why_causes import Verdict, because
-from slurm_gcp.report.why_evidence import Evidence
-from slurm_gcp.report.why_job import flex_request
+from slurm_gcp.report.why import causes
+from slurm_gcp.report.why.causes import Verdict, because
+from slurm_gcp.report.why.evidence import Evidence
+from slurm_gcp.report.why.job import flex_request
 from slurm_gcp.sync.decide import Decision
 from slurm_gcp.sync.rules import Action
 

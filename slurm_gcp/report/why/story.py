@@ -15,11 +15,12 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, SlurmGcpError, UsageError
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import one_line
-from slurm_gcp.report import why_job, why_node
+from slurm_gcp.report.counts import limit_use
 from slurm_gcp.report.obstacles import obstacles
-from slurm_gcp.report.status_counts import limit_use
-from slurm_gcp.report.why_causes import Verdict
-from slurm_gcp.report.why_evidence import Evidence
+from slurm_gcp.report.why import job as why_job
+from slurm_gcp.report.why import node as why_node
+from slurm_gcp.report.why.causes import Verdict
+from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.events import MAX_AGE

@@ -6,11 +6,11 @@ from more_itertools import map_reduce
 
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
-from slurm_gcp.report import forecast_fit as fit
-from slurm_gcp.report import why_causes as causes
+from slurm_gcp.report import fit
 from slurm_gcp.report.obstacles import misfits
-from slurm_gcp.report.why_causes import Trouble, Verdict
-from slurm_gcp.report.why_evidence import Evidence, names_moment
+from slurm_gcp.report.why import causes
+from slurm_gcp.report.why.causes import Trouble, Verdict
+from slurm_gcp.report.why.evidence import Evidence, names_moment
 from slurm_gcp.resume.settle import LIMIT_WAIT
 from slurm_gcp.slurm import comments, hostlist
 

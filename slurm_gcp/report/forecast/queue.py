@@ -10,8 +10,8 @@ import msgspec
 from slurm_gcp.capacity import charges, choice, inputs
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
-from slurm_gcp.report import forecast_fit as fit
-from slurm_gcp.report.forecast_fit import Pool
+from slurm_gcp.report import fit
+from slurm_gcp.report.fit import Pool
 from slurm_gcp.report.obstacles import barriers, misfits
 from slurm_gcp.slurm.needs import Inventory, Needs
 from slurm_gcp.state.ledger_tables import lineage
