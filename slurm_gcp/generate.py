@@ -16,8 +16,7 @@ from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.errors import CloudError, SlurmError, UsageError
-from slurm_gcp.resume.properties import as_configured
-from slurm_gcp.slurm import cloud_conf, conf_file, generated, site_conf, switches
+from slurm_gcp.slurm import cloud_conf, conf_file, generated, site_conf, switches, version
 from slurm_gcp.slurm.cloud_nodes import Hardware
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.state.files import Files
@@ -125,7 +124,7 @@ def _slurm_conf() -> SlurmConf:
         raise UsageError(str(error)) from None
 
 
-def _version(site: Site, conf: SlurmConf, result: Plan) -> cloud_conf.Version:
+def _version(site: Site, conf: SlurmConf, result: Plan) -> version.Version:
     # Even for this, scontrol reads slurm.conf, and waits a minute for an Include not yet written.
     least = {
         "ClusterName": "none",
@@ -139,10 +138,10 @@ def _version(site: Site, conf: SlurmConf, result: Plan) -> cloud_conf.Version:
             answer = site.slurm.commands.run("scontrol", "--version", conf=Path(stand_in.name))
         except SlurmError as error:
             answer = str(error)
-    if number := re.match(r"slurm\S* (\d+)\.(\d+)", answer):
-        return int(number[1]), int(number[2])
+    if found := version.parse(answer):
+        return found
     result.advice.append(f"Slurm's version is unknown, so the files suit 22.05. {answer.strip()}")
-    return cloud_conf.OLDEST
+    return version.OLDEST
 
 
 def _left_by_google(path: Path) -> SlurmConf | None:
@@ -163,9 +162,8 @@ def _left_by_google(path: Path) -> SlurmConf | None:
 def _hardware(site: Site) -> dict[str, Hardware]:
     def of(nodeset: Nodeset) -> Hardware:
         try:
-            template = as_configured(
-                nodeset, site.cloud.catalog.template(nodeset.instance_template)
-            )
+            source = site.cloud.catalog.template(nodeset.instance_template)
+            template = source.patched(nodeset.instance_properties)
             machine = site.machine_type(site.allowed_zones(nodeset), template.machine_type)
         except CloudError as error:
             raise CloudError(

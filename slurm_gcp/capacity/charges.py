@@ -5,11 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from slurm_gcp.config.schema import Config, Maxima
 from slurm_gcp.model.cloud import Reservation
+from slurm_gcp.model.queues import EVERY_PARTITION, ROOT, Queue, lineage, queue_of
 
-Queue = tuple[str, ...]
-
-ROOT = "root"
-EVERY_PARTITION = "*"
 ON_DEMAND = "on-demand"
 # The ledger counts in whole numbers, so cost is in millionths an hour.
 MILLION = 1_000_000
@@ -19,11 +16,6 @@ LIMIT_KEYS = {
     "gpus": "max_gpus",
     "cost": "max_hourly_cost",
 }
-
-
-def queue_of(partition: str, account: str) -> Queue:
-    """Name a queue. As in Slurm, the case of an account's name makes no difference."""
-    return (ROOT, partition, account.lower()) if account else (ROOT, partition)
 
 
 def pool_of(reservation: str, zone: str) -> str:
@@ -51,15 +43,10 @@ def _amounts(level: Maxima) -> dict[str, int]:
     }
 
 
-def levels_of(queue: Queue) -> set[Queue]:
-    """Return the queue, and each that is charged along with it."""
-    return {queue[:1], queue[:2], queue, (ROOT, EVERY_PARTITION, *queue[2:])}
-
-
 def limited_resources(config: Config, queue: Queue) -> set[str]:
     """Return the resources that have a maximum in this queue or above it."""
     every = maxima(config)
-    return {resource for level in levels_of(queue) for resource in every.get(level, ())}
+    return {resource for level in lineage(queue) for resource in every.get(level, ())}
 
 
 def has_account_limit(config: Config, partition: str, account: str) -> bool:

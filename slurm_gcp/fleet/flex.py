@@ -46,5 +46,6 @@ def our_groups(site: Site, nodesets: Iterable[Nodeset]) -> list[InstanceGroup]:
     ]
 
 
-def queued_nodes(group: InstanceGroup) -> set[str]:
-    return {node for request in group.requests if request.queued for node in request.nodes}
+def queued_nodes(*groups: InstanceGroup) -> set[str]:
+    requests = (request for group in groups for request in group.requests if request.queued)
+    return {node for request in requests for node in request.nodes}

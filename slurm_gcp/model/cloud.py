@@ -74,6 +74,21 @@ class Template:
             return last_segment(each.get("acceleratorType", "")), int(each["acceleratorCount"])
         return "", 0
 
+    def patched(self, patch: Mapping[str, Any]) -> "Template":
+        """Return it as a bulk insert with these properties would see it."""
+        return Template(self.link, _merged(self.properties, patch))
+
+
+def _merged(target: object, patch: Mapping[str, object]) -> Json:
+    """Apply a JSON merge patch: a null removes, and a list replaces."""
+    result = dict(target) if isinstance(target, Mapping) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = _merged(result.get(key), value) if isinstance(value, dict) else value
+    return result
+
 
 def model_of(scheduling: Mapping[str, Any]) -> str:
     """Return the provisioning model. The older preemptible VMs count as Spot."""

@@ -20,6 +20,8 @@ class Stock(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Offering:
     template: Template
+    # The template as the nodeset's raw properties leave it.
+    configured: Template
     machine_type: str
     model: str
     zones: tuple[str, ...]
@@ -43,11 +45,11 @@ class Offering:
 
     @property
     def gpus(self) -> int:
-        return (self.machine.gpus if self.machine else 0) or self.template.attached_gpus[1]
+        return (self.machine.gpus if self.machine else 0) or self.configured.attached_gpus[1]
 
     def stock(self, zone: str) -> Stock:
         reservation = self.reservation.name if self.reservation else ""
-        gpu, _ = self.template.attached_gpus
+        gpu, _ = self.configured.attached_gpus
         return Stock(self.machine_type, zone, self.model, reservation, gpu, self.compact)
 
     @property

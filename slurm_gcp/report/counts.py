@@ -16,6 +16,7 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import Event
+from slurm_gcp.model.queues import EVERY_PARTITION, ROOT, Queue
 
 PHASES = ("up", "booting", "going_down", "off", "drained", "failed")
 # Ten passes of the timer.
@@ -81,7 +82,7 @@ def failure_behind(site: Site, fence: Fence) -> Event | None:
     return last((e for e in events if e.kind == "released" and e.detail["cause"] in causes), None)
 
 
-def limit_use(site: Site, queues: Iterable[charges.Queue] | None = None) -> list[LimitUse]:
+def limit_use(site: Site, queues: Iterable[Queue] | None = None) -> list[LimitUse]:
     """Return the use of every limit, or of those that bind these queues, the fullest first."""
     maxima = charges.maxima(site.config)
     if not maxima:
@@ -103,8 +104,8 @@ def limit_use(site: Site, queues: Iterable[charges.Queue] | None = None) -> list
     return []
 
 
-def _levels(queue: charges.Queue) -> list[charges.Queue]:
-    return [queue[:1], queue[:2], queue, (charges.ROOT, charges.EVERY_PARTITION, *queue[2:])]
+def _levels(queue: Queue) -> list[Queue]:
+    return [queue[:1], queue[:2], queue, (ROOT, EVERY_PARTITION, *queue[2:])]
 
 
 def _as_configured(resource: str, amount: int) -> float:

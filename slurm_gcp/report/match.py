@@ -14,7 +14,6 @@ from slurm_gcp.model.cloud import Json, Template, last_segment, region_of
 from slurm_gcp.model.errors import CloudError, Forbidden, Invalid, UsageError
 from slurm_gcp.report.match_hints import hints
 from slurm_gcp.resume.offerings import Closed, Menu
-from slurm_gcp.resume.properties import as_configured
 
 
 def on_nodesets(site: Site, constraint: Constraint) -> Json:
@@ -46,7 +45,7 @@ def _empty_node(site: Site, nodeset: Nodeset) -> Node:
     """Describe a node as Slurm is told of it, on the machine that is tried first."""
     first, name = Menu(site, nodeset).first, nodeset.nodeset_name
     machine = site.machine_type(first.zones, first.machine_type)
-    configured = sizing.node_size(machine, as_configured(nodeset, first.template))
+    configured = sizing.node_size(machine, first.configured)
     size = sizing.promised_size(nodeset, configured)
     node = machine_node(
         machine, size, nodeset=name, region=nodeset.region, spot=first.model == "SPOT"

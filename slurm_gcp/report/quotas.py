@@ -40,7 +40,7 @@ def _draws(offering: Offering, quotas: Mapping[str, Quota]) -> dict[str, int]:
     draws = {"INSTANCES": 1, pool(family, "PREEMPTIBLE_CPUS"): offering.vcpus}
     if offering.gpus:
         built_in = offering.machine.gpu_model if offering.machine else ""
-        gpus = _gpu_metric(built_in or offering.template.attached_gpus[0])
+        gpus = _gpu_metric(built_in or offering.configured.attached_gpus[0])
         draws[pool(gpus, f"PREEMPTIBLE_{gpus}")] = offering.gpus
     return draws
 

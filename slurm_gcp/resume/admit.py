@@ -7,18 +7,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurm_gcp.capacity import charges
-from slurm_gcp.fleet import accounts
-from slurm_gcp.fleet.accounts import queue_for
+from slurm_gcp.fleet import books, charging
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError, Stockout
 from slurm_gcp.model.history import Need
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.model.queues import Queue, lineage
 from slurm_gcp.resume.outcome import Failure
 from slurm_gcp.resume.plan import Share, jobs_of, nodes_of
 from slurm_gcp.state.ledger import Ledger, Refusal
-
-__all__ = ["Admission", "admit", "give_back", "queue_for"]
 
 
 @dataclass(slots=True)
@@ -34,7 +32,7 @@ class _Part(NamedTuple):
     """A node that a job also needs, and that another launch will ask for."""
 
     node: str
-    queue: charges.Queue
+    queue: Queue
     charge: Mapping[str, int]
 
 
@@ -43,7 +41,7 @@ def admit(site: Site, nodeset: str, shares: Sequence[Share], offering: Offering)
     try:
         elsewhere = {}
         if site.config.has_limits:
-            accounts.rebuild_if_new(site)
+            books.rebuild_if_new(site)
             elsewhere = {job.id: _other_parts(site, nodeset, job) for job in jobs_of(shares)}
         admission = _admit(site, nodeset, shares, offering, elsewhere)
     except (StateError, CloudError) as error:
@@ -54,7 +52,7 @@ def admit(site: Site, nodeset: str, shares: Sequence[Share], offering: Offering)
         return Admission(refused=dict.fromkeys(nodes_of(shares), failure))
     if admission.refused:
         with suppress(StateError, CloudError):
-            accounts.forget_deleted(site)
+            books.forget_deleted(site)
             return _admit(site, nodeset, shares, offering, elsewhere)
     return admission
 
@@ -78,7 +76,7 @@ def _admit(
     refused: dict[str, Failure | Stockout] = {}
     with state.ledger(charges.maxima(site.config)) as ledger:
         if offering.reservation:
-            accounts.resize_pool(ledger, offering.reservation, offering.zones[0])
+            books.resize_pool(ledger, offering.reservation, offering.zones[0])
         for share in shares:
             nodes = [node for node in share.nodes if node not in payers]
             others = elsewhere.get(share.job.id, ()) if share.job else ()
@@ -103,7 +101,7 @@ def _other_parts(site: Site, nodeset: str, job: Job) -> list[_Part]:
         with suppress(SlurmError):  # Each part is still held to the limits by itself.
             jobs = {each.id: each for each in site.slurm.jobs(ids=[job.het_id])} | jobs
     return [
-        _Part(node, queue_for(site, name, each), accounts.usual_charge(site, settings))
+        _Part(node, charging.queue_for(site, name, each), charging.usual_charge(site, settings))
         for each in jobs.values()
         for node in each.nodes
         if (name := site.nodeset_name(node)) != nodeset or each is not job
@@ -122,19 +120,19 @@ def _admit_share(
 ) -> tuple[int, Failure | Stockout | None]:
     """Return how many of the nodes were admitted, and why the rest were not."""
     config, job = site.config, share.job
-    queue = queue_for(site, nodeset, job)
+    queue = charging.queue_for(site, nodeset, job)
     if config.has_limits and (unknown := _cannot_be_charged(site, queue, job, offering)):
         return 0, unknown
-    attached = accounts.attached_gpus(config.nodeset[nodeset], offering.template)
-    gpus = (offering.machine and offering.machine.gpus) or attached
-    each = charges.charge(config, offering.machine_type, offering.model, offering.vcpus, gpus)
+    each = charges.charge(
+        config, offering.machine_type, offering.model, offering.vcpus, offering.gpus
+    )
     reservation = offering.reservation
     pool = charges.pool_of(reservation.name if reservation else "", offering.zones[0])
     # A requeued job starts from nothing, so what it needs includes the nodes that are up now.
     own = [_Part(node, queue, each) for node in (*share.nodes, *share.peers)]
     if others and (whole := _refusal_of_whole(ledger, queue, [*own, *others])):
         return 0, _over_limit(*whole, offering)
-    owner = accounts.owner_of(job.handle if job else "", queue)
+    owner = charging.owner_of(job.handle if job else "", queue)
     count, first = len(nodes), None
     while count and (refusal := ledger.admit_all(owner, queue, nodes[:count], each, pool)):
         first = first or refusal
@@ -152,12 +150,12 @@ def _admit_share(
 
 
 def _refusal_of_whole(
-    ledger: Ledger, queue: charges.Queue, parts: Sequence[_Part]
+    ledger: Ledger, queue: Queue, parts: Sequence[_Part]
 ) -> tuple[Refusal, Need] | None:
     """Check all of a job that takes several launches. Each launch charges only its own part."""
     charged = ledger.known_keys(part.node for part in parts)
-    for level in sorted(charges.levels_of(queue), key=lambda each: (-len(each), each)):
-        inside = [part for part in parts if level in charges.levels_of(part.queue)]
+    for level in lineage(queue):
+        inside = [part for part in parts if level in lineage(part.queue)]
         asked = charges.total(part.charge for part in inside if part.node not in charged)
         if (refusal := ledger.would_refuse(level, asked)) and refusal.queue == level:
             whole = charges.total(part.charge for part in inside)
@@ -166,7 +164,7 @@ def _refusal_of_whole(
 
 
 def _cannot_be_charged(
-    site: Site, queue: charges.Queue, job: Job | None, offering: Offering
+    site: Site, queue: Queue, job: Job | None, offering: Offering
 ) -> Failure | None:
     config = site.config
     limited = charges.limited_resources(config, queue)

@@ -14,6 +14,7 @@ from more_itertools import chunked, map_reduce
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet import ownership
+from slurm_gcp.fleet.charging import queue_for
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.gce.policies import policy_body
@@ -24,7 +25,6 @@ from slurm_gcp.model.errors import CloudError, Invalid, StateError
 from slurm_gcp.model.history import Usage
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
-from slurm_gcp.resume.admit import queue_for
 from slurm_gcp.resume.boot_metadata import boot_metadata
 from slurm_gcp.resume.creators import Delivery, creator_for
 from slurm_gcp.resume.plan import MOST_VMS_A_CALL, Group

@@ -14,7 +14,7 @@ from slurm_gcp.model.cloud import MachineType, Reservation, Template
 from slurm_gcp.model.errors import CloudError, Invalid, SlurmGcpError
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.resume import placement
-from slurm_gcp.resume.properties import as_configured, takes_our_policy
+from slurm_gcp.resume.properties import takes_our_policy
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Menu:
             return self._matches(entry, offering)
         if entry.machine_type or entry.instance_template:
             machine = self._site.machine_type(zones, offering.machine_type)
-            size = sizing.node_size(machine, as_configured(self._nodeset, template))
+            size = sizing.node_size(machine, offering.configured)
             if why := sizing.shortfall(size, self._promised()):
                 raise Invalid(f"{machine.name} cannot stand in for the node: {why}.")
         return [offering]
@@ -88,7 +88,7 @@ class Menu:
         entry: Fallback,
         number: int,
     ) -> Offering:
-        configured = as_configured(self._nodeset, template)
+        configured = template.patched(self._nodeset.instance_properties)
         machine_type = entry.machine_type or configured.machine_type
         machine = None
         with suppress(CloudError):  # The insert will say what is wrong, if anything is.
@@ -96,6 +96,7 @@ class Menu:
         model = entry.provisioning_model or self._model(configured, entry)
         return Offering(
             template=template,
+            configured=configured,
             machine_type=machine_type,
             model=model,
             zones=zones,
@@ -129,8 +130,9 @@ class Menu:
         for zone in base.zones:
             for machine in self._site.cloud.catalog.machine_types(zone):
                 zones_of.setdefault(machine, []).append(zone)
-        template = as_configured(self._nodeset, base.template)
-        ranked = matching_machines(entry, self._nodeset, template, self._promised(), zones_of)
+        ranked = matching_machines(
+            entry, self._nodeset, base.configured, self._promised(), zones_of
+        )
         if not ranked:
             raise Invalid("no machine type in its zones matches and is as large as the node.")
         return [
@@ -146,7 +148,7 @@ class Menu:
 
     def _promised(self) -> sizing.NodeSize:
         machine = self._site.machine_type(self.first.zones, self.first.machine_type)
-        size = sizing.node_size(machine, as_configured(self._nodeset, self.first.template))
+        size = sizing.node_size(machine, self.first.configured)
         return sizing.promised_size(self._nodeset, size)
 
     def _reservation(self, zone: str) -> Reservation | None:

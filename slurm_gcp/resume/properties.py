@@ -86,14 +86,9 @@ def takes_our_policy(nodeset: Nodeset, reservation: Reservation) -> bool:
     return dense and not reservation.policies
 
 
-def as_configured(nodeset: Nodeset, template: Template) -> Template:
-    """Return the template as the nodeset's raw properties leave it."""
-    return Template(template.link, patched(template.properties, nodeset.instance_properties))
-
-
-def with_fallback(properties: Json, configured: Template, offering: Offering) -> Json:
+def with_fallback(properties: Json, offering: Offering) -> Json:
     """Lay a fallback's machine type and provisioning model over the properties."""
-    changed = dict(properties)
+    changed, configured = dict(properties), offering.configured
     scheduling = dict(properties.get("scheduling") or {})
     if offering.machine_type != configured.machine_type:
         changed["machineType"] = offering.machine_type
@@ -132,13 +127,3 @@ def _labelled(disk: Json, ours: Mapping[str, str]) -> Json:
     if last_segment(parameters.get("diskType", "")) not in ("", "local-ssd"):
         parameters["labels"] = {**parameters.get("labels", {}), **ours}
     return disk
-
-
-def patched(target: object, patch: Mapping[str, object]) -> Json:
-    result = dict(target) if isinstance(target, Mapping) else {}
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = patched(result.get(key), value) if isinstance(value, dict) else value
-    return result

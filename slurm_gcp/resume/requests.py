@@ -11,9 +11,7 @@ from slurm_gcp.model.cloud import Json, Placement
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.resume.properties import (
     Identity,
-    as_configured,
     instance_properties,
-    patched,
     with_fallback,
 )
 
@@ -58,13 +56,12 @@ def bulk_insert(order: Order) -> Json:
         labels=_labels(order),
         run_seconds=order.run_seconds if nodeset.dws_flex.use_bulk_insert else None,
     )
-    configured = as_configured(nodeset, offering.template)
     body: Json = {
         "count": len(order.nodes),
         "minCount": len(order.nodes) if order.whole else 1,
         "perInstanceProperties": {node: {} for node in order.nodes},
         "sourceInstanceTemplate": offering.template.link,
-        "instanceProperties": with_fallback(properties, configured, offering),
+        "instanceProperties": with_fallback(properties, offering),
     }
     if len(offering.zones) > 1:
         # A zone that is not listed stays allowed, so every other one must be denied.
@@ -84,7 +81,7 @@ def group_template(order: Order, name: str, signature: str) -> Json:
     ours = instance_properties(
         order.identity, nodeset, offering.template, labels=_labels(order) | membership
     )
-    ours = with_fallback(ours, as_configured(nodeset, offering.template), offering)
+    ours = with_fallback(ours, offering)
     required = {
         "scheduling": {
             "provisioningModel": offering.model,
@@ -102,7 +99,7 @@ def group_template(order: Order, name: str, signature: str) -> Json:
         # Placement comes from the group's workload policy.
         "resourcePolicies": None,
     }
-    properties = patched(patched(offering.template.properties, ours), required)
+    properties = offering.template.patched(ours).patched(required).properties
     return {"name": name, "description": signature, "properties": properties}
 
 

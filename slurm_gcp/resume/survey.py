@@ -61,7 +61,7 @@ def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> S
             return Survey(
                 menu.result(),
                 map_reduce(listing.instances, lambda each: each.name),
-                {node for group in groups for node in flex.queued_nodes(group)} & {*nodes},
+                flex.queued_nodes(*groups) & {*nodes},
                 listing.unreachable.keys(),
                 threading.Semaphore(2 * site.config.max_concurrent_inserts),
             )

@@ -25,7 +25,10 @@ T = TypeVar("T")
 
 # A job step's socket has the node's name twice in its path, which ends at 107 bytes.
 LONGEST_NODE_NAME = 36
-_FOREIGN_VARIABLES = ("SLURM_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SINFO_", "SCANCEL_")
+# How the variables start that lead to another cluster, or change what Slurm's commands do.
+SLURM_VARIABLES = (
+    "SLURM_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_",
+)  # fmt: skip
 
 
 class PrivateCluster:
@@ -54,7 +57,7 @@ class PrivateCluster:
         self.conf = self.folder / "slurm.conf"
         self.log_dir = self.folder / "log"
         self.controller_log = self.log_dir / "slurmctld.log"
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN_VARIABLES)}
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(SLURM_VARIABLES)}
         self.env["SLURM_CONF"] = str(self.conf)
         self.env["PATH"] = f"{self.bin_dir}:{os.environ.get('PATH', os.defpath)}"
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from slurm_gcp.model.errors import SlurmGcpError
 from slurm_gcp.sandbox import packages
+from slurm_gcp.slurm.version import OLDEST
 
 ROOT_VARIABLE = "SLURM_GCP_SLURM_ROOT"
-OLDEST_VERSION = (22, 5)
 PACKAGES = ("slurmctld", "slurmd", "slurmdbd", "slurm-client", "slurm-wlm-basic-plugins", "munge")
 
 _PROGRAMS = (
@@ -93,7 +93,7 @@ def _inspect(root: Path) -> SlurmInstall:
         version=_version(prefix / "sbin/slurmd"),
         plugin_dir=next(prefix.glob("lib/*/slurm-wlm"), None),
     )
-    if install.version < OLDEST_VERSION:
+    if install.version < OLDEST:
         raise SlurmUnavailable(f"Slurm {install.version_text} is too old")
     return install
 

@@ -5,14 +5,13 @@ sleeps on a named pipe, and one thread that watches for all of them wakes it at 
 """
 
 import os
-import re
 import threading
 from collections.abc import Callable, Container
 from importlib import resources
 from pathlib import Path
 
 from slurm_gcp.model.errors import SlurmError
-from slurm_gcp.slurm import hostlist
+from slurm_gcp.slurm import hostlist, output
 
 _LOOK_INTERVAL = 0.05  # costs a folder listing
 _ASK_INTERVAL = 0.2  # costs a Slurm command or two, and only while a job waits
@@ -75,8 +74,8 @@ class JobGate:
         if not nodes:
             return set()
         listing = self._ask("scontrol", "-ao", "show", "node", hostlist.compress(sorted(nodes)))
-        states = re.findall(r"^NodeName=(\S+) .*? State=(\S+)", listing, re.MULTILINE)
-        return {name for name, state in states if not re.search("POWERING_UP|POWERED_DOWN", state)}
+        unready = {"powering_up", "powered_down"}
+        return {name for name, node in output.nodes(listing).items() if not node.state & unready}
 
 
 def _wake(pipe: Path) -> None:

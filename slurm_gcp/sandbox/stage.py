@@ -12,7 +12,7 @@ from slurm_gcp.config.load import load
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.sandbox import layout, scenery
-from slurm_gcp.sandbox.cluster import PrivateCluster
+from slurm_gcp.sandbox.cluster import SLURM_VARIABLES, PrivateCluster
 from slurm_gcp.sandbox.install import SlurmInstall
 from slurm_gcp.sandbox.lab import Lab
 from slurm_gcp.sandbox.replica import as_written
@@ -26,10 +26,7 @@ SYNC_INTERVAL = 3
 DEMO_CHOICES = Choices({"mpi": "c2-standard-60", "cpu": "n2-standard-8", "gpu": "g2-standard-24"})
 
 # Variables that lead to the user's own cluster, project or proxy, or change Slurm's commands.
-_PERSONAL = (
-    "((SLURM|SBATCH|SRUN|SALLOC|SQUEUE|SINFO|SCANCEL|SCONTROL|GOOGLE|GCE)_[A-Za-z0-9_]*"
-    "|https?_proxy|HTTPS?_PROXY)"
-)
+_PERSONAL = f"(({'|'.join(SLURM_VARIABLES)}|GOOGLE_|GCE_)[A-Za-z0-9_]*|https?_proxy|HTTPS?_PROXY)"
 _TIMER = 'while :; do "$0"; sleep "$1"; done'
 
 

@@ -12,35 +12,18 @@ from functools import cache
 from typing import NamedTuple
 
 from slurm_gcp.model.errors import ConfigError, StateError
+from slurm_gcp.model.queues import Queue, lineage
 from slurm_gcp.state.ledger_tables import (
-    ANY,
     NOBODY,
-    SCHEMA,
     Charge,
     Column,
     EntryId,
     Pool,
-    Queue,
     Resources,
-    State,
+    Standing,
     Tables,
-    lineage,
     queue_name,
 )
-
-__all__ = [
-    "ANY",
-    "SCHEMA",
-    "Counts",
-    "Entry",
-    "Ledger",
-    "PoolTotals",
-    "Queue",
-    "Refusal",
-    "Report",
-    "Resources",
-    "check_maxima",
-]
 
 _OPEN_ENDED = Pool({}, open_ended=True)
 
@@ -62,7 +45,7 @@ class Entry(NamedTuple):
     queue: Queue
     pool: str | None
     resources: Resources
-    state: State = "placed"
+    state: Standing = "placed"
     placeholder: bool = False
 
 
@@ -116,7 +99,7 @@ def _amounts(resources: Resources) -> tuple[tuple[str, int], ...]:
 def _live_charge(
     queue: Queue, pool: str | None, placeholder: bool, *resources: tuple[str, int]
 ) -> Charge:
-    state: State = "requested" if pool is None else "placed"
+    state: Standing = "requested" if pool is None else "placed"
     return Charge(state, queue, pool, _amounts(dict(resources)), placeholder)
 
 
@@ -168,7 +151,7 @@ class Ledger:
         if report.pool is not None and self._tables.pool(report.pool) is None:
             return "unknown_pool"
 
-        state: State = "requested" if report.pool is None else "placed"
+        state: Standing = "requested" if report.pool is None else "placed"
         charge = Charge(state, queue, report.pool, _amounts(report.resources), report.placeholder)
         if report.foreign:
             charge = charge._replace(state="foreign", placeholder=False)
@@ -276,7 +259,7 @@ class Ledger:
         self._tables.drop_pool(name)
 
     def usage(self) -> dict[Queue, dict[str, int]]:
-        """Return what is placed in each queue that has anything, the ANY queues included."""
+        """Return what is placed in each queue that has anything, each account's total included."""
         return self._tables.queue_totals("queue_used")
 
     def pending(self) -> dict[Queue, dict[str, int]]:

@@ -10,13 +10,11 @@ import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple
 
-Queue = tuple[str, ...]
-Resources = Mapping[str, int]
-State = Literal["requested", "placed", "lost", "foreign"]
-Column = Literal["queue_used", "queue_pending", "pool_used", "pool_foreign"]
+from slurm_gcp.model.queues import Queue, lineage
 
-ANY = "*"
-"""In place of a partition's name: ("root", ANY, "physics") is that account everywhere."""
+Resources = Mapping[str, int]
+Standing = Literal["requested", "placed", "lost", "foreign"]
+Column = Literal["queue_used", "queue_pending", "pool_used", "pool_foreign"]
 
 NOBODY = ""
 """The owner of foreign entries."""
@@ -57,20 +55,6 @@ EntryId = tuple[str, str]
 """An entry's key and owner."""
 
 
-def lineage(queue: Queue) -> list[Queue]:
-    """Return every queue that is charged along with this one, from leaf to root.
-
-    >>> lineage(("root", "gpu", "bio"))
-    [('root', 'gpu', 'bio'), ('root', '*', 'bio'), ('root', 'gpu'), ('root',)]
-    """
-    queues = []
-    for depth in range(len(queue), 0, -1):
-        queues.append(queue[:depth])
-        if depth > 2 and queue[1] != ANY:
-            queues.append((queue[0], ANY, *queue[2:depth]))
-    return queues
-
-
 def queue_name(queue: Queue) -> str:
     return json.dumps(queue)
 
@@ -78,7 +62,7 @@ def queue_name(queue: Queue) -> str:
 class Charge(NamedTuple):
     """All that an entry is, but for its key and owner."""
 
-    state: State
+    state: Standing
     queue: Queue
     pool: str | None
     amounts: tuple[tuple[str, int], ...]

@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from slurm_gcp.config.schema import Config
+from slurm_gcp.model.queues import Queue
 from slurm_gcp.state.consoles import Consoles
 from slurm_gcp.state.database import Database
 from slurm_gcp.state.events import Events
 from slurm_gcp.state.files import Files
-from slurm_gcp.state.ledger import Ledger, Queue, Resources
+from slurm_gcp.state.ledger import Ledger
+from slurm_gcp.state.ledger_tables import Resources
 from slurm_gcp.state.locks import Locks
 from slurm_gcp.state.memory import Attempts, Counters, Deferrals, Notes, Shortages, Stops
 from slurm_gcp.state.usage import UsageLog

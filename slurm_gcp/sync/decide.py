@@ -89,7 +89,7 @@ def _cases(
         for number in range(each.size)
     )
     with_job = {node for job in snapshot.jobs if job.state != "PENDING" for node in job.nodes}
-    queued = {node for group in snapshot.groups for node in flex.queued_nodes(group)}
+    queued = flex.queued_nodes(*snapshot.groups)
     orphaned = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
     cooling = {node for fence in snapshot.fenced for node in fence.nodes}
     lives = {each.node: each for each in snapshot.usage.values() if each.ended is None}

@@ -28,7 +28,7 @@ class Ending(NamedTuple):
 def ended_groups(config: Config, signature: str, snapshot: Snapshot) -> list[Ending]:
     if snapshot.slurm_error or snapshot.launching is None:
         return []
-    queued = {node for group in snapshot.groups for node in flex.queued_nodes(group)}
+    queued = flex.queued_nodes(*snapshot.groups)
     endings = (
         _ending(config, signature, snapshot, group, queued)
         for group in snapshot.groups

@@ -12,11 +12,12 @@ from more_itertools import map_reduce
 from slurm_gcp.capacity import charges
 from slurm_gcp.capacity.reclaim_plan import Goal, Work, choose, whole_id
 from slurm_gcp.config.names import node_number, nodeset_of
-from slurm_gcp.fleet import accounts, fences, ownership
+from slurm_gcp.fleet import books, charging, fences, ownership
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import last_segment
 from slurm_gcp.model.cluster import OUR_MARK, Job, Node
 from slurm_gcp.model.errors import SlurmError, Transient, UsageError
+from slurm_gcp.model.queues import EVERY_PARTITION, lineage
 from slurm_gcp.resume.requeue import restart
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.state.ledger import Entry
@@ -63,7 +64,7 @@ class Result:
 
 def plan(site: Site, wish: Wish) -> Plan:
     snapshot = _observe(site)
-    entries = accounts.entries(site, snapshot.all_instances(), snapshot.usage)
+    entries = charging.entries(site, snapshot.all_instances(), snapshot.usage)
     _require_known_names(site, wish, entries)
     work = Work(snapshot.jobs, site.config.reclaim, one_scale=wish.one_scale)
     allowed = {each.key for each in entries if _is_within(site, wish, each)}
@@ -154,7 +155,7 @@ def _still_draining(site: Site, snapshot: Snapshot, work: Work, names: Collectio
 
 def _require_known_names(site: Site, wish: Wish, entries: list[Entry]) -> None:
     queues = [*charges.maxima(site.config), *(each.queue for each in entries)]
-    pools = [charges.pool_of(*each) for each in accounts.named_reservations(site)]
+    pools = [charges.pool_of(*each) for each in books.named_reservations(site)]
     pools += [each.pool or "" for each in entries]
     for kind, name, known in (
         ("account", wish.account and wish.account.lower(), {n for q in queues for n in q[2:]}),
@@ -177,8 +178,8 @@ def _is_within(site: Site, wish: Wish, entry: Entry) -> bool:
 def _exceeded_limits(site: Site, staying: list[Entry]) -> Iterator[Goal]:
     """Yield the narrowest first, since what is given back for those helps the wider ones."""
     maxima = charges.maxima(site.config)
-    for level in sorted(maxima, key=lambda e: (-len(e), charges.EVERY_PARTITION in e, e)):
-        inside = [each for each in staying if level in charges.levels_of(each.queue)]
+    for level in sorted(maxima, key=lambda e: (-len(e), EVERY_PARTITION in e, e)):
+        inside = [each for each in staying if level in lineage(each.queue)]
         for resource, maximum in maxima[level].items():
             amounts = {e.key: amount for e in inside if (amount := e.resources.get(resource))}
             if (excess := sum(amounts.values()) - maximum) > 0:
@@ -186,7 +187,7 @@ def _exceeded_limits(site: Site, staying: list[Entry]) -> Iterator[Goal]:
 
 
 def _shrunken_reservations(site: Site, entries: list[Entry], leaving: set[str]) -> Iterator[Goal]:
-    pools = {charges.pool_of(*each): each for each in accounts.named_reservations(site)}
+    pools = {charges.pool_of(*each): each for each in books.named_reservations(site)}
     for pool, (name, zone) in sorted(pools.items()):
         ours = {each.key for each in entries if each.pool == pool}
         reservation = site.cloud.catalog.reservation(name, zone) if ours else None

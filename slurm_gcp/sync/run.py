@@ -13,7 +13,7 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Policy
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.sync import books, collect, flex_groups, maintenance, topology
+from slurm_gcp.sync import collect, flex_groups, maintenance, records, topology
 from slurm_gcp.sync.apply import apply, describe
 from slurm_gcp.sync.decide import Decision, Hindsight, decide, hindsight
 from slurm_gcp.sync.observe import Snapshot, look_again, observe
@@ -62,12 +62,12 @@ def sync(site: Site) -> Pass:
     if not site.dry_run:
         _act(site, result)
         with site.attempting("record the VMs"):
-            books.update_usage(site, snapshot, last_pass)
+            records.update_usage(site, snapshot, last_pass)
     with site.attempting("bring the ledger up to date"):
-        books.update_ledger(site, snapshot)
+        records.update_ledger(site, snapshot)
     if not snapshot.slurm_error:
         with site.attempting("let deferred jobs start"):
-            result.woken = books.lift_deferrals(site, snapshot)
+            result.woken = records.lift_deferrals(site, snapshot)
         with site.attempting("attend to host maintenance"):
             result.upkeep += maintenance.reconcile(site, snapshot)
         with site.attempting("bring the topology up to date"):
@@ -153,7 +153,7 @@ def _act(site: Site, result: Pass) -> None:
             collect.delete_policies(site, result.policies)
     if not snapshot.slurm_error:
         with site.attempting("bring the jobs' comments up to date"):
-            books.update_comments(site, snapshot)
+            records.update_comments(site, snapshot)
 
 
 def _remember(site: Site, snapshot: Snapshot, now: Hindsight, past: Hindsight) -> None:

@@ -18,7 +18,9 @@ from slurm_gcp.capacity.inputs import (
     NodesetLimits,
     SchedulerNode,
 )
-from slurm_gcp.state.ledger import ANY, SCHEMA, Entry, Ledger
+from slurm_gcp.model.queues import EVERY_PARTITION
+from slurm_gcp.state.ledger import Entry, Ledger
+from slurm_gcp.state.ledger_tables import SCHEMA
 
 NODESETS = 20
 VM = {"nodes": 1, "vcpus": 8, "gpus": 0, "cost": 388_472}
@@ -104,7 +106,9 @@ def filled_ledger(count):
     for statement in SCHEMA:
         db.execute(statement)
     plenty = dict.fromkeys(VM, 10**15)
-    ledger = Ledger(db, dict.fromkeys([("root",), ("root", "p"), ("root", ANY, "a0")], plenty))
+    ledger = Ledger(
+        db, dict.fromkeys([("root",), ("root", "p"), ("root", EVERY_PARTITION, "a0")], plenty)
+    )
     live = [
         Entry(f"hpc-cpu-{i}", f"job{i // 10}", ("root", "p", f"a{i // 100}"), "open", VM)
         for i in range(count)

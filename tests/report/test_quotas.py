@@ -15,7 +15,8 @@ def quotas(**limits):
 
 def offering(name, model="STANDARD", properties=None, gpu="", **more):
     machine = MachineType(name, 8, 1024, int(bool(gpu)), gpu)
-    return Offering(Template("t", properties or {}), name, model, ("z",), machine=machine, **more)
+    template = Template("t", properties or {})
+    return Offering(template, template, name, model, ("z",), machine=machine, **more)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from slurm_gcp.model.errors import ConfigError, StateError
-from slurm_gcp.state.ledger import ANY, SCHEMA, Entry, Ledger, Refusal, Report
+from slurm_gcp.model.queues import EVERY_PARTITION
+from slurm_gcp.state.ledger import Entry, Ledger, Refusal, Report
+from slurm_gcp.state.ledger_tables import SCHEMA
 
 CASES = json.loads((Path(__file__).parents[1] / "cases/capacity/ledger.json").read_text())["cases"]
 ROOT = ("root",)
@@ -47,7 +49,7 @@ def totals(ledger):
         "queues": {
             ".".join(queue): {"used": used.get(queue, {}), "pending": pending.get(queue, {})}
             for queue in used | pending
-            if ANY not in queue
+            if EVERY_PARTITION not in queue
         },
         "pools": {
             name: {
@@ -110,7 +112,7 @@ def test_a_refused_larger_fallback_leaves_the_first_choice_charged(db):
 
 
 def test_an_account_is_capped_across_partitions(db):
-    everywhere = ("root", ANY, "bio")
+    everywhere = ("root", EVERY_PARTITION, "bio")
     ledger = Ledger(db, {everywhere: {"nodes": 3}, ROOT: {"nodes": 9, "vcpus": 99}})
     ledger.admit_all("1", BIO, "ab", SMALL, "open")
     assert ledger.would_refuse(("root", "debug", "bio"), {"nodes": 2}).queue == everywhere

@@ -7,14 +7,16 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from slurm_gcp.state.ledger import ANY, SCHEMA, Entry, Ledger, Report
+from slurm_gcp.model.queues import EVERY_PARTITION
+from slurm_gcp.state.ledger import Entry, Ledger, Report
+from slurm_gcp.state.ledger_tables import SCHEMA
 
 OWNERS = {"1": ("root", "a", "x"), "2": ("root", "a", "y"), "3": ("root", "b", "x")}
 POOLS = {"res": {"vcpus": 8, "gpus": 3}, "open": None}
 MAXIMA = {
     ("root",): {"vcpus": 14},
     ("root", "a"): {"vcpus": 10, "gpus": 4},
-    ("root", ANY, "x"): {"vcpus": 7},
+    ("root", EVERY_PARTITION, "x"): {"vcpus": 7},
 }
 
 keys = st.sampled_from("klmn")
@@ -56,7 +58,7 @@ class LedgerMachine(RuleBasedStateMachine):
 
     def assert_within_limits(self, owner, pool, resources):
         _, partition, account = OWNERS[owner]
-        for queue in ("root",), ("root", partition), ("root", ANY, account):
+        for queue in ("root",), ("root", partition), ("root", EVERY_PARTITION, account):
             for resource, maximum in MAXIMA.get(queue, {}).items():
                 if resources.get(resource):
                     assert self.ledger.usage()[queue][resource] <= maximum
@@ -129,7 +131,7 @@ class LedgerMachine(RuleBasedStateMachine):
             expected = defaultdict(Counter)
             for entry in (e for e in entries if e.state == state):
                 queue = entry.queue
-                for level in queue[:1], queue[:2], queue, ("root", ANY, queue[2]):
+                for level in queue[:1], queue[:2], queue, ("root", EVERY_PARTITION, queue[2]):
                     expected[level].update(entry.resources)
             assert actual == expected
         for name, pool in self.ledger.pools().items():

@@ -10,6 +10,7 @@ from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Quota
 from slurm_gcp.model.errors import CloudError
+from slurm_gcp.model.queues import EVERY_PARTITION
 from slurm_gcp.report import quotas
 from slurm_gcp.report.doctor.finding import Check, Finding, some_of
 from slurm_gcp.report.doctor.nodeset import NodesetExam
@@ -93,7 +94,7 @@ def prices(config: Config, exams: Sequence[NodesetExam]) -> Iterator[Finding]:
 
 def _has_cost_limit(config: Config, nodeset: Nodeset) -> bool:
     partitions = [each.partition_name for each in config.partitions_of(nodeset.nodeset_name)]
-    scopes = [(), *((name,) for name in (charges.EVERY_PARTITION, *partitions))]
+    scopes = [(), *((name,) for name in (EVERY_PARTITION, *partitions))]
     return any(
         "cost" in amounts and queue[1:2] in scopes
         for queue, amounts in charges.maxima(config).items()

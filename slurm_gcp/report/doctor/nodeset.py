@@ -14,7 +14,6 @@ from slurm_gcp.report.doctor.finding import Check, Finding, some_of
 from slurm_gcp.report.doctor.permissions import refusal
 from slurm_gcp.resume.boot_metadata import boot_metadata
 from slurm_gcp.resume.offerings import Closed, Menu
-from slurm_gcp.resume.properties import as_configured
 
 _NEED_OFFERING = ("fallback", "quota", "prices")
 _NEED_MACHINE = ("node-size", *_NEED_OFFERING)
@@ -53,7 +52,7 @@ class NodesetExam:
             fix = "Correct instance_template; `gcloud compute instance-templates list` has names."
             yield refusal(check, error, fix, ("subnetwork", *_NEED_ZONES))
             return
-        template = self.template = as_configured(nodeset, source)
+        template = self.template = source.patched(nodeset.instance_properties)
         yield offerings.template(check, template)
         yield from self._boot_scripts(source)
         if nodeset.dws_flex.enabled:

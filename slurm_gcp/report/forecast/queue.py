@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from slurm_gcp.capacity import charges, choice, inputs
+from slurm_gcp.capacity import choice, inputs
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.queues import Queue, lineage, queue_of
 from slurm_gcp.report import fit
 from slurm_gcp.report.fit import Pool
 from slurm_gcp.report.obstacles import barriers, misfits
 from slurm_gcp.slurm.needs import Inventory, Needs
-from slurm_gcp.state.ledger_tables import lineage
 
 # Slurm's reasons for waiting that more nodes would not cure.
 _NOT_FOR_NODES = re.compile(
@@ -28,7 +28,7 @@ class Translator:
     inventory: Inventory
     pools: Sequence[Pool]
     # The names of our limits that concern only some partitions or accounts.
-    selective: Mapping[charges.Queue, Sequence[str]]
+    selective: Mapping[Queue, Sequence[str]]
 
     def job(self, job: Job, needs: Needs) -> inputs.Job | str:
         """Translate a job, or say why no node could take it."""
@@ -57,7 +57,7 @@ class Translator:
             for name, count in needs.licences
         ]
         partition = next(p for p in (*admitting, *asked) if p in best.shape.partitions)
-        queues = lineage(charges.queue_of(partition, job.account))
+        queues = lineage(queue_of(partition, job.account))
         return inputs.Job(
             id=job.handle,
             constraints=[choices[0] if len(choices) == 1 else {"or": choices}, *licences],

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from slurm_gcp.capacity import charges
 from slurm_gcp.capacity.inputs import Bucket, Limits, NodesetLimits, Quota
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet import accounts, closures
+from slurm_gcp.fleet import books, closures
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json, last_segment
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import CloudError, StateError
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.model.queues import Queue
 from slurm_gcp.report import quotas
 from slurm_gcp.report.fit import Pool
 from slurm_gcp.resume.offerings import Closed, Menu
@@ -34,7 +35,7 @@ class Supply:
     def __init__(self, site: Site, nodes: Mapping[str, Node]) -> None:
         self.buckets: list[Bucket] = []
         self.warnings: list[str] = []
-        self.selective: dict[charges.Queue, list[str]] = {}
+        self.selective: dict[Queue, list[str]] = {}
         self._site = site
         self._nodes = nodes
         self._named: dict[str, Quota] = {}
@@ -149,7 +150,7 @@ class Supply:
             return
         usage = {}
         try:
-            accounts.rebuild_if_new(self._site)
+            books.rebuild_if_new(self._site)
             with self._site.state.ledger(maxima) as ledger:
                 usage = ledger.usage()
         except (CloudError, StateError) as error:

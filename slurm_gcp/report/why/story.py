@@ -8,12 +8,12 @@ from pathlib import Path
 
 from more_itertools import last, map_reduce
 
-from slurm_gcp.capacity import charges
 from slurm_gcp.config.names import nodeset_of, short_name
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, SlurmGcpError, UsageError
 from slurm_gcp.model.history import Event
+from slurm_gcp.model.queues import queue_of
 from slurm_gcp.model.text import one_line
 from slurm_gcp.report.counts import limit_use
 from slurm_gcp.report.obstacles import obstacles
@@ -74,7 +74,7 @@ def _job(evidence: Evidence, name: str) -> Json:
         ]
         report["parts"].sort(key=lambda part: _numbers(part["jobs"][0]))
     if evidence.configured and job.state == "PENDING":
-        queues = [charges.queue_of(each, job.account) for each in job.partition.split(",")]
+        queues = [queue_of(each, job.account) for each in job.partition.split(",")]
         report["limits"] = [each._asdict() for each in limit_use(site, queues)] if site else []
         try:
             report["obstacles"] = obstacles(evidence.configured, job)

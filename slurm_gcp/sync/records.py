@@ -7,7 +7,7 @@ from contextlib import suppress
 from more_itertools import map_reduce
 
 from slurm_gcp.capacity import charges
-from slurm_gcp.fleet import accounts, boots, closures, vms
+from slurm_gcp.fleet import books, boots, charging, closures, vms
 from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance, Reservation, region_of
@@ -60,8 +60,8 @@ def update_ledger(site: Site, snapshot: Snapshot) -> None:
     state = site.state
     unlisted, unknown = _left_by_dead_resumes(site, snapshot)
     instances = [*snapshot.all_instances(), *unlisted]
-    queued = accounts.queued_entries(site, snapshot.groups, snapshot.jobs)
-    live = accounts.with_queued(accounts.entries(site, instances, snapshot.usage), queued)
+    queued = charging.queued_entries(site, snapshot.groups, snapshot.jobs)
+    live = charging.with_queued(charging.entries(site, instances, snapshot.usage), queued)
     reservations = _reservations(site)
     settled = {each.invocation for each in snapshot.dead_claims}
     with state.ledger(charges.maxima(site.config)) as ledger:
@@ -73,9 +73,9 @@ def update_ledger(site: Site, snapshot: Snapshot) -> None:
         keep |= _resumed_since(site, snapshot.now)
         if snapshot.doubts:
             keep |= {each.key for each in ledger.entries()} - snapshot.instances.keys()
-        accounts.replay(site, ledger, live, keep, complete=not snapshot.doubts)
+        books.replay(site, ledger, live, keep, complete=not snapshot.doubts)
         for reservation, zone in reservations:
-            accounts.resize_pool(ledger, reservation, zone)
+            books.resize_pool(ledger, reservation, zone)
 
 
 def _left_by_dead_resumes(site: Site, snapshot: Snapshot) -> tuple[list[Instance], set[str]]:
@@ -101,7 +101,7 @@ def _resumed_since(site: Site, moment: float) -> set[str]:
 
 def _reservations(site: Site) -> list[tuple[Reservation, str]]:
     found = []
-    for name, zone in accounts.named_reservations(site):
+    for name, zone in books.named_reservations(site):
         with suppress(CloudError):  # Doctor and the next launch say what is wrong with it.
             found.append((site.cloud.catalog.reservation(name, zone, quiet=True), zone))
     return found
@@ -160,7 +160,7 @@ def _fitting(
             queue, resources, pool = deferral.need
             if len(parts) == 1:
                 # It may have shared a node with another account's job, which was the one refused.
-                queue = accounts.queue_for(site, deferral.nodeset, job)
+                queue = charging.queue_for(site, deferral.nodeset, job)
             # Idle VMs need no room. If the job was woken for these before, it cannot use them.
             spare = idle.get(deferral.nodeset, [])
             offer, size = hostlist.fold(spare[: resources["nodes"]]), resources["nodes"]
