@@ -14,9 +14,7 @@ from slurm_gcp.slurm.cloud_nodes import Hardware
 from slurm_gcp.slurm.conf_file import Setting, SlurmConf
 from slurm_gcp.slurm.generated import Line, lowered
 from slurm_gcp.slurm.site_conf import where
-
-Version = tuple[int, int]
-OLDEST: Version = (22, 5)
+from slurm_gcp.slurm.version import Version
 
 # Where Google's images keep the scripts that the configuration names.
 _SCRIPTS = "/slurm/custom_scripts"

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,7 +15,15 @@ log = logging.getLogger(__name__)
 
 TIMEOUT = 30
 # A person's own defaults would filter or reshape the answers.
-_PERSONAL = ("SQUEUE_", "SINFO_", "SCONTROL_", "SBATCH_", "SLURM_CLUSTERS", "SLURM_BITSTR_LEN")
+_PERSONAL = ("SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
+_FIXED = {
+    "SLURM_TIME_FORMAT": "%s",
+    # Without this, the list of an array's pending tasks is cut at 31 characters.
+    "SLURM_BITSTR_LEN": "0",
+    # In a federation, a sibling's jobs may be shown too, and its nodes may be named as ours are.
+    "SQUEUE_LOCAL": "1",
+    "SCONTROL_LOCAL": "1",
+}
 
 
 class Commands:
@@ -23,12 +32,12 @@ class Commands:
         usual = [*os.environ.get("PATH", "").split(os.pathsep), "/usr/local/bin", "/usr/bin"]
         self._path = bin_dir or os.pathsep.join(filter(None, usual))
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith(_PERSONAL)}
-        self._environment["SLURM_TIME_FORMAT"] = "%s"
+        self._environment |= _FIXED
 
     def run(
         self, program: str, *arguments: str, harmless: str | None = None, conf: Path | None = None
     ) -> str:
-        """Return what the command printed. A failure that says `harmless` counts as success."""
+        """Return what the command printed. `harmless` is a pattern for complaints to pass over."""
         executable = shutil.which(program, path=self._path)
         if not executable:
             raise SlurmMissing(f"{program} is not in {self._path}. Set slurm_bin_dir.")
@@ -48,8 +57,15 @@ class Commands:
             raise SlurmError(f"Cannot run {executable}: {error.strerror}.") from None
         output = done.stdout.decode(errors="replace")
         if done.returncode:
-            complaint = done.stderr.decode(errors="replace") or output
-            if not (harmless and harmless in complaint):
-                words = one_line(complaint, 300) or f"exit status {done.returncode}"
+            errors = done.stderr.decode(errors="replace")
+            if not (harmless and _is_all_that_failed(harmless, program, output, errors)):
+                words = one_line(errors or output, 300) or f"exit status {done.returncode}"
                 raise SlurmError(f"{program} failed: {words}")
         return output
+
+
+def _is_all_that_failed(harmless: str, program: str, output: str, errors: str) -> bool:
+    says = re.compile(harmless, re.MULTILINE).search
+    # Each job has its own line. One with the program's name is its log, as of an outdated setting.
+    complaints = (line for line in errors.splitlines() if not line.startswith(f"{program}: "))
+    return bool(says(errors) or says(output)) and all(map(says, filter(None, complaints)))

@@ -4,7 +4,7 @@ import re
 
 from slurm_gcp.model.text import one_line
 
-_OURS = re.compile(r" ?\[slurm-gcp: ([^\]]*)\]")
+_OURS = re.compile(r" ?\[slurm-gcp: ([^\[\]]*)\]")
 _LONGEST = 900
 
 

@@ -1,6 +1,5 @@
 """slurm.conf and the files that it includes, read without asking the controller."""
 
-import glob
 import os
 import re
 from collections.abc import Iterator
@@ -13,8 +12,11 @@ from slurm_gcp.config.names import short_name
 from slurm_gcp.model.errors import SlurmError
 
 MAX_BYTES = 64 * 2**20
+# Lines and settings together.
+MAX_PARTS = 2_000_000
 MAX_FILES = 10_000
 MAX_INCLUDE_DEPTH = 32
+_LONGEST_PATH = 4096
 
 _USUAL_PLACES = (
     "/etc/slurm/slurm.conf",
@@ -29,7 +31,6 @@ _USUAL_PLACES = (
 _RECORDS = frozenset({"nodename", "nodeset", "partitionname", "downnodes", "frontendname"})
 _PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"(?!\S)|(\S*))')
 _INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
-_BEFORE_COMMENT = re.compile(r"(?:[^\\#]+|\\.?)*")
 _ESCAPE = re.compile(r"\\(.)")
 
 
@@ -55,6 +56,8 @@ class SlurmConf:
     settings: tuple[Setting, ...]
     # A sentence for each Include that could not be followed.
     skipped: tuple[str, ...] = ()
+    # The file that each Include names, whether or not it exists.
+    included: tuple[Path, ...] = ()
 
     def get(self, key: str) -> str | None:
         """Return a setting's value, whatever the case of its key. As in Slurm, the last wins."""
@@ -78,12 +81,12 @@ class SlurmConf:
     def partitions(self) -> dict[str, dict[str, str]]:
         """Return each partition's settings by lower-case key, with the defaults before it."""
         defaults: dict[str, str] = {}
-        partitions = {}
+        partitions: dict[str, dict[str, str]] = {}
         for setting in self.find("PartitionName"):
             if setting.value.upper() == "DEFAULT":
                 defaults |= setting.attributes
             else:
-                partitions[setting.value] = defaults | setting.attributes
+                partitions.setdefault(setting.value, defaults | setting.attributes)
         return partitions
 
     @cached_property
@@ -102,28 +105,30 @@ def find_slurm_conf() -> Path | None:
 
 
 def read(path: Path) -> SlurmConf:
-    reader = _Reader()
+    reader = _Reader(path.parent)
     try:
         reader.read(path, parents=())
     except OSError as error:
         raise SlurmError(
             f"Cannot read {path}: {error.strerror}. Set SLURM_CONF to the cluster's slurm.conf."
         ) from None
-    return SlurmConf(path, tuple(reader.settings), tuple(reader.skipped))
+    return SlurmConf(path, tuple(reader.settings), tuple(reader.skipped), tuple(reader.included))
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
         self.settings: list[Setting] = []
         self.skipped: list[str] = []
+        self.included: list[Path] = []
+        self._folder = folder
         self._cluster = ""
         self._bytes_left = MAX_BYTES
-        self._files_left = MAX_FILES
+        self._parts_left = MAX_PARTS
 
     def read(self, path: Path, parents: tuple[str, ...]) -> None:
         for number, line in _lines(self._text(path)):
             if include := _INCLUDE.match(line):
-                self._include(include[1].strip('"'), path, number, parents)
+                self._include(include[1], path, number, parents)
                 continue
             for key, value, end in _pairs(line):
                 if key.lower() in _RECORDS:
@@ -137,44 +142,46 @@ class _Reader:
         with path.open("rb") as file:
             data = file.read(self._bytes_left + 1)
         self._bytes_left -= len(data)
-        if self._bytes_left < 0:
-            raise SlurmError(f"{path}: slurm.conf and its includes exceed {MAX_BYTES >> 20} MiB.")
+        self._parts_left -= data.count(b"\n") + data.count(b"=")
+        if self._bytes_left < 0 or self._parts_left < 0:
+            raise SlurmError(
+                f"{path}: slurm.conf and its includes may have at most {MAX_BYTES >> 20} MiB, "
+                f"and {MAX_PARTS:,} lines and settings."
+            )
         return data.decode("utf-8-sig", errors="replace")
 
     def _include(self, name: str, source: Path, line: int, parents: tuple[str, ...]) -> None:
         where = f"{source}:{line}"
         parents = (*parents, os.path.realpath(source))
-        for path in _matching(source.parent, name.replace("%c", self._cluster)):
-            self._files_left -= 1
-            if self._files_left < 0 or len(parents) > MAX_INCLUDE_DEPTH:
-                raise SlurmError(
-                    f"{where}: slurm.conf may include at most {MAX_FILES:,} files, "
-                    f"{MAX_INCLUDE_DEPTH} levels deep."
-                )
-            try:
-                if not path.is_file():
-                    self.skipped.append(f"{where}: there is no file {path}.")
-                elif os.path.realpath(path) in parents:
-                    self.skipped.append(f"{where}: {path} includes itself.")
-                else:
-                    self.read(path, parents)
-            except OSError as error:
-                self.skipped.append(f"{where}: cannot read {path}: {error.strerror}.")
-
-
-def _matching(folder: Path, name: str) -> list[Path]:
-    if "*" not in name or "\0" in name:
-        return [folder / name]
-    # Path.glob takes no absolute pattern, and matches hidden files.
-    return [folder / each for each in sorted(glob.glob(name, root_dir=folder))]  # noqa: PTH207
+        if len(self.included) >= MAX_FILES or len(parents) > MAX_INCLUDE_DEPTH:
+            raise SlurmError(
+                f"{where}: slurm.conf may include at most {MAX_FILES:,} files, "
+                f"{MAX_INCLUDE_DEPTH} levels deep."
+            )
+        # No path is this long, and each %c could multiply the text.
+        name = name[:_LONGEST_PATH].replace("%c", self._cluster[:_LONGEST_PATH])[:_LONGEST_PATH]
+        # Slurm 24.11 looks beside slurm.conf, and 22.05 beside the file that has the line.
+        places = (self._folder / name, source.parent / name)
+        path = next(filter(os.path.exists, places), places[0])
+        self.included.append(path)
+        try:
+            if not path.is_file():
+                why = " Slurm takes * and quotes as part of the name." if {*'*"'} & {*name} else ""
+                self.skipped.append(f"{where}: there is no file {path}.{why}")
+            elif os.path.realpath(path) in parents:
+                self.skipped.append(f"{where}: {path} includes itself.")
+            else:
+                self.read(path, parents)
+        except OSError as error:
+            self.skipped.append(f"{where}: cannot read {path}: {error.strerror}.")
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield each line and where it starts: comments dropped, continuations joined."""
     pieces: list[str] = []
     for number, raw in enumerate([*text.split("\n"), ""], start=1):
-        before_comment = _BEFORE_COMMENT.match(raw) if "#" in raw else None
-        piece = (before_comment[0] if before_comment else raw).rstrip()
+        comment = raw.replace("\\\\", "..").replace("\\#", "..").find("#")
+        piece = (raw if comment < 0 else raw[:comment]).rstrip()
         if (len(piece) - len(piece.rstrip("\\"))) % 2:
             pieces.append(piece[:-1])
             continue

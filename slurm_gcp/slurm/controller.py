@@ -9,18 +9,19 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from more_itertools import chunked, map_reduce
+from more_itertools import chunked, constrained_batches, map_reduce
 
 from slurm_gcp.config.names import short_name
 from slurm_gcp.model.cluster import Job, Node, NodeResources, SlurmReservation
 from slurm_gcp.model.errors import SlurmError
-from slurm_gcp.model.text import clock_time, one_line
+from slurm_gcp.model.text import one_line
 from slurm_gcp.slurm import comments, conf_file, hostlist, output
 from slurm_gcp.slurm.commands import Commands
 
 log = logging.getLogger(__name__)
 
 # Linux limits one argument to 128 KiB.
+_LONGEST_ARGUMENT = 120_000
 _NAMES_A_CALL = 5000
 _LONGEST_REASON = 400
 
@@ -44,7 +45,7 @@ class Slurm:
         """Name the controller in charge, if there are several and it is not this host."""
         if len(self.conf.controllers) < 2:
             return None
-        answer = self.commands.run("scontrol", "ping", harmless="Slurmctld(")
+        answer = self.commands.run("scontrol", "ping", harmless=r"^Slurmctld\(")
         # They are listed in the order in which they take over.
         active = re.search(r"^Slurmctld\(\w+\) at (\S+) is UP", answer, re.MULTILINE)
         if not active:
@@ -54,24 +55,25 @@ class Slurm:
     def nodes(self, names: Collection[str] | None = None) -> dict[str, Node]:
         """Return these nodes, less those that Slurm does not know, or else every node."""
         if names is None:
-            return output.nodes(self._show("node"))
+            return output.nodes(self.show("node"))
         found: dict[str, Node] = {}
         for hosts in _hostlists(names):
-            answer = self.commands.run(
-                "scontrol", "-a", "-o", "show", "node", hosts, harmless="not found"
-            )
-            found |= output.nodes(answer)
+            found |= output.nodes(self.show("node", hosts, harmless=r"^Node \S+ not found"))
         return found
 
     def nodes_with_resources(self) -> tuple[dict[str, Node], dict[str, NodeResources]]:
-        answer = self._show("node")
+        answer = self.show_nodes_in_detail()
         return output.nodes(answer), output.node_resources(answer)
 
+    def show_nodes_in_detail(self) -> str:
+        # Only this tells the GPUs in use, unless accounting tracks them.
+        return self.commands.run("scontrol", "-d", "-a", "-o", "show", "node")
+
     def partitions(self) -> dict[str, dict[str, str]]:
-        return output.partitions(self._show("partition"))
+        return output.partitions(self.show("partition"))
 
     def reservations(self) -> list[SlurmReservation]:
-        return output.reservations(self._show("reservation"))
+        return output.reservations(self.show("reservation"))
 
     def settings(self) -> dict[str, str]:
         """Return what the running controller has in force, by lower-case key."""
@@ -91,6 +93,10 @@ class Slurm:
             for some in chunked(ids, _NAMES_A_CALL)
             for row in self.queue(output.JOB_FIELDS, *filters, f"--jobs={','.join(map(str, some))}")
         ]
+
+    def show(self, *what: str, harmless: str | None = None) -> str:
+        """Return scontrol's records, a line each, those of hidden partitions too."""
+        return self.commands.run("scontrol", "-a", "-o", "show", *what, harmless=harmless)
 
     def queue(self, fields: tuple[str, ...], *filters: str) -> list[dict[str, str]]:
         # Users choose their jobs' names, so only a delimiter that they cannot guess is safe.
@@ -125,12 +131,12 @@ class Slurm:
 
     def set_start(self, jobs: Iterable[Job], moment: float | None) -> None:
         """Let pending jobs start at this moment, or with None at once."""
-        self._update_jobs(jobs, f"StartTime={'now' if moment is None else clock_time(moment)}")
+        self._update_jobs(jobs, f"StartTime={_time(moment)}")
 
     def requeue(self, jobs: Iterable[int | str]) -> None:
         # For a heterogeneous job, this complains of the components that are pending already.
-        for some in chunked(map(str, jobs), _NAMES_A_CALL):
-            self.commands.run("scontrol", "requeue", ",".join(some), harmless="pending")
+        for some in _job_lists(map(str, jobs)):
+            self.commands.run("scontrol", "requeue", some, harmless="is pending|already finished")
 
     def reserve(
         self,
@@ -145,9 +151,9 @@ class Slurm:
         terms = [
             f"ReservationName={name}",
             f"Nodes={hostlist.fold(nodes)}",
-            f"EndTime={clock_time(end)}",
+            f"EndTime={_time(end)}",
         ]
-        begins = f"StartTime={'now' if start is None else clock_time(start)}"
+        begins = f"StartTime={_time(start)}"
         # Root is the one user who has an association wherever accounting is enforced.
         create = ["create", "reservation", *terms, begins, "Users=root", f"Flags={flags}"]
         try:
@@ -163,7 +169,9 @@ class Slurm:
                 self.commands.run("scontrol", *create)
 
     def unreserve(self, name: str) -> None:
-        self.commands.run("scontrol", "delete", f"ReservationName={name}", harmless="invalid")
+        self.commands.run(
+            "scontrol", "delete", f"ReservationName={name}", harmless="reservation is invalid"
+        )
 
     def reconfigure(self) -> None:
         self.commands.run("scontrol", "reconfigure")
@@ -180,15 +188,43 @@ class Slurm:
                 loopback = ",".join(["127.0.0.1"] * len(some))
                 self._update(f"nodename={hostlist.fold(some)}", f"nodeaddr={loopback}")
 
-    def _show(self, what: str) -> str:
-        return self.commands.run("scontrol", "-a", "-o", "show", what)
-
-    def _update(self, *terms: str) -> None:
-        self.commands.run("scontrol", "update", *terms)
+    def _update(self, *terms: str, harmless: str | None = None) -> None:
+        self.commands.run("scontrol", "update", *terms, harmless=harmless)
 
     def _update_jobs(self, jobs: Iterable[Job], term: str) -> None:
-        for some in chunked(jobs, _NAMES_A_CALL):
-            self._update(f"jobid={','.join(job.handle for job in some)}", term)
+        # A job may have started or ended since we looked.
+        for some in _job_lists(job.handle for job in jobs):
+            self._update(f"jobid={some}", term, harmless="no longer pending|already finished")
+
+
+def _time(moment: float | None) -> str:
+    # A local time would be ambiguous in the hour that repeats when the clocks go back.
+    return "now" if moment is None else f"uts{int(moment)}"
+
+
+def _job_lists(handles: Iterable[str]) -> Iterator[str]:
+    batches = constrained_batches(
+        map(_for_scontrol, handles), _LONGEST_ARGUMENT, get_len=lambda each: len(each) + 1
+    )
+    return map(",".join, batches)
+
+
+def _for_scontrol(handle: str) -> str:
+    """Rewrite squeue's name for an array's pending tasks. scontrol takes no step or throttle.
+
+    >>> _for_scontrol("7_[1-9%2]"), _for_scontrol("7_[1-9:4%2]"), _for_scontrol("7_3")
+    ('7_[1-9]', '7_[1,5,9]', '7_3')
+    """
+    array, folded, tasks = handle.partition("_[")
+    if not folded:
+        return handle
+    tasks = tasks.rstrip("]").partition("%")[0]
+    if stepped := re.fullmatch(r"(\d{1,7})-(\d{1,7}):([1-9]\d{0,6})", tasks):
+        first, last, step = map(int, stepped.groups())
+        tasks = ",".join(map(str, range(first, last + 1, step)))
+    named = f"{array}_[{tasks}]"
+    # Naming them a part at a time would make Slurm keep a record for each task.
+    return named if len(named) < _LONGEST_ARGUMENT else array
 
 
 def _hostlists(names: Collection[str]) -> Iterator[str]:

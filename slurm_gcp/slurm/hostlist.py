@@ -19,7 +19,8 @@ _MAX_DIGITS = 19
 _TOO_MANY = f"it holds more than {MAX_NAMES:,} names"
 _TOO_LONG = f"a name may have at most {MAX_NAME_LENGTH} characters"
 
-_TOKEN = re.compile(r"(?:[^\s,\[]+|\[[^\]]*\]?)+")
+# Each repeat costs memory, so they stop where a name is sure to be too long.
+_TOKEN = re.compile(rf"(?:[^\s,\[]+|\[[^\]]*\]?){{1,{2 * MAX_NAME_LENGTH + 2}}}")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"(\s*([0-9]+))(?:-\s*([0-9]+)|-)?")
 _NOT_IN_A_NAME = re.compile(r"[\s,\[]")

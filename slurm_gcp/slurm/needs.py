@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from more_itertools import map_reduce
+
 from slurm_gcp.model.cluster import Job, Node, NodeResources
-from slurm_gcp.slurm import hostlist, output
+from slurm_gcp.slurm import output
 from slurm_gcp.slurm.controller import Slurm
 
 _FIELDS = (
@@ -16,15 +18,9 @@ _FIELDS = (
     "mem-per-tres", "cpus-per-tres", "Feature", "OverSubscribe", "Licenses", "ReqNodes",
     "ExcNodes", "Reservation", "Contiguous", "MinTmpDisk",
 )  # fmt: skip
-# gres:gpu:t4:1 until Slurm 23.02; gres/gpu:t4:1 or gres/gpu=1 later; gpu:t4:2(S:0) on a node.
-_COUNTED = re.compile(r"(.+?)(?:[:=*](\d{1,15})([KMGT]?))?", re.ASCII)
-_MEMORY = re.compile(r"(\d{1,15}(?:\.\d+)?)([MGTP]?)", re.ASCII)
-# Only scontrol tells `-N1 -n8` from `-n8`, and memory for each CPU from memory for each node.
-_RECORD = re.compile(
-    r"^JobId=(\d+) (?:ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d+) )?"
-    r".* NumNodes=\w+(?:-(\d+))? NumCPUs=.*? MinMemory(CPU|Node|TRES)=",
-    re.ASCII | re.MULTILINE,
-)
+_MEMORY = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)([MGTP]?)", re.ASCII)
+_JOB_RECORD = re.compile(r"^(?=JobId=\d+ )", re.MULTILINE)
+_MEMORY_UNIT = re.compile(r" MinMemory(CPU|Node|TRES)=")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,15 +80,13 @@ class Inventory:
 
 
 def inventory(slurm: Slurm) -> Inventory:
-    text = slurm.commands.run("scontrol", "-a", "-o", "show", "node")
+    text = slurm.show_nodes_in_detail()
     use, settings = output.node_resources(text), slurm.settings()
-    licences = slurm.commands.run("scontrol", "-o", "show", "licenses")
-    free = re.findall(r"^LicenseName=(\S+) .*?Free=(\d+)", licences, re.MULTILINE)
-    lines = re.finditer(r"^NodeName=(\S+).*", text, re.MULTILINE)
+    free = re.findall(r"^LicenseName=(\S+) .*?Free=(\d{1,15})", slurm.show("licenses"), re.M)
     return Inventory(
         nodes=output.nodes(text),
         use=use,
-        shapes={line[1]: _shape(line[0], use[line[1]]) for line in lines},
+        shapes={name: _shape(fields, use[name]) for name, fields, _ in output.node_records(text)},
         partitions=slurm.partitions(),
         free_licences={name: int(count) for name, count in free},
         selection=f"{settings.get('selecttype')} {settings.get('selecttypeparameters')}".upper(),
@@ -105,49 +99,50 @@ def pending(slurm: Slurm, job: int | None = None) -> list[tuple[Job, Needs]]:
     rows = slurm.queue(_FIELDS, "--states=PENDING", f"--jobs={job}" if job else "--array")
     if not rows:
         return []
-    text = slurm.commands.run(
-        "scontrol", "-a", "-o", "show", "job", *([str(job)] if job else []), harmless="Invalid job"
-    )
-    details = {number: rest for number, *rest in _RECORD.findall(text)}
+    text = slurm.show("job", *([str(job)] if job else []), harmless="Invalid job id")
+    records = map_reduce(_JOB_RECORD.split(text), lambda each: each.partition(" ")[0])
     known: dict[str, Needs] = {}
     found = []
     for row in rows:
         number = row["JobID"]  # The tasks of an array have one until they start.
         if number not in known:
-            known[number] = _needs(row, *details.get(number, ("", "", "")))
+            # A second record is some job's comment, and there is no telling which.
+            record, *more = records.get(f"JobId={number}", [""])
+            known[number] = _needs(row, "" if more else record)
         found.append((output.job(row), known[number]))
     return sorted(found, key=lambda each: (-each[0].priority, each[0].id))
 
 
-def _shape(line: str, use: NodeResources) -> Shape:
-    pairs = (pair.partition("=") for pair in reversed(line.split()))
-    # Free text comes last, so the first of a key is the real one.
-    fields = {key: value for key, _, value in pairs}
-    gres: dict[str, int] = {}
-    for name, count in counts(re.sub(r"\([^)]*\)|:no_consume", "", fields.get("Gres", ""))):
-        for key in {name, name.partition(":")[0]}:
-            gres[key] = gres.get(key, 0) + count
+def _shape(fields: str, use: NodeResources) -> Shape:
     return Shape(
-        cpus=_whole(fields.get("CPUEfctv", "")) or use.cpus,
-        threads_per_core=_whole(fields.get("ThreadsPerCore", "")) or 1,
-        memory_mb=use.memory_mb - _whole(fields.get("MemSpecLimit", "")),
-        gres=tuple(sorted(gres.items())),
+        cpus=_whole(output.value(fields, "CPUEfctv")) or use.cpus,
+        threads_per_core=_whole(output.value(fields, "ThreadsPerCore")) or 1,
+        memory_mb=use.memory_mb - _whole(output.value(fields, "MemSpecLimit")),
+        gres=tuple(sorted(output.node_gres(output.value(fields, "Gres")).items())),
         features=use.features,
         partitions=use.partitions,
-        weight=_whole(fields.get("Weight", "")),
+        weight=_whole(output.value(fields, "Weight")),
     )
 
 
-def _needs(row: Mapping[str, str], throttle: str, max_nodes: str, memory_unit: str) -> Needs:
+def _needs(row: Mapping[str, str], record: str) -> Needs:
+    """Only scontrol's record tells `-N1 -n8` from `-n8`, and memory a CPU from memory a node."""
+    # Of the user's own text, only the name comes before the fields that we read.
+    head, _, fields = record.partition(" JobName=")
+    fields = fields.removeprefix(row["Name"]).partition(" Command=")[0]
+    memory_unit = _MEMORY_UNIT.search(fields)
+    # From Slurm 26.05, OverSubscribe=NO no longer means --exclusive, which has its own field.
+    exclusive = output.value(fields, "Exclusive") or row["OverSubscribe"].replace("NO", "NODE")
     asked = dict(pair.partition("=")[::2] for pair in row["tres-alloc"].split(","))
     likely = _whole(row["NumNodes"].partition("-")[0]) or 1
-    least, most = _whole(asked.get("node", "")) or likely, _whole(max_nodes)
+    least = _whole(asked.get("node", "")) or likely
+    most = _whole(output.value(fields, "NumNodes").partition("-")[2])
     tasks, tasks_per_node = _whole(row["NumTasks"]) or 1, _whole(row["NTPerNode"])
     divisible = (tasks > 1 and not tasks_per_node) or row["tres-per-job"]
     if divisible and least == 1 < likely == most:
         most = 0  # Newer releases repeat their guess as the maximum.
     unusual = {
-        f"--exclusive={row['OverSubscribe'].lower()}": row["OverSubscribe"] in ("USER", "MCS"),
+        f"--exclusive={exclusive.lower()}": exclusive in ("USER", "MCS", "TOPO"),
         "--gpus-per-socket": row["tres-per-socket"],
         "--reservation": row["Reservation"],
         "--contiguous": row["Contiguous"] == "1",
@@ -164,36 +159,24 @@ def _needs(row: Mapping[str, str], throttle: str, max_nodes: str, memory_unit: s
         max_nodes=most or None,
         likely_nodes=likely,
         memory_mb=_megabytes(row["MinMemory"]),
-        memory_is_per_cpu=memory_unit == "CPU",
+        memory_is_per_cpu=bool(memory_unit and memory_unit[1] == "CPU"),
         memory_per_gpu_mb=dict(_gres(row["mem-per-tres"])).get("gpu", 0),
         cpus_per_gpu=dict(_gres(row["cpus-per-tres"])).get("gpu", 0),
         gres_per_node=_gres(row["tres-per-node"]),
         gres_per_task=_gres(row["tres-per-task"]),
         gres_per_job=_gres(row["tres-per-job"]),
         features=row["Feature"],
-        exclusive=row["OverSubscribe"] == "NO",
-        licences=() if "|" in row["Licenses"] else counts(row["Licenses"].replace(";", ",")),
-        required=frozenset(hostlist.expand(row["ReqNodes"]) if row["ReqNodes"] else ()),
-        excluded=frozenset(hostlist.expand(row["ExcNodes"]) if row["ExcNodes"] else ()),
-        throttle=_whole(throttle),
+        exclusive=exclusive in ("NODE", "TOPO"),
+        licences=() if "|" in row["Licenses"] else output.counts(row["Licenses"].replace(";", ",")),
+        required=frozenset(output.hosts(row["ReqNodes"])),
+        excluded=frozenset(output.hosts(row["ExcNodes"])),
+        throttle=_whole(output.value(head, "ArrayTaskThrottle")),
         not_modelled=tuple(name for name, present in unusual.items() if present),
     )
 
 
-def counts(text: str) -> tuple[tuple[str, int], ...]:
-    """Read a list of generic resources or licences.
-
-    >>> counts("gpu:t4:2,gpu=3,matlab,scratch:2K")
-    (('gpu:t4', 2), ('gpu', 3), ('matlab', 1), ('scratch', 2048))
-    """
-    items = filter(None, map(_COUNTED.fullmatch, text.split(",")))
-    return tuple(
-        (item[1], int(item[2] or 1) * 1024 ** " KMGT".index(item[3] or " ")) for item in items
-    )
-
-
 def _gres(text: str) -> tuple[tuple[str, int], ...]:
-    return tuple((name[5:], n) for name, n in counts(text) if name[:5] in ("gres:", "gres/"))
+    return tuple((name[5:], n) for name, n in output.counts(text) if name[:5] in ("gres:", "gres/"))
 
 
 def _megabytes(text: str) -> int:

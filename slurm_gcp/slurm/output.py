@@ -14,53 +14,85 @@ JOB_FIELDS = (
     "admin_comment", "Name",
 )  # fmt: skip
 _EMPTY = frozenset({"", "(null)", "N/A", "n/a", "None", "NONE", "Unknown"})
-# A reason's first line ends with who set it and when.
-_REASON = re.compile(r"(.*?)(?: \[[^\s@\[\]]{1,100}@\d[\dT:-]{0,24}\]|$)")
+# A reason's first line ends with who set it and when, unless it comes from slurm.conf.
+_STAMP = re.compile(r" \[[^\[\]]{1,100}@\d{1,19}\]")
+_AFTER_REASON = re.compile(r" (?:Comment|Extra|Instance\w{2,4}|ReservationName|TLSCertTokenSet)=")
 _TIME_LIMIT = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d{1,6}):(\d\d)", re.ASCII)
-_GPUS = re.compile(r"(?:^|,)gpu(?::[^:,(]+)?:(\d{1,6})", re.ASCII)
-_GPUS_IN_USE = re.compile(r"gres/gpu=(\d{1,6})", re.ASCII)
+# gres:gpu:t4:1 until Slurm 23.02; gres/gpu:t4:1 or gres/gpu=1 later.
+_COUNTED = re.compile(r"(.+?)(?:[:=*](\d{1,15})([KMGT]?))?", re.ASCII)
+# As in gpu:t4:2(S:0), gpu:(null):2(IDX:0,3) and bandwidth:no_consume:4G.
+_GRES_REMARK = re.compile(r":?\([^()]*\)|:no_consume")
 
 
 def nodes(text: str) -> dict[str, Node]:
     """Read `scontrol -o show node`."""
     found: dict[str, Node] = {}
     states: dict[str, frozenset[str]] = {}
-    for name, line in _records(text, "NodeName"):
-        # A reason or a comment may hold anything, so only what comes before them is searched.
-        head, _, reason = line.partition(" Comment=")[0].partition(" Reason=")
-        state = _value(head, "State")
+    for name, fields, reason in node_records(text):
+        state = value(fields, "State")
         if not state or name in found:
             raise SlurmError(f"scontrol's answer about node {name!r:.80} cannot be trusted.")
         if state not in states:
             states[state] = frozenset(state.lower().replace("*", "+not_responding").split("+"))
-        words = _REASON.match(reason) if reason else None
-        started = _number(_value(head, "SlurmdStartTime"))
-        found[name] = Node(
-            name,
-            states[state],
-            words[1] if words else "",
-            started,
-            f" NodeAddr={name} " not in head,
-        )
+        started = _number(value(fields, "SlurmdStartTime"))
+        found[name] = Node(name, states[state], reason, started, f" NodeAddr={name} " not in fields)
     return found
 
 
 def node_resources(text: str) -> dict[str, NodeResources]:
-    """Read the sizes in `scontrol -o show node`."""
+    """Read the sizes in `scontrol -d -o show node`."""
     return {
         name: NodeResources(
             name=name,
-            cpus=_number(_value(line, "CPUTot")) or 0,
-            cpus_in_use=_number(_value(line, "CPUAlloc")) or 0,
-            memory_mb=_number(_value(line, "RealMemory")) or 0,
-            memory_in_use_mb=_number(_value(line, "AllocMem")) or 0,
-            gpus=sum(map(int, _GPUS.findall(_value(line, "Gres")))),
-            gpus_in_use=sum(map(int, _GPUS_IN_USE.findall(_value(line, "AllocTRES")))),
-            features=_listed(_value(line, "AvailableFeatures")),
-            partitions=_listed(_value(line, "Partitions")),
+            cpus=_number(value(fields, "CPUTot")) or 0,
+            cpus_in_use=_number(value(fields, "CPUAlloc")) or 0,
+            memory_mb=_number(value(fields, "RealMemory")) or 0,
+            memory_in_use_mb=_number(value(fields, "AllocMem")) or 0,
+            gpus=node_gres(value(fields, "Gres")).get("gpu", 0),
+            gpus_in_use=node_gres(value(fields, "GresUsed")).get("gpu", 0),
+            features=_listed(value(fields, "AvailableFeatures")),
+            partitions=_listed(value(fields, "Partitions")),
         )
-        for name, line in _records(text, "NodeName")
+        for name, fields, _ in node_records(text)
     }
+
+
+def node_records(text: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each node's name, the fields that Slurm alone writes, and its reason."""
+    in_free_text = False
+    for name, line in _records(text, "NodeName"):
+        # A Comment or an Extra keeps its line breaks, and may quote slurm.conf.
+        if in_free_text and " CPUAlloc=" not in line:
+            continue
+        fields = line.partition(" Comment=")[0].partition(" Extra=")[0]
+        in_free_text = len(fields) < len(line)
+        fields, has_reason, _ = fields.partition(" Reason=")
+        yield name, fields, _reason(line[len(fields) + len(has_reason) :]) if has_reason else ""
+
+
+def node_gres(text: str) -> dict[str, int]:
+    """Count a node's generic resources, by name and by name and type.
+
+    >>> node_gres("gpu:t4:2(S:0,1),gpu:(null):1(IDX:3)")
+    {'gpu:t4': 2, 'gpu': 3}
+    """
+    totals: dict[str, int] = {}
+    for name, count in counts(_GRES_REMARK.sub("", text)) if text else ():
+        for key in dict.fromkeys((name, name.partition(":")[0])):
+            totals[key] = totals.get(key, 0) + count
+    return totals
+
+
+def counts(text: str) -> tuple[tuple[str, int], ...]:
+    """Read a list of generic resources or licences.
+
+    >>> counts("gpu:t4:2,gpu=3,matlab,scratch:2K")
+    (('gpu:t4', 2), ('gpu', 3), ('matlab', 1), ('scratch', 2048))
+    """
+    items = filter(None, map(_COUNTED.fullmatch, text.split(",")))
+    return tuple(
+        (item[1], int(item[2] or 1) * 1024 ** " KMGT".index(item[3] or " ")) for item in items
+    )
 
 
 def reservations(text: str) -> list[SlurmReservation]:
@@ -68,9 +100,9 @@ def reservations(text: str) -> list[SlurmReservation]:
     return [
         SlurmReservation(
             name=name,
-            nodes=_hosts(_value(line, "Nodes")),
-            start=_number(_value(line, "StartTime")) or 0,
-            end=_number(_value(line, "EndTime")) or 0,
+            nodes=hosts(value(line, "Nodes")),
+            start=_number(value(line, "StartTime")) or 0,
+            end=_number(value(line, "EndTime")) or 0,
         )
         for name, line in _records(text, "ReservationName")
     ]
@@ -87,7 +119,7 @@ def partitions(text: str) -> dict[str, dict[str, str]]:
 def settings(text: str) -> dict[str, str]:
     """Read `scontrol show config`, by lower-case key."""
     pairs = (line.partition("=") for line in text.splitlines())
-    return {key.strip().lower(): _text(value.strip()) for key, equals, value in pairs if equals}
+    return {key.strip().lower(): _text(rest.strip()) for key, equals, rest in pairs if equals}
 
 
 def rows(text: str, fields: tuple[str, ...], delimiter: str) -> list[dict[str, str]]:
@@ -115,7 +147,7 @@ def job(row: dict[str, str]) -> Job:
         state=row["State"],
         reason=row["Reason"],
         partition=row["Partition"],
-        nodes=_hosts(row["NodeList"]),
+        nodes=hosts(row["NodeList"]),
         user=row["UserName"],
         account=row["Account"],
         qos=row["QOS"],
@@ -130,10 +162,40 @@ def job(row: dict[str, str]) -> Job:
         eligible=_number(row["EligibleTime"]),
         started=_number(row["StartTime"]),
         ends=_number(row["EndTime"]),
-        time_limit=_time_limit(row["TimeLimit"]),
+        time_limit=time_limit(row["TimeLimit"]),
         admin_comment=row["admin_comment"],
         name=row["Name"],
     )
+
+
+def value(record: str, key: str) -> str:
+    """Return the first value of a key in one of scontrol's records, or "" if it has none."""
+    start = record.find(f" {key}=")
+    if start < 0:
+        return ""
+    start += len(key) + 2
+    end = record.find(" ", start)
+    return _text(record[start:end] if end >= 0 else record[start:])
+
+
+def hosts(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(hostlist.expand(text)) if text else ()
+    except UsageError as error:
+        raise SlurmError(f"Slurm gave a hostlist that cannot be read: {error}") from None
+
+
+def time_limit(text: str) -> int | None:
+    """Return the seconds, or None for UNLIMITED and Slurm's other words.
+
+    >>> time_limit("1-02:03:04"), time_limit("5:00"), time_limit("Partition_Limit")
+    (93784, 300, None)
+    """
+    parts = _TIME_LIMIT.fullmatch(text)
+    if not parts:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in parts.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def _records(text: str, key: str) -> Iterator[tuple[str, str]]:
@@ -143,37 +205,18 @@ def _records(text: str, key: str) -> Iterator[tuple[str, str]]:
         yield record[1], record[0]
 
 
-def _value(line: str, key: str) -> str:
-    start = line.find(f" {key}=")
-    if start < 0:
-        return ""
-    start += len(key) + 2
-    end = line.find(" ", start)
-    return _text(line[start:end] if end >= 0 else line[start:])
+def _reason(text: str) -> str:
+    end = _STAMP.search(text) or _AFTER_REASON.search(text)
+    return text[: end.start()] if end else text
 
 
-def _text(value: str) -> str:
-    return "" if value in _EMPTY else value
+def _text(word: str) -> str:
+    return "" if word in _EMPTY else word
 
 
-def _listed(value: str) -> tuple[str, ...]:
-    return tuple(value.split(",")) if value else ()
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(text.split(",")) if text else ()
 
 
-def _number(value: str) -> int | None:
-    return int(value) if value.isascii() and value.isdigit() and len(value) < 20 else None
-
-
-def _hosts(value: str) -> tuple[str, ...]:
-    try:
-        return tuple(hostlist.expand(value)) if value else ()
-    except UsageError as error:
-        raise SlurmError(f"Slurm gave a hostlist that cannot be read: {error}") from None
-
-
-def _time_limit(value: str) -> int | None:
-    parts = _TIME_LIMIT.fullmatch(value)
-    if not parts:
-        return None
-    days, hours, minutes, seconds = (int(part or 0) for part in parts.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+def _number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None

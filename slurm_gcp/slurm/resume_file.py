@@ -10,6 +10,7 @@ from slurm_gcp.model.text import one_line
 from slurm_gcp.slurm import hostlist
 
 MAX_BYTES = 64 * 2**20
+MAX_JOBS = 1_000_000
 
 
 class _Entry(msgspec.Struct):
@@ -22,7 +23,7 @@ class _Entry(msgspec.Struct):
 
 
 class _File(msgspec.Struct):
-    jobs: list[_Entry] | None
+    jobs: Annotated[list[_Entry], msgspec.Meta(max_length=MAX_JOBS)] | None
 
 
 def parse(data: bytes) -> list[Job]:

@@ -1,17 +1,13 @@
 """What a site wrote in slurm.conf itself, as opposed to what it includes from us."""
 
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.conf_file import Setting, SlurmConf
 from slurm_gcp.slurm.generated import Line
-
-_INCLUDE = re.compile(r'^[ \t]*include[ \t]+"?([^\s"#]+)', re.IGNORECASE | re.MULTILINE)
 
 
 def without(conf: SlurmConf, generated: Path) -> SlurmConf:
@@ -27,19 +23,11 @@ def without(conf: SlurmConf, generated: Path) -> SlurmConf:
 
 def includes(conf: SlurmConf, generated: Path) -> bool:
     """Whether Slurm reads the generated file as part of `conf`, or will once it is there."""
-    for file in {conf.path, *(each.file for each in conf.settings)}:
-        if same_file(file, generated):
-            return True
-        for name in _INCLUDE.findall(file.read_text("utf-8-sig", errors="replace")):
-            named = file.parent / name
-            by_pattern = fnmatchcase(generated.name, named.name)
-            if same_file(named.parent / generated.name if by_pattern else named, generated):
-                return True
-    return False
+    return any(same_file(file, generated) for file in (conf.path, *conf.included))
 
 
 def same_file(one: Path | str, other: Path | str) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
+    return "\0" not in f"{one}{other}" and os.path.realpath(one) == os.path.realpath(other)
 
 
 def where(setting: Setting) -> str:
@@ -78,6 +66,8 @@ def nodes(conf: SlurmConf) -> dict[str, Line]:
             inherited |= setting.attributes
         else:
             found |= dict.fromkeys(_hosts(setting, setting.value), inherited | setting.attributes)
+        if len(found) > hostlist.MAX_NAMES:
+            raise UsageError(f"{where(setting)}: there are over {hostlist.MAX_NAMES:,} nodes.")
     return found
 
 
@@ -112,7 +102,7 @@ def never_suspending(conf: SlurmConf, names: Collection[str]) -> dict[str, list[
     defined = nodes(conf)
     among = {name: defined.get(name, {}) for name in names}
     members = {
-        name: list(_members(conf, among, line.get("nodes", "")))
+        name: list(dict.fromkeys(_members(conf, among, line.get("nodes", ""))))
         for name, line in conf.partitions.items()
     }
     times = {name: line.get("suspendtime") for name, line in conf.partitions.items()}
@@ -145,7 +135,7 @@ def always_spared(excluded: str) -> str:
 
 
 def _members(conf: SlurmConf, among: Mapping[str, Line], expression: str) -> Iterator[str]:
-    """Yield the nodes that a list of hosts and nodesets names."""
+    """Yield the nodes that a list of hosts and nodesets names, some perhaps twice."""
     nodesets = {each.value: each.attributes for each in conf.find("NodeSet")}
     for name in hostlist.expand(expression):
         if name.upper() == "ALL":
@@ -153,8 +143,11 @@ def _members(conf: SlurmConf, among: Mapping[str, Line], expression: str) -> Ite
         elif name in among:
             yield name
         elif nodeset := nodesets.get(name):
-            listed = set(hostlist.expand(nodeset.get("nodes", "")))
-            for node, line in among.items():
-                features = line.get("feature", line.get("features", "")).split(",")
-                if node in listed or "ALL" in listed or nodeset.get("feature") in features:
-                    yield node
+            listed = hostlist.expand(nodeset.get("nodes", ""))
+            yield from among if "ALL" in listed else (node for node in listed if node in among)
+            if feature := nodeset.get("feature"):
+                yield from (node for node, line in among.items() if feature in _features(line))
+
+
+def _features(line: Line) -> list[str]:
+    return line.get("feature", line.get("features", "")).split(",")

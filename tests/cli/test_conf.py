@@ -215,6 +215,15 @@ def test_nodes_that_others_run_are_defined_and_never_suspended(world):
     assert written(world).get("SuspendExcParts") == "guest"
 
 
+@pytest.mark.parametrize(
+    ("line", "present"), [("Include %c.conf", True), ("Include cl*.conf", False)]
+)
+def test_an_include_counts_only_as_slurm_would_read_it(world, line, present):
+    keep_files_beside_slurm_conf(world)
+    (world.folder / "slurm.conf").write_text(f"ClusterName=Cloud\n{SITE}{line}\n")
+    assert world.cli("conf", "--json").json["include"]["present"] == present
+
+
 def test_the_include_line_is_given_and_counts_only_when_in_force(world):
     assert conf(world).json["include"] == {"line": "Include cloud.conf", "present": True}
     (world.folder / "slurm.conf").write_text(f"{SITE}#Include cloud.conf\nInclude a/cloud.conf\n")

@@ -69,7 +69,8 @@ def test_partition_defaults_add_up_and_apply_only_to_later_lines(conf):
 
 def test_each_setting_knows_its_file_and_line(conf, tmp_path):
     found = conf(
-        f"ClusterName=Lab\nInclude %c.conf\nINCLUDE {tmp_path}/d/*.conf\n\nZ=\\\n1\n",
+        f"ClusterName=Lab\nInclude %c.conf\nINCLUDE {tmp_path}/d/1.conf\n"
+        "Include d/2.conf\nZ=\\\n1\n",
         {
             "lab.conf": "# generated\nNodeName=n[0-3] CPUs=2",
             "d/2.conf": "B=1\ninclude beside",
@@ -87,6 +88,28 @@ def test_each_setting_knows_its_file_and_line(conf, tmp_path):
     ]
     assert found.find("nodename")[0].attributes == {"cpus": "2"}
     assert found.skipped == ()
+
+
+def test_an_include_within_an_include_is_sought_beside_slurm_conf_first(conf):
+    found = conf("Include d/a", {"d/a": "Include b", "b": "Key=top", "d/b": "Key=nested"})
+    assert found.get("Key") == "top"
+
+
+@pytest.mark.parametrize("name", ["*.more", '"a.more"'])
+def test_an_include_has_no_wildcards_or_quotes(conf, name):
+    found = conf(f"Include {name}", {"a.more": "Key=1"})
+    assert found.get("Key") is None
+    assert "takes * and quotes as part of the name" in found.skipped[0]
+
+
+def test_a_second_line_for_a_partition_is_ignored(conf):
+    assert conf("PartitionName=p Nodes=a\nPartitionName=p Nodes=b").partitions["p"]["nodes"] == "a"
+
+
+@pytest.mark.parametrize("part", ["\n", "a=b "])
+def test_a_file_of_millions_of_parts_is_refused(conf, part):
+    with pytest.raises(SlurmError, match="2,000,000 lines and settings"):
+        conf(part * 2_000_001)
 
 
 def test_a_missing_include_and_a_cycle_are_noted_and_passed_over(conf):

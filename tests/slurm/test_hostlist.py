@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,17 @@ def test_what_is_past_a_limit_is_refused_briefly(hostlist, why):
     with pytest.raises(UsageError, match=why) as refusal:
         expand(hostlist)
     assert len(str(refusal.value)) < 250
+
+
+def test_a_million_brackets_are_refused_in_little_memory():
+    text = "n" + "[1]" * 1_000_000
+    tracemalloc.start()
+    try:
+        with pytest.raises(UsageError, match="at most 255 characters"):
+            expand(text)
+        assert tracemalloc.get_traced_memory()[1] < len(text)
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("name", ["", "a,b", "a b", "n[1-2]"])

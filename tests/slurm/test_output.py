@@ -26,6 +26,24 @@ def test_real_output_is_read_whatever_a_reason_holds(version):
     assert output.node_resources(NODES[version])["demo-cpu-0"].cpus_in_use == 1
 
 
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        ("Reason=fan [ada@corp.example@1798197914] Comment=x", "fan"),
+        ("Reason=see Comment=7 [root@1798197914] Comment=x", "see Comment=7"),
+        ("Reason=from slurm.conf ReservationName=r", "from slurm.conf"),
+        ("Extra=a Reason=b Partitions=c", ""),
+        ("Comment=was\nNodeName=n State=DOWN\nNodeName=other CPUs=2", ""),
+    ],
+)
+def test_free_text_is_taken_for_no_field_and_no_node(ending, reason):
+    text = f"NodeName=n CPUAlloc=0 State=IDLE {ending}\nNodeName=m CPUAlloc=0 State=IDLE+NEW\n"
+    found = output.nodes(text)
+    assert {name: node.reason for name, node in found.items()} == {"n": reason, "m": ""}
+    assert not found["n"].down
+    assert output.node_resources(text)["n"].partitions == ()
+
+
 def test_output_cut_inside_a_line_is_never_taken_for_a_state():
     text = NODES["22.05"]
     for end in range(1, len(text), 37):
@@ -48,10 +66,12 @@ def test_a_task_of_an_array_keeps_both_its_ids():
 def test_damaged_output_gives_a_result_or_a_clear_error(data):
     text = data.draw(st.sampled_from([NODES["24.11"][:1500] + "\n", JOB]))
     start = data.draw(st.integers(0, len(text)))
-    noise = data.draw(st.text("[]=|,-+@ \n9٣²NodeName", max_size=30))
+    noise = data.draw(st.text("[]()=|,:-+@ \n9٣²NodeName", max_size=30))
     damaged = text[:start] + noise + text[start + data.draw(st.integers(0, 20)) :]
     for read in (output.nodes, output.node_resources, output.reservations, output.partitions):
         with suppress(SlurmError):
             assert len(read(damaged)) <= damaged.count("\n")
+    assert len(output.settings(damaged)) <= len(damaged.splitlines())
+    assert all(count >= 0 for count in output.node_gres(noise).values())
     with suppress(SlurmError):
         assert all(output.job(row).id >= 0 for row in output.rows(damaged, output.JOB_FIELDS, "|"))

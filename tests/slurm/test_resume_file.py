@@ -72,6 +72,8 @@ def test_a_broken_file_is_a_usage_error(data):
 def test_a_file_past_a_limit_is_refused():
     with pytest.raises(UsageError, match="larger than 64 MiB"):
         parse(bytes(MAX_BYTES + 1))
+    with pytest.raises(UsageError, match="length <= 1000000"):
+        parse(b'{"jobs":[' + b'{"job_id":1},' * 1_000_000 + b'{"job_id":1}]}')
     with pytest.raises(UsageError, match="more than 1,000,000 nodes"):
         parse(json.dumps({"jobs": [{"job_id": 1, "nodes": "n[1-60000]"}] * 5000}).encode())
 
