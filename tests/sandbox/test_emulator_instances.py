@@ -158,6 +158,7 @@ def test_a_shortage_is_only_as_wide_as_it_was_described(cloud, api):
     ("metric", "limit", "machine_type", "spot"),
     [
         ("CPUS", 15, "n1-standard-8", False),
+        ("CPUS", 15, "e2-standard-8", False),
         ("C2_CPUS", 8, "c2-standard-8", False),
         ("PREEMPTIBLE_CPUS", 8, "c2-standard-8", True),
         ("CPUS_PER_VM_FAMILY", 8, "c4-standard-8", False),
@@ -174,6 +175,31 @@ def test_quota_is_used_by_running_vms(cloud, api, metric, limit, machine_type, s
     assert cause["errorDetails"][0]["quotaInfo"]["limit"] == limit
     cloud.stop("first")
     assert codes(api.bulk(["second"])) == []
+
+
+@pytest.mark.parametrize("machine_type", ["n2-standard-8", "c4-standard-8", "g2-standard-8"])
+def test_only_e2_and_n1_count_against_cpus(cloud, api, machine_type):
+    cloud.add_template("cpu", machine_type)
+    cloud.set_quota("CPUS", 0)
+    assert codes(api.bulk(["vm"])) == []
+
+
+def test_spot_spends_ordinary_quota_where_there_is_no_preemptible_quota(cloud, api):
+    cloud.add_template("cpu", "c2-standard-8", spot=True)
+    cloud.set_quota("PREEMPTIBLE_CPUS", 0)
+    cloud.set_quota("C2_CPUS", 8)
+    api.bulk(["first"])
+    assert "Quota 'C2_CPUS'" in refusal(api.bulk, ["second"])
+
+
+def test_an_ai_zone_is_used_only_if_listed_under_zones(cloud, api):
+    zone = f"{REGION}-ai1a"
+    cloud.set_zones(REGION, [A, zone])
+    locations = {f"zones/{A}": {"preference": "DENY"}, f"zones/{zone}": {"preference": "ALLOW"}}
+    policy = {"locations": locations}
+    assert "must be allowed" in refusal(api.bulk, ["vm"], zone=None, locationPolicy=policy)
+    api.bulk(["vm"], zone=None, locationPolicy=policy | {"zones": [{"zone": f"zones/{zone}"}]})
+    assert cloud.vms_by_zone() == {zone: 1}
 
 
 def test_an_unfinished_insert_shows_as_such(cloud, api):

@@ -19,14 +19,18 @@ from slurm_gcp.sandbox.emulator.messages import Answer, HttpRequest
 from slurm_gcp.sandbox.emulator.wire import LINK_ROOT, Json, Request, merge_patch
 
 TOKEN_PATH = "/token"
+LOGIN_PATH = "/login"
 METHOD_PATH = re.compile(r"/compute/(v1|beta)/(.+)")
 BATCH_PATH = re.compile(r"/batch/compute/(v1|beta)")
 # A string that is a link, as opposed to one that quotes a link.
 V1_LINK = re.compile(rb'"(?<!\\")' + re.escape(LINK_ROOT).encode())
 BETA_LINK = b'"' + LINK_ROOT.replace("/v1/", "/beta/").encode()
-BAD_GATEWAY = Answer(
-    502, b"<!DOCTYPE html><title>Error 502</title><p>Bad gateway.</p>", "text/html; charset=UTF-8"
-)
+PROXY_ANSWERS = {
+    "html": Answer(502, b"<!DOCTYPE html><title>Error 502</title><p>Bad gateway.", "text/html"),
+    "login_page": Answer(200, "<!DOCTYPE html><p>Accès réservé".encode("latin-1"), "text/html"),
+    "redirect": Answer(302, b"", "text/html", location=LOGIN_PATH),
+    "no_content": Answer(204, b""),
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,9 @@ class Api:
     faults: Faults = field(default_factory=Faults)
     calls: list[Call] = field(default_factory=list)
     revoked: bool = False
+    # The Authorization headers that have been sent, and those that no longer work.
+    tokens: set[str] = field(default_factory=set)
+    expired: set[str] = field(default_factory=set)
 
     def answer(self, http: HttpRequest) -> Answer | None:
         time.sleep(self.cloud.switches.latency)
@@ -93,8 +100,10 @@ class Api:
             case "forbidden":
                 project = f"projects/{self.cloud.project}"
                 return Answer.refusing(errors.forbidden(methods.permission_for(method), project))
-            case "html":
-                return BAD_GATEWAY
+            case str() if fault in PROXY_ANSWERS:
+                return PROXY_ANSWERS[fault]
+            case "trickle":
+                return Answer(200, b"", trickles=True)
             case "hang":
                 self.faults.hang()
                 return None
@@ -105,8 +114,10 @@ class Api:
         return None if fault == "lost_answer" else answer
 
     def _authenticate(self, http: HttpRequest) -> None:
-        anonymous = not http.headers.get("authorization", "").startswith("Bearer ")
-        if self.revoked or (anonymous and self.cloud.switches.token_required):
+        token = http.headers.get("authorization", "")
+        self.tokens.add(token)
+        missing = not token.startswith("Bearer ") and self.cloud.switches.token_required
+        if self.revoked or missing or token in self.expired:
             raise ApiError(401, "authError", "Request had invalid authentication credentials.")
 
     def _serve(self, http: HttpRequest, spec: Json, path: str, call: Call, fails: bool) -> Answer:
@@ -115,7 +126,8 @@ class Api:
         known.check_parameters(spec, params, dated)
         response = spec.get("response", {})
         mask = parse_mask(params.get("fields", ""), known, response)
-        partial = dated or params.get("returnPartialSuccess", "").lower() == "true"
+        asked = params.get("returnPartialSuccess", "").lower() == "true"
+        partial = dated or asked or self.cloud.switches.partial_by_default
         request = Request(call.method, path, params, self._body(spec, call), partial)
         with self.cloud.clock.transaction():
             content = methods.serve(self.cloud, request, fails)

@@ -43,7 +43,8 @@ def join(answers: list[tuple[str, Answer]]) -> Answer:
         for content_id, answer in answers
     ]
     body = b"\r\n".join([*parts, f"--{boundary}--\r\n".encode()])
-    return Answer(200, body, f"multipart/mixed; boundary={boundary}")
+    trickles = any(answer.trickles for _, answer in answers)
+    return Answer(200, body, f"multipart/mixed; boundary={boundary}", trickles=trickles)
 
 
 def _headers(text: str) -> dict[str, str]:

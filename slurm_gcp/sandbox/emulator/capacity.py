@@ -8,7 +8,14 @@ from slurm_gcp.sandbox.emulator.errors import ApiError, quota_exceeded, stockout
 from slurm_gcp.sandbox.emulator.wire import Json, region_of
 
 PLENTY = 100_000_000
-FAMILY_METRICS = {f: f"{f.upper()}_CPUS" for f in "a2 c2 c2d c3 e2 n2 n2d t2a t2d".split()}  # noqa: SIM905
+PREEMPTIBLE = ("SPOT", "FLEX_START")
+# A VM's CPUs count against one metric alone. A family that is not named has CPUS_PER_VM_FAMILY.
+FAMILY_METRICS = {
+    "e2": "CPUS",
+    "n1": "CPUS",
+    **{f: f"{f.upper()}_CPUS" for f in ("a2", "c2", "c2d", "c3", "n2", "n2d", "t2a", "t2d")},
+}
+WITHOUT_CPU_QUOTA = ("a3", "a4", "a4x", "g2", "g4")
 GPU_METRICS = {
     "nvidia-l4": "NVIDIA_L4_GPUS",
     "nvidia-tesla-a100": "NVIDIA_A100_GPUS",
@@ -23,10 +30,9 @@ PREEMPTIBLE_GPU_METRICS = {
     **{gpu: f"PREEMPTIBLE_{metric}" for gpu, metric in GPU_METRICS.items()},
 }
 LISTED_METRICS = (
-    "CPUS",
+    *dict.fromkeys(FAMILY_METRICS.values()),
     "PREEMPTIBLE_CPUS",
     "INSTANCES",
-    *FAMILY_METRICS.values(),
     *GPU_METRICS.values(),
     *PREEMPTIBLE_GPU_METRICS.values(),
 )
@@ -111,17 +117,20 @@ class Quotas:
         self, zone: str, machine: MachineType, gpus: dict[str, int], model: str
     ) -> list[Claim]:
         region = region_of(zone)
+
+        def charged(ordinary: str, preemptible: str | None) -> str:
+            # A project that was never granted preemptible quota spends the ordinary kind.
+            granted = preemptible and self._limits.get((region, preemptible)) != 0
+            return preemptible if preemptible and granted and model in PREEMPTIBLE else ordinary
+
         claims = [self._claim(region, "INSTANCES", 1)]
-        if preemptible := model in ("SPOT", "FLEX_START"):
-            claims.append(self._claim(region, "PREEMPTIBLE_CPUS", machine.cpus))
-        else:
-            if machine.family != "n1":
-                metric = FAMILY_METRICS.get(machine.family, "CPUS_PER_VM_FAMILY")
-                claims.append(self._claim(region, metric, machine.cpus, machine.family))
-            claims.append(self._claim(region, "CPUS", machine.cpus))
-        gpu_metrics = PREEMPTIBLE_GPU_METRICS if preemptible else GPU_METRICS
+        if machine.family not in WITHOUT_CPU_QUOTA:
+            metric = FAMILY_METRICS.get(machine.family, "CPUS_PER_VM_FAMILY")
+            metric = charged(metric, "PREEMPTIBLE_CPUS")
+            claims.append(self._claim(region, metric, machine.cpus, machine.family))
         for gpu, count in gpus.items():
-            metric = gpu_metrics.get(gpu, "GPUS_PER_GPU_FAMILY")
+            metric = GPU_METRICS.get(gpu, "GPUS_PER_GPU_FAMILY")
+            metric = charged(metric, PREEMPTIBLE_GPU_METRICS.get(gpu))
             claims.append(self._claim(region, metric, count, gpu))
         return claims
 

@@ -76,6 +76,10 @@ class Emulator(Arranging):
         path.write_text(json.dumps(key))
         return path
 
+    def expire_tokens(self) -> None:
+        """Refuse the tokens used so far, whatever their holders' clocks say."""
+        self._api.expired |= self._api.tokens - {""}
+
     def revoke_credentials(self) -> None:
         self._api.revoked = True
 

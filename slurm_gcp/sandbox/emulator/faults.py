@@ -6,7 +6,18 @@ from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
 FaultName = Literal[
-    "rate_limit", "503", "html", "lost_answer", "hang", "forbidden", "operation_error"
+    "rate_limit",
+    "503",
+    "forbidden",
+    "operation_error",
+    "lost_answer",
+    "hang",
+    "trickle",
+    # What a proxy may send in the API's place.
+    "html",
+    "login_page",
+    "redirect",
+    "no_content",
 ]
 # Requests that are not API methods. No pattern matches them, only the very word.
 ENVELOPES = ("batch", "token")

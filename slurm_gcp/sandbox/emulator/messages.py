@@ -23,6 +23,9 @@ class Answer:
     status: int
     body: bytes
     content_type: str = "application/json; charset=UTF-8"
+    location: str = ""
+    # It comes a byte at a time, and never ends.
+    trickles: bool = False
 
     @classmethod
     def of(cls, content: Json, status: int = 200) -> "Answer":
@@ -33,8 +36,9 @@ class Answer:
         return cls.of(error.as_answer(), error.status)
 
     def encode(self) -> bytes:
+        location = f"Location: {self.location}\r\n" if self.location else ""
         head = (
-            f"HTTP/1.1 {self.status} {responses.get(self.status, 'Unknown')}\r\n"
+            f"HTTP/1.1 {self.status} {responses.get(self.status, 'Unknown')}\r\n{location}"
             f"Content-Type: {self.content_type}\r\nContent-Length: {len(self.body)}\r\n\r\n"
         )
         return head.encode() + self.body

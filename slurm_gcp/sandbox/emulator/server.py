@@ -4,6 +4,7 @@ import socket
 import socketserver
 import sys
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -75,6 +76,11 @@ class Handler(BaseHTTPRequestHandler):
         answer = self.server.api.answer(request) if len(body) == int(length) else None
         if answer is None:
             self.close_connection = True
+        elif answer.trickles:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+            while True:  # Until the connection is closed, by either side.
+                self.wfile.write(b" ")
+                time.sleep(0.1)
         else:
             self.wfile.write(answer.encode())
 

@@ -1,5 +1,6 @@
 """Choosing a zone for each VM of a request."""
 
+import re
 from dataclasses import dataclass
 
 from slurm_gcp.sandbox.emulator.blueprint import Site
@@ -9,6 +10,7 @@ from slurm_gcp.sandbox.emulator.errors import invalid
 from slurm_gcp.sandbox.emulator.wire import Json, Request, name_of
 
 FIELD = "resource.locationPolicy"
+AI_ZONE = re.compile(r"-ai\d+[a-z]$")
 
 
 def permitted_zones(cloud: Cloud, request: Request) -> dict[str, int]:
@@ -27,7 +29,9 @@ def permitted_zones(cloud: Cloud, request: Request) -> dict[str, int]:
     permitted = {}
     for zone in zones:
         location = locations.get(f"zones/{zone}") or {}
-        if location.get("preference") != "DENY" and (not listed or f"zones/{zone}" in listed):
+        # An AI zone is used only if `zones` names it.
+        considered = f"zones/{zone}" in listed if listed else not AI_ZONE.search(zone)
+        if considered and location.get("preference") != "DENY":
             permitted[zone] = (location.get("constraints") or {}).get("maxCount") or PLENTY
     if not permitted:
         raise invalid(FIELD, "", "At least one zone must be allowed.")

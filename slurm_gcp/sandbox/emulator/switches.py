@@ -40,6 +40,7 @@ class Switches:
 
     # Answers
     empty_pages: bool = False  # an empty page with a token comes before each real one
+    partial_by_default: bool = False  # an aggregated list leaves out a silent zone, unasked
     unreachables_listed: bool = True  # otherwise only the zone's warning tells
     reverses_batch_answers: bool = False
     v1_drops_beta_fields: bool = False  # rather than refusing them
