@@ -1,7 +1,6 @@
 """Calls to the API: request ids, retries, paging and batches."""
 
 import copy
-import http.client
 import itertools
 import logging
 import random
@@ -9,42 +8,40 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, TypeVar
 
-import google.auth.exceptions
 import httplib2
 from googleapiclient import discovery
 from googleapiclient.errors import BatchError, HttpError
+from googleapiclient.model import JsonModel
 from more_itertools import chunked
 
 from slurm_gcp.config.schema import Config
 from slurm_gcp.gce import errors, methods
-from slurm_gcp.gce.transport import Connection, Token
+from slurm_gcp.gce.credentials import Token
+from slurm_gcp.gce.transport import SignedConnection
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import CloudError, Throttled, Transient
 
 log = logging.getLogger(__name__)
 
 Key = TypeVar("Key", bound=Hashable)
-Result = TypeVar("Result")
 
-_ANSWER_TIMEOUT = 30
+ANSWER_TIMEOUT = 30
 # The server holds an operation's `wait` for up to two minutes.
 _WAIT_TIMEOUT = 130
 _LONGEST_PAUSE = 16
 # Google allows 1,000, but the client holds several copies of a batch in memory.
 _BATCH_SIZE = 250
 _BATCHES_AT_ONCE = 2
-_NO_ANSWER = (
-    OSError,
-    http.client.HTTPException,
-    httplib2.HttpLib2Error,
-    google.auth.exceptions.TransportError,
-)
+
+
+class _Model(JsonModel):  # type: ignore[misc]
+    # The client reads a 204 as {}, which is how the API says that a zone has no VMs.
+    no_content_response = None
 
 
 def back_off(attempt: int) -> float:
@@ -63,16 +60,14 @@ class Client:
         self.project = config.project
         self.patience = patience
         self._throttle_patience = 3 * patience
-        self._answer_timeout = min(_ANSWER_TIMEOUT, max(patience, 5))
+        self._answer_timeout = min(ANSWER_TIMEOUT, max(patience, 5))
         self.counts: Counter[str] = Counter()
         root = config.compute_endpoint or f"https://compute.{config.universe_domain}"
         self._root = f"{root.rstrip('/')}/"
         self._version = config.endpoint_versions.compute or "v1"
+        self._proxy = config.https_proxy
         self._token = Token(
-            config.google_app_cred_path,
-            self._root,
-            self._answer_timeout,
-            config.https_proxy,
+            config.google_app_cred_path, self._root, self._answer_timeout, self._proxy
         )
         self._threads = threading.local()
         self._lock = threading.Lock()
@@ -82,7 +77,7 @@ class Client:
         """Fetch a token in the background, while the caller imports the rest of its code."""
 
         def fetch() -> None:
-            with suppress(CloudError, *_NO_ANSWER):  # The first call meets it again.
+            with suppress(CloudError):  # The first call meets it again.
                 self._token.headers()
 
         threading.Thread(target=fetch, daemon=True).start()
@@ -99,12 +94,20 @@ class Client:
         """Make one call. A resend carries the same requestId, so it can have no second effect."""
         parameters = self._completed(method, parameters)
         _, request = self._method(method, beta)
-
-        def send(timeout: float) -> Json:
+        timeout = _WAIT_TIMEOUT if method.endswith(".wait") else self._answer_timeout
+        if within is not None:
+            timeout = min(timeout, max(within, 5))
+        started, attempt = time.monotonic(), 0
+        while True:
             self._count("calls")
-            return _as_object(request(**parameters).execute(http=self._connection(timeout)))
-
-        return self._persist(method, send, within)
+            connection = self._connection(timeout)
+            try:
+                with self._translated():
+                    return _as_object(request(**parameters).execute(http=connection))
+            except Transient as error:
+                if not self.pause(method, error, attempt, started, within):
+                    raise
+            attempt += 1
 
     def pages(self, method: str, **parameters: Any) -> Iterator[Json]:
         """Yield every page. A short or empty page may still have another after it."""
@@ -124,8 +127,24 @@ class Client:
         """Make many calls of one method, each succeeding or failing by itself, with no retry."""
         answers: dict[Key, Json | CloudError] = {}
         batches = [{key: calls[key] for key in keys} for keys in chunked(calls, _BATCH_SIZE)]
+        silent: dict[frozenset[str | None], CloudError] = {}
+
+        def send(batch: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
+            # Hundreds of batches must not each wait out the silence of the same zones.
+            zones = frozenset(each.get("zone") for each in batch.values())
+            if zones in silent:
+                return dict.fromkeys(batch, silent[zones])
+            try:
+                return self._send_batch(method, batch)
+            except Transient as error:
+                if isinstance(error.__cause__, TimeoutError):
+                    silent[zones] = error
+                return dict.fromkeys(batch, error)
+            except CloudError as error:
+                # What befell the envelope, a 404 above all, says nothing about the resources.
+                return dict.fromkeys(batch, CloudError(str(error)))
+
         with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
-            send = partial(self._send_batch, method)
             for some in (pool.map if len(batches) > 1 else map)(send, batches):
                 answers |= some
         return answers
@@ -154,29 +173,12 @@ class Client:
             allowed = within if isinstance(error, Throttled) else min(allowed, within)
         seconds = back_off(attempt)
         # On a controller that is swamped, one slow try can use up all of a hook's patience.
-        owed = attempt < 2 and within is None and self.patience >= _ANSWER_TIMEOUT
+        owed = attempt < 2 and within is None and self.patience >= ANSWER_TIMEOUT
         if time.monotonic() + seconds > started + allowed and not owed:
             return False
         log.info("%s: %s Trying again in %.1fs.", what, error, seconds)
         time.sleep(seconds)
         return True
-
-    def _persist(
-        self, method: str, send: Callable[[float], Result], within: float | None
-    ) -> Result:
-        timeout = _WAIT_TIMEOUT if method.endswith(".wait") else self._answer_timeout
-        if within is not None:
-            timeout = min(timeout, max(within, 5))
-        started = time.monotonic()
-        attempt = 0
-        while True:
-            try:
-                with self._translated():
-                    return send(timeout)
-            except Transient as error:
-                if not self.pause(method, error, attempt, started, within):
-                    raise
-            attempt += 1
 
     def _send_batch(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
         service, request = self._method(method, beta=False)
@@ -201,28 +203,20 @@ class Client:
         try:
             with self._translated():
                 batch.execute(http=self._connection(self._answer_timeout))
-        except CloudError as error:
-            # What befell the envelope, a 404 above all, says nothing about the resources.
-            unknown = error if isinstance(error, Transient) else CloudError(str(error))
-            return dict.fromkeys(keys, unknown)
-        except (KeyError, ValueError, IndexError):
-            return dict.fromkeys(keys, Transient("the answer to a batch was cut short."))
+        except (LookupError, ValueError, TypeError) as error:
+            raise Transient("the answer to a batch was cut short.") from error
         return answers
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except BatchError as error:
-            raise Transient("the answer to a batch is not Compute Engine's.") from error
+        except (BatchError, UnicodeDecodeError) as error:
+            raise errors.foreign() from error
         except HttpError as error:
             failure = errors.from_answer(error.resp.status, error.content)
             self._count("throttles", isinstance(failure, Throttled))
             raise failure from error
-        except _NO_ANSWER as error:
-            # The connection may be in the middle of an answer, and must not be used again.
-            self._connection(_ANSWER_TIMEOUT).close()
-            raise Transient(f"no answer from {self._root}: {error}.", code="noAnswer") from error
 
     def _completed(self, method: str, parameters: Json) -> Json:
         completed = {"project": self.project, **parameters}
@@ -236,16 +230,18 @@ class Client:
             if (method, version) not in self._built:
                 document = methods.document(method, version, self._root)
                 # Given a connection, the client does not go looking for credentials.
-                service = discovery.build_from_document(document, http=httplib2.Http())
+                service = discovery.build_from_document(
+                    document, http=httplib2.Http(), model=_Model()
+                )
                 resource, _, name = method.partition(".")
                 self._built[method, version] = service, getattr(getattr(service, resource)(), name)
             return self._built[method, version]
 
-    def _connection(self, timeout: float) -> Connection:
+    def _connection(self, timeout: float) -> SignedConnection:
         if not hasattr(self._threads, "connection"):
-            self._threads.connection = Connection(self._token)
-        connection: Connection = self._threads.connection
-        connection.wait_at_most(timeout)
+            self._threads.connection = SignedConnection(timeout, self._proxy, self._token.headers)
+        connection: SignedConnection = self._threads.connection
+        connection.timeout = timeout
         return connection
 
     def _count(self, what: str, amount: int = 1) -> None:
@@ -255,5 +251,5 @@ class Client:
 
 def _as_object(answer: object) -> Json:
     if not isinstance(answer, dict):
-        raise Transient("the answer is not Compute Engine's; is a proxy in the way?")
+        raise errors.foreign()
     return answer

@@ -77,20 +77,31 @@ def from_answer(status: int, content: bytes) -> CloudError:
         details = [_fold(each.get("reason", "")) for each in error.get("details", ())]
         entries = entries or [{"message": error.get("message")}]
     except (ValueError, LookupError, TypeError, AttributeError):
-        # A proxy's page. Its 404 or 409 says nothing about the resource.
-        kind = Transient if status >= 500 or status in (408, 429) else Invalid
-        return kind(f"HTTP {status}, with an answer that is not Compute Engine's", code=str(status))
+        return foreign(status)
     if any(_BY_CODE.get(reason) is Throttled for reason in details):
         entries[0]["reason"] = "rateLimitExceeded"
     return most_urgent(_classify(each.get("reason", ""), each, status) for each in entries)
 
 
+def foreign(status: int = 200) -> CloudError:
+    """Classify a proxy's page. Its 404 or 409 says nothing about the resource."""
+    kind = Invalid if is_refusal(status) else Transient
+    message = f"HTTP {status}, with an answer that is not Compute Engine's; is a proxy in the way?"
+    return kind(message, code=str(status))
+
+
+def is_refusal(status: int) -> bool:
+    """Whether asking again would get the same answer."""
+    return 400 <= status < 500 and status not in (408, 429)
+
+
 def from_operation(operation: Json) -> CloudError | None:
     """Classify a finished operation's error, if it has one."""
-    if "error" not in operation:
+    entries = operation.get("error", {}).get("errors")
+    status = int(operation.get("httpErrorStatusCode", 400 if entries else 200))
+    if not entries and status < 400:
         return None
-    status = int(operation.get("httpErrorStatusCode", 400))
-    entries = operation["error"].get("errors") or [{"message": operation.get("httpErrorMessage")}]
+    entries = entries or [{"message": operation.get("httpErrorMessage")}]
     return most_urgent(_classify(each.get("code", ""), each, status) for each in entries)
 
 

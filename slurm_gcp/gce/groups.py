@@ -10,17 +10,18 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
+from more_itertools import chunked
 
 from slurm_gcp.gce import errors, operations
 from slurm_gcp.gce.client import Client
-from slurm_gcp.gce.instances import needs_beta
-from slurm_gcp.gce.methods import scoped
+from slurm_gcp.gce.methods import needs_beta, scoped
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance, InstanceGroup, Json, ResizeRequest, region_of
 from slurm_gcp.model.errors import AlreadyExists, CloudError, InUse, Invalid, NotFound
 
 _MANAGERS = ("instanceGroupManagers", "regionInstanceGroupManagers")
 _REQUESTS = ("instanceGroupManagerResizeRequests", "regionInstanceGroupManagerResizeRequests")
+_MOST_DELETED_A_CALL = 1000
 _REQUEST_FIELDS = "name,state,status,instances"
 
 
@@ -40,7 +41,7 @@ class Groups:
         with suppress(AlreadyExists):
             answer = self._client.call(
                 "regionInstanceTemplates.insert",
-                beta=needs_beta({"instanceProperties": template["properties"]}),
+                beta=needs_beta(template["properties"]),
                 region=region_of_location(location),
                 body=template,
             )
@@ -110,8 +111,11 @@ class Groups:
     def delete_members(self, location: str, group: str, instances: Iterable[Instance]) -> None:
         """Start deleting VMs through their group, which otherwise goes on counting them."""
         links = [f"zones/{each.zone}/instances/{each.name}" for each in instances]
-        body = {"instances": links, "skipInstancesOnValidationError": True}
-        self._start(_MANAGERS, "deleteInstances", location, instanceGroupManager=group, body=body)
+        for some in chunked(links, _MOST_DELETED_A_CALL):
+            body = {"instances": some, "skipInstancesOnValidationError": True}
+            self._start(
+                _MANAGERS, "deleteInstances", location, instanceGroupManager=group, body=body
+            )
 
     def _cancel(self, group: InstanceGroup, request: ResizeRequest) -> None:
         names = {"instanceGroupManager": group.name, "resizeRequest": request.name}
@@ -132,9 +136,7 @@ class Groups:
     def _start(self, resources: tuple[str, str], verb: str, location: str, **more: Any) -> Json:
         resource, scope = scoped(*resources, location)
         answer = self._client.call(f"{resource}.{verb}", **{**scope, **more})
-        error = operations.parse(answer).error
-        if error:
-            raise error
+        operations.accepted(answer)
         return answer
 
     def _mutate(self, resources: tuple[str, str], verb: str, location: str, **more: Any) -> None:

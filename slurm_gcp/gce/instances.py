@@ -1,11 +1,10 @@
 """VMs: finding, creating, labelling and deleting them."""
 
 import itertools
-import logging
 import sys
 import time
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -13,7 +12,7 @@ import msgspec
 
 from slurm_gcp.gce import operations
 from slurm_gcp.gce.client import Client
-from slurm_gcp.gce.methods import BETA_ONLY, scoped
+from slurm_gcp.gce.methods import needs_beta, scoped
 from slurm_gcp.model.cloud import (
     Instance,
     Json,
@@ -23,9 +22,7 @@ from slurm_gcp.model.cloud import (
     last_segment,
     model_of,
 )
-from slurm_gcp.model.errors import CloudError, NotFound, Transient
-
-log = logging.getLogger(__name__)
+from slurm_gcp.model.errors import CloudError, Invalid, NotFound, Transient
 
 _FIELDS = (
     "name,id,status,creationTimestamp,labels,machineType,"
@@ -94,10 +91,13 @@ class Instances:
         found: list[Instance] = []
         unreachable: dict[str, CloudError] = {}
         for (zone, _), answer in self._client.batch("instances.get", calls).items():
-            if isinstance(answer, dict):
-                found.append(_parse(answer, zone, {}))
-            elif not isinstance(answer, NotFound):
-                unreachable[zone] = answer
+            try:
+                if isinstance(answer, dict):
+                    found.append(_parse(answer, zone, {}))
+                elif not isinstance(answer, NotFound):
+                    unreachable[zone] = answer
+            except Transient as error:
+                unreachable[zone] = error
         return Listing(found, unreachable)
 
     def zones_with(self, label: tuple[str, str]) -> set[str]:
@@ -105,19 +105,27 @@ class Instances:
         pages = self._client.pages(
             "instances.aggregatedList",
             filter=f"labels.{label[0]}={label[1]}",
-            fields="items/*/instances(name)",
+            fields="items/*/instances(name),items/*/warning(code),unreachables",
         )
-        return {
-            last_segment(scope)
-            for page in pages
-            for scope, found in page.get("items", {}).items()
-            if found.get("instances")
-        }
+        zones: set[str] = set()
+        for page in pages:
+            scopes = page.get("items", {}).items()
+            # Newer versions of the API leave out a silent zone, where older ones fail.
+            silent = page.get("unreachables") or [
+                scope
+                for scope, each in scopes
+                if each.get("warning", {}).get("code") == "UNREACHABLE"
+            ]
+            if silent:
+                raise Transient(f"{', '.join(map(last_segment, silent))} cannot be reached.")
+            zones.update(last_segment(scope) for scope, each in scopes if each.get("instances"))
+        return zones
 
     def bulk_insert(self, location: str, body: Json, request_id: str, within: float) -> Operation:
         method, scope = scoped("instances.bulkInsert", "regionInstances.bulkInsert", location)
+        beta = needs_beta(body["instanceProperties"])
         answer = self._client.call(
-            method, beta=needs_beta(body), within=within, body=body, requestId=request_id, **scope
+            method, beta=beta, within=within, body=body, requestId=request_id, **scope
         )
         return operations.parse(answer)
 
@@ -169,6 +177,9 @@ class Instances:
         self._operations.finish(self._client.call("instances.setLabels", body=body, **where))
 
     def console(self, instance: Instance, last_bytes: int) -> str:
+        if instance.stopped:
+            # The API would say "not ready", as if waiting could help.
+            raise Invalid("Compute Engine keeps no console of a stopped VM.")
         answer = self._client.call(
             "instances.getSerialPortOutput",
             within=10,
@@ -182,38 +193,18 @@ class Instances:
         answer = self._client.call(
             "instances.performMaintenance", zone=instance.zone, instance=instance.name
         )
-        error = operations.parse(answer).error
-        if error:
-            raise error
-
-
-def needs_beta(body: Json) -> bool:
-    """Whether a bulk insert holds something that v1 does not know."""
-    properties = body["instanceProperties"]
-    affinity = (properties.get("reservationAffinity") or {}).get("consumeReservationType", "")
-    return not BETA_ONLY.isdisjoint(_keys(properties)) or "_THEN_" in affinity
-
-
-def _keys(value: object) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from value
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _keys(inner)
+        operations.accepted(answer)
 
 
 def _deletion(answer: Json | CloudError) -> Operation | CloudError | None:
     try:
         if isinstance(answer, CloudError):
             raise answer
-        operation = operations.parse(answer)
-        if operation.error:
-            raise operation.error
+        return operations.accepted(answer)
     except NotFound:
         return None
     except CloudError as error:
         return error
-    return operation
 
 
 def _parse(

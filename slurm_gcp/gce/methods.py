@@ -72,21 +72,28 @@ METHODS = {
     **_groups("instanceGroupManagers", "instanceGroupManagerResizeRequests", _ZONE),
     **_groups("regionInstanceGroupManagers", "regionInstanceGroupManagerResizeRequests", _REGION),
 }
-# The fields of instanceProperties, at any depth, that v1 lacks.
-BETA_ONLY = frozenset(
+# The fields and values of instanceProperties that v1 lacks.
+_BETA_ONLY = frozenset(
     {
-        "candidateSubnetworkRangeNames",
+        "disks.initializeParams.guestOsFeatures",
+        "disks.initializeParams.multiWriter",
+        "disks.initializeParams.sourceInstantSnapshot",
+        "disks.locked",
         "displayDevice",
-        "effectiveSubnetworkRangeName",
-        "locked",
-        "macAddress",
-        "maintenanceFreezeDurationHours",
-        "maintenanceInterval",
-        "multiWriter",
+        "localSsdEncryptionMode=CMEK_ENCRYPTION",
+        "networkInterfaces.aliasIpRanges.candidateSubnetworkRangeNames",
+        "networkInterfaces.aliasIpRanges.effectiveSubnetworkRangeName",
+        "networkInterfaces.aliasIpv6Ranges.candidateSubnetworkRangeNames",
+        "networkInterfaces.aliasIpv6Ranges.effectiveSubnetworkRangeName",
+        "networkInterfaces.macAddress",
         "partnerMetadata",
         "postKeyRevocationActionType",
+        "reservationAffinity.consumeReservationType=ANY_RESERVATION_THEN_FAIL",
+        "reservationAffinity.consumeReservationType=SPECIFIC_THEN_ANY_RESERVATION",
+        "reservationAffinity.consumeReservationType=SPECIFIC_THEN_NO_RESERVATION",
+        "scheduling.maintenanceFreezeDurationHours",
+        "scheduling.maintenanceInterval",
         "shieldedVmConfig",
-        "sourceInstantSnapshot",
     }
 )
 _WITH_BODY = (".insert", ".bulkInsert", ".setLabels", ".deleteInstances", ".testIamPermissions")
@@ -94,6 +101,17 @@ _WITH_BODY = (".insert", ".bulkInsert", ".setLabels", ".deleteInstances", ".test
 
 def is_mutation(method: str) -> bool:
     return "requestId" in METHODS[method]
+
+
+def needs_beta(properties: object, path: str = "") -> bool:
+    """Whether instance properties hold something that v1 does not know."""
+    if path in _BETA_ONLY:
+        return True
+    if isinstance(properties, dict):
+        return any(needs_beta(v, f"{path}.{key}".lstrip(".")) for key, v in properties.items())
+    if isinstance(properties, list):
+        return any(needs_beta(each, path) for each in properties)
+    return f"{path}={properties}" in _BETA_ONLY
 
 
 def scoped(zonal: str, regional: str, location: str) -> tuple[str, Json]:

@@ -13,6 +13,8 @@ from slurm_gcp.model.errors import CloudError, NotFound, Transient
 log = logging.getLogger(__name__)
 
 _POLL_PAUSE = 1.0
+# A new operation may not be found at first. After this many looks, its record has been deleted.
+_LOOKS = 5
 
 
 def parse(answer: Json) -> Operation:
@@ -32,14 +34,22 @@ def parse(answer: Json) -> Operation:
     )
 
 
+def accepted(answer: Json) -> Operation:
+    """Return the operation in a mutation's answer, or raise its error if it has failed already."""
+    operation = parse(answer)
+    if operation.error:
+        raise operation.error
+    return operation
+
+
 class Operations:
     def __init__(self, client: Client) -> None:
         self._client = client
 
     def wait(self, operation: Operation, within: float) -> Operation:
-        """Return the operation once it is done, or raise Transient after `within` seconds."""
+        """Return the operation once it is done, or raise Transient if that is not seen in time."""
         method, scope = scoped("zoneOperations.wait", "regionOperations.wait", operation.location)
-        deadline = time.monotonic() + within
+        deadline, missed = time.monotonic() + within, 0
         while not operation.done:
             asked = time.monotonic()
             if asked >= deadline:
@@ -52,6 +62,11 @@ class Operations:
             except Transient as error:
                 # A proxy may cut a long wait short. The operation goes on all the same.
                 log.info("Still waiting for %s: %s", operation.name, error)
+            except NotFound as error:
+                # Callers would take a NotFound to be about what the operation works on.
+                missed += 1
+                if missed == _LOOKS:
+                    raise Transient(f"the outcome is unknown: {error}") from error
             if not operation.done:
                 # The server may answer at once without having waited.
                 time.sleep(max(0, asked + _POLL_PAUSE - time.monotonic()))

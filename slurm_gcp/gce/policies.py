@@ -67,13 +67,12 @@ class Policies:
     def delete(self, policies: Iterable[Policy], *, wait: bool = False) -> dict[Policy, CloudError]:
         """Start deleting policies, and return the refusals. One in use is always refused."""
         calls = {each: {"region": each.region, "resourcePolicy": each.name} for each in policies}
-        refusals: dict[Policy, CloudError | None] = {}
+        refusals: dict[Policy, CloudError] = {}
         for policy, answer in self._client.batch("resourcePolicies.delete", calls).items():
-            if isinstance(answer, CloudError):
-                refusals[policy] = answer
-            else:
-                operation = operations.parse(answer)
-                refusals[policy] = (
-                    self._operations.wait(operation, 120) if wait else operation
-                ).error
-        return {key: e for key, e in refusals.items() if e and not isinstance(e, NotFound)}
+            try:
+                if isinstance(answer, CloudError):
+                    raise answer
+                (self._operations.finish if wait else operations.accepted)(answer)
+            except CloudError as error:
+                refusals[policy] = error
+        return {key: e for key, e in refusals.items() if not isinstance(e, NotFound)}

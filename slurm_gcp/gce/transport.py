@@ -1,30 +1,31 @@
-"""Credentials, and the HTTP connection that carries them."""
+"""HTTP connections that cannot hang, and raise no error but ours."""
 
+import http.client
+import io
 import ipaddress
 import logging
 import os
 import re
-import threading
+import socket
 import time
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
-import google.auth
-import google.auth.credentials
-import google.auth.exceptions
-import google_auth_httplib2
 import httplib2
-from google.oauth2 import service_account
 
-from slurm_gcp.model.errors import Forbidden, Transient
+from slurm_gcp.model.errors import Transient
 
 trace = logging.getLogger("slurm_gcp.trace")
 
-_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+Headers = dict[str, str]
+
 _LONGEST_TRACE = 20_000
 # A site's template may hold secrets in its metadata, and keys for its disks.
 _PRIVATE = re.compile(r'("(?:value|contents|rawKey|rsaEncryptedKey)":\s*)"[^"\\]*(?:\\.[^"\\]*)*"')
 _LOCAL_NAMES = ("localhost", "metadata", "metadata.google.internal", "fd20:ce::254")
+# JSON holds no bare line break, so this can only be the status line of a batch's part.
+_REJECTED_PART = b"\nHTTP/1.1 401 "
 
 
 class Proxy(httplib2.ProxyInfo):  # type: ignore[misc]
@@ -51,94 +52,87 @@ class Proxy(httplib2.ProxyInfo):  # type: ignore[misc]
         return address.is_loopback or address.is_link_local
 
 
-class Token:
-    """An access token that threads share. Nothing is looked up until the first call needs it."""
+class _TimedReader(io.RawIOBase):
+    """Holds a whole answer to the socket's timeout, which otherwise starts anew with each byte."""
 
-    def __init__(self, key_file: str | None, root: str, timeout: float, proxy: str | None) -> None:
-        self.proxy_info = Proxy(proxy) if proxy else httplib2.proxy_info_from_environment
-        self._timeout = timeout
-        self._key_file = key_file
-        self._root = root
-        self._credentials: Any = None
-        self._lock = threading.Lock()
+    def __init__(self, sock: socket.socket, raw: io.RawIOBase) -> None:
+        self._sock = sock
+        self._raw = raw
+        self._deadline = time.monotonic() + (sock.gettimeout() or 0)
 
-    def headers(self, *, rejected: dict[str, str] | None = None) -> dict[str, str]:
-        """Return the headers that authorise a call, with a new token if these were rejected."""
-        with self._lock:
-            if self._credentials is None:
-                self._credentials = self._find()
-            if not self._credentials.valid or (rejected and rejected == self._applied()):
-                self._refresh()
-            return self._applied()
+    def readable(self) -> bool:
+        return True
 
-    def _applied(self) -> dict[str, str]:
-        headers: dict[str, str] = {}
-        self._credentials.apply(headers)
-        return headers
+    def readinto(self, buffer: Any) -> int | None:
+        # What has arrived is read however late it is: it may be we who were slow.
+        self._sock.settimeout(max(self._deadline - time.monotonic(), 0.01))
+        return self._raw.readinto(buffer)
 
-    def _find(self) -> Any:
-        auth: Any = google.auth
-        chosen = {"GOOGLE_APPLICATION_CREDENTIALS", "GCE_METADATA_HOST"} & os.environ.keys()
-        try:
-            if self._key_file:
-                from_file: Any = service_account.Credentials.from_service_account_file
-                return from_file(self._key_file, scopes=_SCOPES)
-            if self._root.startswith("http://") and not chosen:
-                # An emulator. The machine's real token must not go there in the clear.
-                return auth.credentials.AnonymousCredentials()
-            return auth.default(scopes=_SCOPES)[0]
-        except (google.auth.exceptions.GoogleAuthError, OSError, ValueError) as error:
-            raise Forbidden(
-                f"no usable credentials: {error}. Set google_app_cred_path to a service "
-                "account key that the slurm user can read.",
-                code="credentials",
-            ) from error
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
 
-    def _refresh(self) -> None:
-        http = httplib2.Http(timeout=self._timeout, proxy_info=self.proxy_info)
-        try:
-            self._credentials.refresh(google_auth_httplib2.Request(http))
-        except google.auth.exceptions.RefreshError as error:
-            kind = Transient if error.retryable else Forbidden
-            raise kind(
-                f"the credentials were refused: {error.args[0]}", code="credentials"
-            ) from None
-        finally:
-            http.close()
+
+class _TimedResponse(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket, *args: Any, **options: Any) -> None:
+        super().__init__(sock, *args, **options)
+        self.fp = io.BufferedReader(_TimedReader(sock, self.fp.detach()))
+
+
+_TIMED = {
+    scheme: type(base.__name__, (base,), {"response_class": _TimedResponse})
+    for scheme, base in httplib2.SCHEME_TO_CONNECTION.items()
+}
 
 
 class Connection(httplib2.Http):  # type: ignore[misc]
-    """One thread's connection, since httplib2 is not thread-safe.
+    """One thread's connection, since httplib2 is not thread-safe. `timeout` may be changed."""
+
+    def __init__(self, timeout: float, proxy: str | None) -> None:
+        proxy_info = Proxy(proxy) if proxy else httplib2.proxy_info_from_environment
+        super().__init__(timeout=timeout, proxy_info=proxy_info)
+        # Google sends none, and our secrets must not go wherever somebody else's points.
+        self.follow_redirects = False
+
+    def request(self, uri: str, *args: Any, **options: Any) -> Any:
+        target = urlsplit(uri)
+        try:
+            for each in self.connections.values():
+                each.timeout = self.timeout
+                if each.sock:
+                    each.sock.settimeout(self.timeout)
+            return super().request(uri, *args, connection_type=_TIMED[target.scheme], **options)
+        # The errors of httplib2, and those that it lets through, have no other base in common.
+        except Exception as error:
+            self.close()  # It may be in the middle of an answer.
+            place = f"{target.scheme}://{target.netloc}/"
+            raise Transient(f"no answer from {place}: {error}.", code="noAnswer") from error
+
+
+class SignedConnection(Connection):
+    """Carries the headers that `sign` returns. Given rejected ones, that must renew them.
 
     AuthorizedHttp would do, but its credentials ask further Google hosts about themselves,
     which a controller behind a firewall or in front of an emulator cannot reach.
     """
 
-    def __init__(self, token: Token) -> None:
-        super().__init__(proxy_info=token.proxy_info)
-        self._token = token
+    def __init__(
+        self, timeout: float, proxy: str | None, sign: Callable[[Headers | None], Headers]
+    ) -> None:
+        super().__init__(timeout, proxy)
+        self._sign = sign
 
-    def wait_at_most(self, seconds: float) -> None:
-        self.timeout = seconds
-        for connection in self.connections.values():
-            connection.timeout = seconds
-            if connection.sock:
-                connection.sock.settimeout(seconds)
-
-    def request(
-        self, uri: str, method: str = "GET", body: Any = None, headers: Any = None, **options: Any
-    ) -> Any:
+    def request(self, uri: str, method: str, body: str | None, headers: Headers) -> Any:
         started = time.monotonic()
         if trace.isEnabledFor(logging.DEBUG):
             # Headers hold the token, so they are never traced.
             trace.debug("> %s %s %s", method, uri, _for_trace(body or ""))
-        signed = self._token.headers()
-        answer, content = super().request(uri, method, body, (headers or {}) | signed, **options)
+        signed = self._sign(None)
+        answer, content = super().request(uri, method, body, headers | signed)
         if answer.status == 401:
-            signed = self._token.headers(rejected=signed)
-            answer, content = super().request(
-                uri, method, body, (headers or {}) | signed, **options
-            )
+            answer, content = super().request(uri, method, body, headers | self._sign(signed))
+        elif _REJECTED_PART in content:
+            self._sign(signed)  # The Google client resends those parts, through here.
         if trace.isEnabledFor(logging.DEBUG):
             words = _for_trace(content.decode(errors="replace"))
             trace.debug("< %s in %.2fs %s", answer.status, time.monotonic() - started, words)

@@ -65,3 +65,8 @@ def test_the_cause_outranks_the_summary_and_names_its_zone():
 def test_a_quota_error_gives_its_metric_and_limit():
     error = operation(403, {"code": "QUOTA_EXCEEDED", "message": QUOTA})
     assert (error.metric, error.limit) == ("C2_CPUS", 12)
+
+
+def test_an_operation_fails_by_its_errors_or_its_status_and_not_by_an_empty_field():
+    assert from_operation({"error": {}}) is None
+    assert type(from_operation({"httpErrorStatusCode": 503})) is errors.Transient

@@ -1,0 +1,97 @@
+"""Finding credentials, and keeping their access token fresh."""
+
+import os
+import threading
+from typing import Any
+
+import google.auth
+import google.auth.credentials
+import google_auth_httplib2
+from google.auth.exceptions import GoogleAuthError
+from google.oauth2 import service_account
+
+from slurm_gcp.gce import errors
+from slurm_gcp.gce.transport import Connection, Headers
+from slurm_gcp.model.errors import CloudError, Forbidden, Transient
+from slurm_gcp.model.text import one_line
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_LONGEST_REFUSAL = 300
+# What google-auth raises when a key or an answer has the wrong shape.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
+
+
+class Token:
+    """An access token that threads share. Nothing is looked up until the first call needs it."""
+
+    def __init__(self, key_file: str | None, root: str, timeout: float, proxy: str | None) -> None:
+        self._key_file = key_file
+        self._root = root
+        self._timeout = timeout
+        self._proxy = proxy
+        self._credentials: Any = None
+        self._last_failure: CloudError | None = None
+        self._lock = threading.Lock()
+
+    def headers(self, rejected: Headers | None = None) -> Headers:
+        """Return the headers that authorise a call, with a new token if these were rejected."""
+        earlier = self._last_failure
+        with self._lock:
+            # Threads that waited for a try share its fate, or each would wait out its own.
+            if self._last_failure and self._last_failure is not earlier:
+                raise self._last_failure
+            try:
+                if self._credentials is None:
+                    self._credentials = self._find()
+                if not self._credentials.valid or (rejected and rejected == self._applied()):
+                    self._refresh()
+            except CloudError as error:
+                self._last_failure = error
+                raise
+            return self._applied()
+
+    def _applied(self) -> Headers:
+        headers: Headers = {}
+        self._credentials.apply(headers)
+        return headers
+
+    def _find(self) -> Any:
+        auth: Any = google.auth
+        chosen = {"GOOGLE_APPLICATION_CREDENTIALS", "GCE_METADATA_HOST"} & os.environ.keys()
+        try:
+            if self._key_file:
+                from_file: Any = service_account.Credentials.from_service_account_file
+                return from_file(self._key_file, scopes=_SCOPES)
+            if self._root.startswith("http://") and not chosen:
+                # An emulator. The machine's real token must not go there in the clear.
+                return auth.credentials.AnonymousCredentials()
+            return auth.default(scopes=_SCOPES)[0]
+        except (GoogleAuthError, OSError, *_MALFORMED) as error:
+            raise Forbidden(
+                f"no usable credentials: {error}. Set google_app_cred_path to a service "
+                "account key that the slurm user can read.",
+                code="credentials",
+            ) from error
+
+    def _refresh(self) -> None:
+        connection = _TokenConnection(self._timeout, self._proxy)
+        try:
+            self._credentials.refresh(google_auth_httplib2.Request(connection))
+        except GoogleAuthError as error:
+            kind = Transient if error.retryable else Forbidden
+            words = one_line(str(error.args[0] if error.args else error), _LONGEST_REFUSAL)
+            raise kind(f"the credentials were refused: {words}", code="credentials") from None
+        except _MALFORMED as error:
+            raise Transient("the token server sent no token; is a proxy in the way?") from error
+        finally:
+            connection.close()
+
+
+class _TokenConnection(Connection):
+    """Raises an outage past google-auth, which retries some itself and calls the rest refusals."""
+
+    def request(self, uri: str, *args: Any, **options: Any) -> Any:
+        answer, content = super().request(uri, *args, **options)
+        if answer.status != 200 and not errors.is_refusal(answer.status):
+            raise Transient(f"the token server answered HTTP {answer.status}.")
+        return answer, content
