@@ -13,7 +13,7 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import RESUME_TIMEOUT, Node
 from slurm_gcp.model.errors import SlurmError, SlurmMissing
-from slurm_gcp.model.text import clock_time, counted
+from slurm_gcp.model.text import clock_time
 
 log = logging.getLogger(__name__)
 
@@ -118,11 +118,7 @@ def _cancel_queued(site: Site, nodes: Sequence[str], *, by_slurm: bool) -> None:
 
 
 def _record(site: Site, result: Suspension) -> None:
-    usage = site.state.usage.of([each.id for each in result.deleted])
-    by_job = map_reduce(result.deleted, lambda vm: usage[vm.id].job if vm.id in usage else "")
-    for job, instances in by_job.items():
-        message = f"deleting {counted(len(instances), 'VM')}"
-        site.record("deleted", [each.name for each in instances], message, job_id=job)
+    vms.record_deleted(site, result.deleted)
     for kind, reasons, level in (
         ("left_alone", result.left_alone, logging.WARNING),
         ("delete_failed", result.failures, logging.ERROR),

@@ -79,3 +79,10 @@ def test_a_held_vm_survives_even_force_and_the_loss_of_the_database(world):
     world.cli("release", "c-n-0")
     world.cli("suspend", "c-n-0")
     assert not world.cloud.names()
+
+
+def test_a_refused_delete_is_reported_when_the_vms_group_is_gone(world):
+    world.cloud.add_instance("c-n-0", A, labels=OURS | {"slurm_instance_group": "c-n-0badcafe"})
+    world.cloud.deny("compute.instances.delete")
+    result = world.cli("suspend", "c-n-0", "--json")
+    assert (result.status, result.json["failed"][0]["nodes"]) == (1, "c-n-0")

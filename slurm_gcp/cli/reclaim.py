@@ -24,7 +24,8 @@ from slurm_gcp.model.text import counted, duration
 from slurm_gcp.slurm import hostlist
 
 if TYPE_CHECKING:
-    from slurm_gcp.sync.reclaim import Plan, Result
+    from slurm_gcp.sync.reclaim.apply import Result
+    from slurm_gcp.sync.reclaim.plan import Plan
 
 EXAMPLE = """\
 slurm-gcp reclaim --dry-run
@@ -54,7 +55,9 @@ def run(context: Context) -> int:
     arguments = context.arguments
     if arguments.snapshot is not None:
         return _rank_snapshot(arguments)
-    from slurm_gcp.sync.reclaim import Result, Wish, carry_out, plan  # Slow to import.
+    # Slow to import.
+    from slurm_gcp.sync.reclaim.apply import Result, carry_out
+    from slurm_gcp.sync.reclaim.plan import Wish, plan
 
     site = context.site
     context.named_nodesets([arguments.nodeset] if arguments.nodeset is not None else [])
@@ -119,8 +122,8 @@ def _report(plan: "Plan", arguments: argparse.Namespace) -> Json:
             {
                 "name": goal.name,
                 "resource": goal.resource,
-                "excess": _figure(goal.resource, goal.excess),
-                "shortfall": _figure(goal.resource, goal.short_after(plan.nodes)),
+                "excess": charges.as_configured(goal.resource, goal.excess),
+                "shortfall": charges.as_configured(goal.resource, goal.short_after(plan.nodes)),
             }
             for goal in plan.goals
         ],
@@ -134,10 +137,6 @@ def _report(plan: "Plan", arguments: argparse.Namespace) -> Json:
         "out_of_reach": plan.out_of_reach,
         "leaving": hostlist.fold(plan.leaving),
     }
-
-
-def _figure(resource: str, amount: int) -> float:
-    return amount / charges.MILLION if resource == "cost" else amount
 
 
 def _job(job: Job, now: float) -> Json:

@@ -18,6 +18,7 @@ from slurm_gcp.cli.start import read_resume_file
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import UsageError
+from slurm_gcp.model.text import some_of
 from slurm_gcp.slurm import hostlist, resume_file
 
 if TYPE_CHECKING:
@@ -108,10 +109,9 @@ def _print(report: Json) -> None:
 
 
 def _print_group(group: Json) -> None:
-    jobs = f" for job {', '.join(group['jobs'][:10])}" if group["jobs"] else ""
-    more = f" and {len(group['jobs']) - 10} more" if len(group["jobs"]) > 10 else ""
+    jobs = f" for job {some_of(group['jobs'])}" if group["jobs"] else ""
     how = "all or nothing" if group["all_or_nothing"] else "as many as possible"
-    output.say(f"Would create {group['nodes']}{jobs}{more}, {how}, from:")
+    output.say(f"Would create {group['nodes']}{jobs}, {how}, from:")
     for number, offering in enumerate(group["offerings"], 1):
         output.say(f"{number}. {offering}", indent=2)
     for refusal in group["refused_fallbacks"]:

@@ -11,7 +11,7 @@ from more_itertools import map_reduce
 from slurm_gcp.fleet import closures
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model import labels
-from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cloud import Instance, Json
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import CloudError, StateError
 from slurm_gcp.model.history import Stop, Usage
@@ -105,7 +105,8 @@ def note_failures(site: Site, instances: Collection[Instance], reason: str) -> N
     for (path, job), failed in groups.items():
         message = f"failed to boot: {reason}" + (f"; its console is in {path}" if path else "")
         names = [each.name for each in failed]
-        site.record("boot_failed", names, message, level=logging.ERROR, job_id=job, console=path)
+        detail: Json = {"cause": "boot_failure", "console": path}
+        site.record("boot_failed", names, message, level=logging.ERROR, job_id=job, **detail)
     with site.attempting("tell the jobs of a boot failure"):
         jobs = site.slurm.jobs(states="PENDING", ids={job for _, job in groups if job})
         site.slurm.tell(jobs, f"it lost a node: failed to boot: {reason}")
@@ -127,6 +128,6 @@ def _stop_if_hopeless(site: Site, name: str, reason: str) -> None:
     failures = int(site.state.counters.get(FAILURES_IN_A_ROW, nodeset=name))
     stopped = any(e.nodeset == name and e.kind == "boot_failures" for e in site.state.stops.all())
     if nodeset and failures >= nodeset.max_boot_failures and not stopped:
-        why = f"{failures} boot failures in a row ({reason})"
+        why = f"{failures} {closures.BOOT_FAILURES} ({reason})"
         with site.attempting(f"stop nodeset {name}"):
             closures.close(site, Stop(name, "boot_failures", why, time.time()))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
+from string import digits
 
 from more_itertools import map_reduce
 
@@ -18,7 +19,9 @@ log = logging.getLogger(__name__)
 
 CLOSED = f"{OUR_MARK}closed: "
 HELD = f"{OUR_MARK}held for debugging"
-_NOTICE = "closed nodeset "
+NOTICE = "closed nodeset "
+BOOT_FAILURES = "boot failures in a row"
+_WINDOW = "future reservation"
 _EARLIER = ". Earlier: "
 
 
@@ -37,12 +40,19 @@ def by_window(future: FutureReservation, now: float) -> str | None:
     if future.is_open(now):
         return None
     if future.status in ("CANCELLED", "DECLINED", "FAILED"):
-        return f"future reservation {future.name} is {future.status.lower()}"
+        return f"{_WINDOW} {future.name} is {future.status.lower()}"
     if now < future.start:
-        return f"future reservation {future.name} opens at {clock_time(future.start)}"
+        return f"{_WINDOW} {future.name} opens at {clock_time(future.start)}"
     if now >= future.end:
-        return f"future reservation {future.name} ended at {clock_time(future.end)}"
-    return f"future reservation {future.name} is due, but its status is {future.status}"
+        return f"{_WINDOW} {future.name} ended at {clock_time(future.end)}"
+    return f"{_WINDOW} {future.name} is due, but its status is {future.status}"
+
+
+def cause_of(closure: str) -> str:
+    """Tell from the words that Slurm keeps whether it is a pause, a stop or a window."""
+    if closure.startswith(_WINDOW):
+        return "window"
+    return "stopped" if closure.lstrip(digits).startswith(f" {BOOT_FAILURES}") else "pause"
 
 
 def node_reason(closure: str) -> str:
@@ -63,7 +73,7 @@ def notices(
             for name in config.partitions[partition].partition_nodeset
         }
         return "; ".join(
-            f"{_NOTICE}{name}: {closures[name]}" for name in sorted(names & closures.keys())
+            f"{NOTICE}{name}: {closures[name]}" for name in sorted(names & closures.keys())
         )
 
     changes: dict[str, list[Job]] = {}
@@ -73,7 +83,7 @@ def notices(
         for job in there:
             # What the job was told before still holds, and is all that is left afterwards.
             earlier = comments.our_text(job.admin_comment)
-            if earlier.startswith(_NOTICE):
+            if earlier.startswith(NOTICE):
                 earlier = earlier.partition(_EARLIER)[2]
             whole = _EARLIER.join(filter(None, (text, earlier)))
             relevant = text or earlier != comments.our_text(job.admin_comment)

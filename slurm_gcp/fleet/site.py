@@ -8,15 +8,17 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 from more_itertools import map_reduce
 
 from slurm_gcp.config.names import short_name, split_name
 from slurm_gcp.config.schema import Config, Nodeset
+from slurm_gcp.fleet.shared_reads import SharedReads
 from slurm_gcp.gce.cloud import Cloud
 from slurm_gcp.model import labels
-from slurm_gcp.model.cloud import MachineType, region_of
+from slurm_gcp.model.cloud import MachineType, is_ai_zone, region_of
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, SlurmGcpError, Transient
 from slurm_gcp.model.history import Event
@@ -40,6 +42,7 @@ class Site:
     dry_run: bool = False
     # Steps that failed without stopping the rest.
     problems: list[str] = field(default_factory=list)
+    listings: SharedReads = field(default_factory=SharedReads)
 
     @cached_property
     def controller(self) -> str:
@@ -118,7 +121,9 @@ class Site:
     def allowed_zones(self, nodeset: Nodeset) -> tuple[str, ...]:
         if nodeset.future_reservation:
             return (nodeset.future_reservation.partition("zones/")[2].partition("/")[0],)
-        zones = nodeset.zone_policy_allow or self.region_zones(nodeset.region)
+        zones = nodeset.zone_policy_allow or filterfalse(
+            is_ai_zone, self.region_zones(nodeset.region)
+        )
         return tuple(zone for zone in zones if zone not in nodeset.zone_policy_deny)
 
     def machine_type(self, zones: Iterable[str], name: str) -> MachineType:

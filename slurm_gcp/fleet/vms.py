@@ -11,6 +11,7 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance, Listing, Operation, region_of
 from slurm_gcp.model.errors import CloudError, NotFound, Transient
+from slurm_gcp.model.text import counted
 
 # Each look-up counts against the rate quota. Past this many, listing the cluster is cheaper.
 _MOST_LOOKUPS = 200
@@ -36,19 +37,24 @@ def named(
     instances = site.cloud.hasty_instances if hasty else site.cloud.instances
     if len(names) * len(zones) <= _MOST_LOOKUPS:
         return instances.at((zone, name) for zone in zones for name in names)
-    wanted = set(names)
-    listing = instances.in_zones(zones, (labels.CLUSTER, site.config.slurm_cluster_name))
+    wanted, label = set(names), (labels.CLUSTER, site.config.slurm_cluster_name)
+    listing = site.listings.get((*zones, hasty), lambda: instances.in_zones(zones, label))
     return Listing([each for each in listing.instances if each.name in wanted], listing.unreachable)
+
+
+def by_region(site: Site, nodes: Iterable[str]) -> dict[str | None, list[str]]:
+    """Group nodes by their nodeset's region, which is None if it has left the configuration."""
+    regions = {name: each.region for name, each in site.config.nodeset.items()}
+    return map_reduce(nodes, lambda node: regions.get(site.nodeset_name(node)))
 
 
 def of_nodes(site: Site, nodes: Iterable[str]) -> tuple[list[Instance], dict[str, str]]:
     """Find the VMs named like these nodes, and say for which nodes that could not be done."""
-    regions = {name: each.region for name, each in site.config.nodeset.items()}
     found: list[Instance] = []
     unknown: dict[str, str] = {}
-    for region, names in map_reduce(nodes, lambda n: regions.get(site.nodeset_name(n))).items():
+    for region, names in by_region(site, nodes).items():
         try:
-            zones = site.region_zones(region) if region else _last_seen_in(site, names)
+            zones = site.region_zones(region) if region else _last_seen_in(site, set(names))
             listing = named(site, names, zones, hasty=True)
         except CloudError as error:
             unknown |= dict.fromkeys(names, str(error))
@@ -70,7 +76,7 @@ def delete(
     """Delete VMs, and return the failures by instance id. `wait` seconds for them to be gone."""
     by_group = map_reduce(instances, _group_of)
     started = site.cloud.instances.delete(by_group.pop(None, []))
-    failures = {key: each for key, each in started.items() if isinstance(each, CloudError)}
+    failures: dict[str, CloudError] = {}
     for group, members in by_group.items():
         try:
             if group:
@@ -79,12 +85,22 @@ def delete(
             started |= site.cloud.instances.delete(members)
         except CloudError as error:
             failures |= dict.fromkeys((each.id for each in members), error)
+    failures |= {key: each for key, each in started.items() if isinstance(each, CloudError)}
     going = [each for each in instances if each.id not in failures]
     if wait is not None:
         operations = {key: each for key, each in started.items() if isinstance(each, Operation)}
         failures |= _wait_until_gone(site, going, operations, wait)
     site.state.usage.ended((each.id for each in going if each.id not in failures), time.time())
     return failures
+
+
+def record_deleted(site: Site, instances: Collection[Instance], why: str = "") -> None:
+    """Record deletions in the story of the job that each VM was started for."""
+    usage = site.state.usage.of([each.id for each in instances])
+    by_job = map_reduce(instances, lambda vm: usage[vm.id].job if vm.id in usage else "")
+    for job, theirs in by_job.items():
+        message = why or f"deleting {counted(len(theirs), 'VM')}"
+        site.record("deleted", [each.name for each in theirs], message, job_id=job)
 
 
 def _group_of(instance: Instance) -> tuple[str, str] | None:

@@ -8,6 +8,10 @@ from slurm_gcp.model.errors import CloudError
 
 Json = dict[str, Any]
 
+# A graceful shutdown keeps a VM in PENDING_STOP for up to an hour.
+_STOPPING = frozenset({"PENDING_STOP", "STOPPING", "DEPROVISIONING"})
+_STOPPED = _STOPPING | {"STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED"}
+
 
 def last_segment(link: str) -> str:
     return link.rpartition("/")[2]
@@ -15,6 +19,11 @@ def last_segment(link: str) -> str:
 
 def region_of(zone: str) -> str:
     return zone.rpartition("-")[0]
+
+
+def is_ai_zone(zone: str) -> bool:
+    """Whether it is a zone such as us-central1-ai1a, which is used only when it is named."""
+    return zone.rpartition("-")[2].startswith("ai")
 
 
 def family_of(machine_type: str) -> str:
@@ -49,9 +58,13 @@ class Instance:
     maintenance: Maintenance | None = None
 
     @property
+    def stopping(self) -> bool:
+        return self.status in _STOPPING
+
+    @property
     def stopped(self) -> bool:
         """Whether it can no longer run a job. A VM under repair may yet come back."""
-        return self.status in ("STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED")
+        return self.status in _STOPPED
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,14 @@
 """What Slurm holds, as far as we care. Times are seconds since the epoch."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 OUR_MARK = "slurm-gcp: "
 # Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
 BYGONE = f"{OUR_MARK}was: "
 LAUNCH_ERROR = "GCP Error: "
+NEVER_FITS = "It can never fit"
 PREEMPTED = "Preempted instance"
 STOPPED = "Instance terminated"
 VANISHED = "Unbacked instance"
@@ -64,6 +66,10 @@ class Node:
         return "drain" in self.state or "fail" in self.state
 
     @property
+    def out_of_service(self) -> bool:
+        return self.down or self.drained
+
+    @property
     def invalid(self) -> bool:
         return "invalid_reg" in self.state
 
@@ -73,7 +79,7 @@ class Node:
 
     @property
     def marked_by_us(self) -> bool:
-        return (self.down or self.drained) and self.reason.startswith(_OUR_REASONS)
+        return self.out_of_service and self.reason.startswith(_OUR_REASONS)
 
     @property
     def released_by_us(self) -> bool:
@@ -131,6 +137,11 @@ class Job:
     name: str = ""
 
     @property
+    def whole_id(self) -> int:
+        """Return the id that the parts of a heterogeneous job share."""
+        return self.het_id or self.id
+
+    @property
     def survives_release(self) -> bool:
         """Whether Slurm requeues it when a node fails. Otherwise it ends."""
         return self.batch and self.may_requeue
@@ -138,6 +149,22 @@ class Job:
     @property
     def holds_nodes(self) -> bool:
         return self.state in ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")
+
+
+class JobsByNode:
+    """Finds the jobs on a few nodes without going through every job."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._jobs = list(jobs)
+        self._places: dict[str, list[int]] = {}
+        for place, job in enumerate(self._jobs):
+            for node in job.nodes:
+                self._places.setdefault(node, []).append(place)
+
+    def on(self, nodes: Iterable[str]) -> list[Job]:
+        """Return them in the order in which they were given."""
+        places = {place for node in nodes for place in self._places.get(node, ())}
+        return [self._jobs[place] for place in sorted(places)]
 
 
 @dataclass(frozen=True, slots=True)

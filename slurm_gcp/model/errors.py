@@ -27,6 +27,10 @@ class StateError(SlurmGcpError):
     """The state folder or its database cannot be used."""
 
 
+class Closed(SlurmGcpError):
+    """A future reservation's window is not open, so nothing may be launched."""
+
+
 class CloudError(SlurmGcpError):
     """Compute Engine refused or failed. The message holds its own words."""
 

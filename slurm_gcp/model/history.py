@@ -43,6 +43,10 @@ class Stop(NamedTuple):
     since: float
 
     @property
+    def cause(self) -> str:
+        return "pause" if self.kind == "pause" else "stopped"
+
+    @property
     def explanation(self) -> str:
         which = "" if self.nodeset == EVERYWHERE else f" {self.nodeset}"
         return f"{self.reason}; launches wait for `slurm-gcp reopen{which}`"

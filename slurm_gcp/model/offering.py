@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from slurm_gcp.model.cloud import MachineType, Reservation, Template, family_of
+from slurm_gcp.model.text import vm_kind
 
 
 class Stock(NamedTuple):
@@ -54,9 +55,8 @@ class Offering:
 
     @property
     def kind(self) -> str:
-        spot = "Spot " if self.model == "SPOT" else ""
         reserved = f" from {self.reservation.short_name}" if self.reservation else ""
-        return f"{spot}{self.machine_type}{reserved}"
+        return vm_kind(self.machine_type, self.model) + reserved
 
     def __str__(self) -> str:
         return f"{self.kind} in {', '.join(self.zones)}"

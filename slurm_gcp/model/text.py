@@ -1,6 +1,7 @@
 """Words for people: other people's text made safe, and numbers made readable."""
 
 import time
+from collections.abc import Iterable
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -20,6 +21,20 @@ def counted(count: int, noun: str) -> str:
     ('1 VM', '1,200 nodes')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Iterable[str], most: int = 8) -> str:
+    """
+    >>> some_of("abcd", most=2)
+    'a, b and 2 more'
+    """
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def vm_kind(machine_type: str, model: str) -> str:
+    return f"Spot {machine_type}" if model == "SPOT" else machine_type
 
 
 def clock_time(moment: float) -> str:

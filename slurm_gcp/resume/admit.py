@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurm_gcp.capacity import charges
+from slurm_gcp.config.schema import price_key
 from slurm_gcp.fleet import books, charging
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.cluster import NEVER_FITS, Job
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError, Stockout
 from slurm_gcp.model.history import Need
 from slurm_gcp.model.offering import Offering
@@ -84,9 +85,7 @@ def _admit(
             payers |= dict.fromkeys(nodes[:fitting], share.job)
             refused |= dict.fromkeys(nodes[fitting:], why) if why else {}
         # These names were free, and their entries no longer stand for the VMs that had them.
-        former = [each.instance_id for each in state.usage.dying() if each.node in payers]
-        if former:
-            state.usage.gone(former, time.time())
+        state.usage.supersede(payers, time.time())
     return Admission(
         [node for node in nodes_of(shares) if node in payers],
         {node: why for node, why in refused.items() if node not in payers},
@@ -169,11 +168,10 @@ def _cannot_be_charged(
     config = site.config
     limited = charges.limited_resources(config, queue)
     if "cost" in limited and config.price(offering.machine_type, offering.model) is None:
-        model = "SPOT" if offering.model == "SPOT" else "STANDARD"
+        key = price_key(offering.machine_type, offering.model)
         return Failure(
             "invalid",
-            f"max_hourly_cost is set, but prices.{offering.machine_type}.{model} is missing. "
-            "Add it to the configuration.",
+            f"max_hourly_cost is set, but {key} is missing. Add it to the configuration.",
             # Jobs that no cost limit covers can still use the nodeset.
             "nodeset" if config.limits.max_hourly_cost is not None else "job",
         )
@@ -196,5 +194,6 @@ def _over_limit(refusal: Refusal, need: Need, offering: Offering) -> Failure:
     if offering.entry:
         # The nodeset's first choice may come back, and may fit.
         return Failure("limit", f"{offering.kind} is {message}", "job", passing=True, need=need)
-    never = " It can never fit." if refusal.asked > refusal.maximum else ""
-    return Failure("limit", message + never, "job", need=need)
+    if refusal.asked > refusal.maximum:
+        return Failure("limit", f"{message} {NEVER_FITS}.", "job", need=need, never_fits=True)
+    return Failure("limit", message, "job", need=need)

@@ -5,16 +5,14 @@ Settings are never pasted into a script. Each is an item of its own, which the s
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 from slurm_gcp.config.schema import Config, Mount, Nodeset
+from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Template
-from slurm_gcp.model.errors import ConfigError, SlurmError
-from slurm_gcp.slurm import conf_file
+from slurm_gcp.model.errors import ConfigError
 
 # Compute Engine's limit for one item.
 MAX_SCRIPT_BYTES = 256 * 1024
@@ -36,10 +34,9 @@ class _Controller(NamedTuple):
     name_in_conf: str
 
 
-def boot_metadata(
-    config: Config, nodeset: Nodeset, template: Template, controllers: Sequence[str]
-) -> dict[str, str]:
-    """Return the items to lay over the template's. `controllers` are SlurmctldHost values."""
+def boot_metadata(site: Site, nodeset: Nodeset, template: Template) -> dict[str, str]:
+    """Return the items to lay over the template's."""
+    config = site.config
     items = template.properties.get("metadata", {}).get("items", ())
     theirs = {item["key"] for item in items if item.get("value")}
     folder = Path(config.slurm_scripts_dir) if config.slurm_scripts_dir else None
@@ -52,7 +49,7 @@ def boot_metadata(
         elif theirs.isdisjoint(("startup-script", "startup-script-url")):
             metadata["startup-script"] = _script(_OUR_SCRIPTS / "startup.sh")
         if "slurm_gcp_" in metadata.get("startup-script", ""):
-            metadata |= _settings(config, nodeset, controllers) | _site_scripts(folder, nodeset)
+            metadata |= _settings(site, nodeset) | _site_scripts(folder, nodeset)
     except OSError as error:
         raise ConfigError(
             f"slurm_scripts_dir: cannot read {error.filename}: {error.strerror}. "
@@ -64,8 +61,9 @@ def boot_metadata(
     return metadata
 
 
-def _settings(config: Config, nodeset: Nodeset, hosts: Sequence[str]) -> dict[str, str]:
-    conf = _slurm_conf()
+def _settings(site: Site, nodeset: Nodeset) -> dict[str, str]:
+    config, conf = site.config, site.slurm.conf
+    hosts = [each.value for each in conf.find("SlurmctldHost")] or [site.controller]
     controllers = _controllers(config, hosts)
     primary = controllers[0].address
     ports = config.slurm_control_host_port or conf.get("SlurmctldPort") or _SLURMS_DEFAULT_PORT
@@ -163,34 +161,13 @@ def _table(rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(" ".join(map(escaped, row)) for row in rows)
 
 
-# A resume asks once for every try of every group. Files are read again only if they changed.
 def _script(path: Path) -> str:
-    status = path.stat()
-    if status.st_size > MAX_SCRIPT_BYTES:
+    if path.stat().st_size > MAX_SCRIPT_BYTES:
         raise ConfigError(
             f"slurm_scripts_dir: {path} is over the {MAX_SCRIPT_BYTES // 1024} KiB that a "
             "metadata item can hold. Move its bulk into the image."
         )
-    return _read_script(path, (status.st_mtime_ns, status.st_size))
-
-
-@lru_cache
-def _read_script(path: Path, _version: object) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError(f"slurm_scripts_dir: {path} is not UTF-8 text. Save it so.") from None
-
-
-def _slurm_conf() -> conf_file.SlurmConf:
-    # The Slurm adapter has already warned of a file that cannot be read.
-    with suppress(OSError, SlurmError):
-        if path := conf_file.find_slurm_conf():
-            status = path.stat()
-            return _read_slurm_conf(path, (status.st_mtime_ns, status.st_size))
-    return conf_file.SlurmConf(Path("slurm.conf"), ())
-
-
-@lru_cache(maxsize=1)
-def _read_slurm_conf(path: Path, _version: object) -> conf_file.SlurmConf:
-    return conf_file.read(path)

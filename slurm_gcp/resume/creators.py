@@ -7,7 +7,7 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet import flex, ownership, vms
@@ -19,6 +19,7 @@ from slurm_gcp.model.errors import CloudError, Throttled, Transient, Unexplained
 from slurm_gcp.model.history import Attempt
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.resume import requests
+from slurm_gcp.resume.plan import MOST_VMS_A_CALL
 from slurm_gcp.resume.requests import Order
 from slurm_gcp.slurm import hostlist
 
@@ -42,6 +43,8 @@ class Delivery:
 
 
 class Creator(Protocol):
+    most_vms: ClassVar[int]
+
     def requests(self, order: Order) -> list[Json]:
         """Return the method, location and exact body of each request that `create` sends."""
 
@@ -55,6 +58,8 @@ def creator_for(site: Site, nodeset: Nodeset, offering: Offering) -> Creator:
 
 
 class BulkInsert:
+    most_vms: ClassVar[int] = MOST_VMS_A_CALL
+
     def __init__(self, site: Site) -> None:
         self._site = site
 
@@ -64,38 +69,38 @@ class BulkInsert:
 
     def create(self, order: Order) -> Delivery:
         made: list[Instance] = []
-        for attempt in itertools.count(1):
+        for tries in itertools.count(1):
             delivery = self._insert(order)
             made += delivery.made
             # The client has done the resending. A finished operation needs a new request.
             again = isinstance(delivery.error, Transient) and delivery.operation
-            patient = attempt < _OPERATION_TRIES or isinstance(delivery.error, Throttled)
+            patient = tries < _OPERATION_TRIES or isinstance(delivery.error, Throttled)
             in_doubt = delivery.unsure or delivery.may_follow
-            if in_doubt or not (again and patient) or time.monotonic() > order.deadline:
+            if in_doubt or not (again and patient) or not order.deadlines.left_to_launch():
                 break
             log.info("%s: %s Trying again.", hostlist.fold(order.nodes), delivery.error)
-            time.sleep(back_off(attempt))
+            time.sleep(back_off(tries))
             have = {each.name for each in made}
             order = replace(order, nodes=tuple(node for node in order.nodes if node not in have))
         return replace(delivery, made=made)
 
     def _insert(self, order: Order) -> Delivery:
         site, now = self._site, time.time()
-        left = max(order.last_moment - time.monotonic(), 30)
+        left = order.deadlines.wait_for_operation()
         hosts = hostlist.compress(order.nodes)
-        intent = Attempt(
+        attempt = Attempt(
             str(uuid.uuid4()), site.invocation, order.location, hosts, None, now, now + left
         )
         operation, error = None, None
         try:
-            with site.state.locks.insert_slot(max(order.deadline - time.monotonic(), 0)):
-                site.state.attempts.put(intent)
-                within = max(order.deadline - time.monotonic(), 30)
+            with site.state.locks.insert_slot(order.deadlines.left_to_launch()):
+                site.state.attempts.put(attempt)
+                within = order.deadlines.wait_for_answer()
                 body = requests.bulk_insert(order)
                 operation = site.cloud.instances.bulk_insert(
-                    order.location, body, intent.request_id, within
+                    order.location, body, attempt.request_id, within
                 )
-                site.state.attempts.put(intent._replace(operation=operation.name))
+                site.state.attempts.put(attempt._replace(operation=operation.name))
                 operation = site.cloud.operations.wait(operation, left)
                 error = operation.error
         except CloudError as raised:
@@ -108,7 +113,7 @@ class BulkInsert:
             not operation and isinstance(error, Transient) and not isinstance(error, Throttled)
         )
         if not unanswered:
-            site.state.attempts.finish([intent.request_id])
+            site.state.attempts.finish([attempt.request_id])
         made, doubt = self._look(order, operation, error)
         if len(made) == len(order.nodes):
             return Delivery(made, operation=name)
@@ -127,9 +132,9 @@ class BulkInsert:
         succeeded = operation is not None and error is None
         zones = (operation.zones if operation and succeeded else ()) or order.offering.zones
         found: dict[str, Instance] = {}
-        for attempt in range(_LOOKS if succeeded else 1):
+        for look in range(_LOOKS if succeeded else 1):
             # A read may lag behind a success.
-            time.sleep(back_off(attempt) if attempt else 0)
+            time.sleep(back_off(look) if look else 0)
             missing = [node for node in order.nodes if node not in found]
             listing = vms.named(self._site, missing, zones)
             found |= {
@@ -155,6 +160,8 @@ class BulkInsert:
 
 class FlexStart:
     """Queue for capacity. The wait may take hours, so sync carries it from here."""
+
+    most_vms: ClassVar[int] = 1000
 
     def __init__(self, site: Site) -> None:
         self._site = site

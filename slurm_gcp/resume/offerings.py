@@ -11,16 +11,12 @@ from slurm_gcp.config.schema import Fallback, Nodeset
 from slurm_gcp.fleet import closures, flex
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import MachineType, Reservation, Template
-from slurm_gcp.model.errors import CloudError, Invalid, SlurmGcpError
+from slurm_gcp.model.errors import Closed, CloudError, Invalid
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.resume import placement
 from slurm_gcp.resume.properties import takes_our_policy
 
 log = logging.getLogger(__name__)
-
-
-class Closed(SlurmGcpError):
-    """Nothing may be launched in the nodeset for now."""
 
 
 class Menu:

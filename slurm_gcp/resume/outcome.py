@@ -1,20 +1,22 @@
-"""What came of a launch, and the words for it."""
+"""What came of a launch."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from more_itertools import map_reduce
-
 from slurm_gcp.model.cloud import Instance, Json
-from slurm_gcp.model.errors import CloudError, QuotaExceeded, SlurmGcpError, Stockout
+from slurm_gcp.model.errors import (
+    Closed,
+    CloudError,
+    Forbidden,
+    SlurmGcpError,
+)
 from slurm_gcp.model.history import Need
-from slurm_gcp.model.text import counted
-from slurm_gcp.resume.offerings import Closed
-from slurm_gcp.resume.walk import Miss
 
 log = logging.getLogger(__name__)
+
+# What happens next follows it, and matters more than the end of a long message.
+_LONGEST_TOLD = 700
 
 # Whom else the failure would strike: any job in the nodeset, only this job, or only this node.
 Scope = Literal["nodeset", "job", "node"]
@@ -34,6 +36,18 @@ class Failure:
     # Whether the job's older nodes tied it to a zone.
     pinned: bool = False
     need: Need | None = None
+    never_fits: bool = False
+    # Where the kind has several remedies, which: permission; or pause, stopped or window.
+    particular: str = ""
+
+    @property
+    def cause(self) -> str:
+        return self.particular or self.kind
+
+    @property
+    def told(self) -> str:
+        """Return it for Slurm to keep. A job's owner has no more than this to go by."""
+        return f"{self.cause}: {self.message[:_LONGEST_TOLD]}"
 
 
 @dataclass(slots=True)
@@ -72,62 +86,13 @@ class Outcome:
 
 def failure_of(error: Exception) -> Failure:
     """Turn anything into a failure, so that even a bug of ours strands no job."""
+    if isinstance(error, Forbidden):
+        return Failure(error.kind, str(error), particular="permission")
     if isinstance(error, CloudError):
         return Failure(error.kind, str(error), passing=error.kind == "transient")
     if isinstance(error, Closed):
-        return Failure("closed", str(error))
+        return Failure("closed", str(error), particular="window")
     if isinstance(error, SlurmGcpError | OSError):
         return Failure("invalid", str(error))
     log.error("This is a bug in slurm-gcp.", exc_info=error)
     return Failure("transient", f"slurm-gcp failed: {error!r}")
-
-
-def explain(misses: Sequence[Miss], wanted: int, job_size: int, scope: Scope) -> Failure:
-    """Sum up a walk that found nothing. `job_size` is how many VMs the job cannot do without."""
-    short = [miss for miss in misses if isinstance(miss.error, Stockout | QuotaExceeded)]
-    if not short:
-        error = misses[0].error
-        return Failure(error.kind, str(error), passing=error.kind == "transient")
-    hopeless = [text for miss in short if (text := _never_fits(miss, job_size))]
-    # Stock would not have helped where the quota is short too.
-    quotas = [miss for miss in short if isinstance(miss.error, QuotaExceeded)]
-    over_quota = {miss.offering.kind for miss in quotas}
-    stockouts = [miss for miss in short if miss.offering.kind not in over_quota]
-    cause = (stockouts or quotas)[0].error
-    zones = map_reduce(short, lambda miss: miss.offering.kind, lambda miss: miss.offering.zones)
-    tried = "; ".join(
-        f"{kind} in {', '.join(dict.fromkeys(zone for each in lists for zone in each))}"
-        for kind, lists in zones.items()
-    )
-    sentences = [
-        f"no {'capacity' if stockouts else 'quota'} for {counted(wanted, 'VM')} ({cause.code}).",
-        *hopeless[:1],
-        f"Tried {tried}.",
-        f"The cloud said: {cause}",
-        *dict.fromkeys(
-            f"Also, {miss.offering.kind}: {miss.error}"
-            for miss in misses
-            if miss.error.kind != cause.kind
-        ),
-    ]
-    # A call that never got through may have had capacity behind it.
-    proven = all(miss.error.kind != "transient" for miss in misses)
-    return Failure(
-        cause.kind if proven else "transient",
-        " ".join(sentences),
-        scope,
-        size=max(miss.size for miss in short),
-        passing=bool(stockouts) or len(hopeless) < len(quotas),
-    )
-
-
-def _never_fits(miss: Miss, job_size: int) -> str | None:
-    error, offering = miss.error, miss.offering
-    if not isinstance(error, QuotaExceeded) or error.limit is None:
-        return None
-    per_vm = {"CPUS": offering.vcpus, "GPUS": offering.gpus, "INSTANCES": 1}
-    needed = job_size * next((each for word, each in per_vm.items() if word in error.metric), 0)
-    if needed <= error.limit:
-        return None
-    numbers = f"it needs {needed}, and the limit is {error.limit:g}"
-    return f"It can never fit quota {error.metric}: {numbers}."

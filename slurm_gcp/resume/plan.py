@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 from more_itertools import chunked, constrained_batches, map_reduce
@@ -12,7 +13,7 @@ from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.fleet import flex, ownership
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Placement
-from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.cluster import Job, JobsByNode
 
 MOST_VMS_A_CALL = 5000
 
@@ -31,8 +32,12 @@ class Share:
     # The job's other nodes here, which are up or booting already.
     peers: tuple[str, ...] = ()
 
+    @property
+    def fussy(self) -> bool:
+        return self.whole or self.together
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class Group:
     """Nodes that have the same labels, and so can share a call."""
 
@@ -47,9 +52,13 @@ class Group:
     def nodes(self) -> list[str]:
         return nodes_of(self.shares)
 
-    @property
+    @cached_property
     def jobs(self) -> list[Job]:
         return jobs_of(self.shares)
+
+    @cached_property
+    def jobs_by_node(self) -> JobsByNode:
+        return JobsByNode(self.jobs)
 
 
 def nodes_of(shares: Iterable[Share]) -> list[str]:
@@ -127,7 +136,7 @@ def linked(parts: Sequence[Part], ties: Callable[[Part], Iterable[Hashable]]) ->
 
 def job_ties(jobs: Iterable[Job]) -> list[int]:
     """A job starts only if all that serves it succeeds, and a heterogeneous one is one job."""
-    return [job.het_id or job.id for job in jobs]
+    return [job.whole_id for job in jobs]
 
 
 def is_exclusive(config: Config, nodeset: Nodeset, job: Job | None) -> bool:

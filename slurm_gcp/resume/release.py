@@ -10,10 +10,10 @@ from slurm_gcp.config.names import node_names, node_number, nodeset_of
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet import fences, vms
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.cluster import LAUNCH_ERROR, OUR_MARK, Job, Node
+from slurm_gcp.model.cloud import Json
+from slurm_gcp.model.cluster import LAUNCH_ERROR, OUR_MARK, Job, JobsByNode, Node
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import Deferral
-from slurm_gcp.model.text import clock_time
 from slurm_gcp.resume import settle
 from slurm_gcp.resume.outcome import Failure, Outcome
 from slurm_gcp.resume.requeue import requeue_other_parts, restart
@@ -37,6 +37,7 @@ class Release:
         self._jobs = list(
             ({job.id: job for job in planned} | {job.id: job for job in live}).values()
         )
+        self._jobs_by_node = JobsByNode(self._jobs)
         self._lost = settle.casualties(outcome.failures, self._jobs)
         self._doomed = [job for job in live if job.id in self._lost.jobs]
         self._failed = dict(outcome.failures)
@@ -56,8 +57,9 @@ class Release:
         asked_for = outcome.skipped.union(each.name for each in unused)
         outcome.failures |= {node: why for node, why in spare.items() if node in asked_for}
         for why, nodes in map_reduce(self._failed, self._failed.__getitem__).items():
-            level = logging.ERROR
-            site.record("released", nodes, why.message, self._jobs, level=level, cause=why.kind)
+            detail: Json = {"cause": why.cause, "never_fits": why.never_fits}
+            jobs = self._jobs_by_node.on(nodes)
+            site.record("released", nodes, why.message, jobs, level=logging.ERROR, **detail)
         starts = self._in_slurm(spare, states)
         if unused:
             names = [each.name for each in unused]
@@ -199,20 +201,7 @@ class Release:
 
     def _text(self, job: Job, start: float | None) -> str:
         why, nodeset = self._lost.jobs[job.id], self._failed_nodeset(job)
-        if not job.survives_release:
-            then = "The job cannot be requeued, so it ends."
-        elif why.kind == "limit":
-            fits = "It can never fit." not in why.message
-            then = f"It starts as soon as {'there is room' if fits else 'the limit is raised'}."
-        elif start is None or nodeset is None:
-            then = "It is tried again in about two minutes."
-        else:
-            again = clock_time(self._now + settle.cooldown(nodeset))
-            others = "on other nodes now, and here " if start <= self._now else ""
-            then = f"It is tried again {others}at {again}."
-        # What happens next matters more than the end of a long message.
-        where = f"nodeset {nodeset.nodeset_name}: " if nodeset else ""
-        return f"{where}{why.message[:700]} {then}"
+        return settle.notice(job, why, nodeset, start, self._now)
 
     def _nodeset(self, node: str) -> Nodeset | None:
         nodeset = nodeset_of(self._site.config, node)
@@ -239,4 +228,4 @@ def _may_take_down(node: Node, *, spare: bool) -> bool:
 
 
 def _reason(why: Failure) -> str:
-    return f"{OUR_MARK if why.kind in ('limit', 'closed') else LAUNCH_ERROR}{why.message}"
+    return f"{OUR_MARK if why.kind in ('limit', 'closed') else LAUNCH_ERROR}{why.told}"

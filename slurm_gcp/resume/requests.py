@@ -7,8 +7,9 @@ import addict
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
-from slurm_gcp.model.cloud import Json, Placement
+from slurm_gcp.model.cloud import Json, Placement, is_ai_zone
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.resume.deadlines import Deadlines
 from slurm_gcp.resume.properties import (
     Identity,
     instance_properties,
@@ -35,9 +36,7 @@ class Order:
     run_seconds: int | None
     # VMs that had these names before.
     old_ids: Collection[str]
-    # By the monotonic clock: the last moment to ask, and when Slurm gives up on the nodes.
-    deadline: float
-    last_moment: float
+    deadlines: Deadlines
 
     @property
     def location(self) -> str:
@@ -71,6 +70,9 @@ def bulk_insert(order: Order) -> Json:
         }
         shape = "ANY_SINGLE_ZONE" if order.placement else nodeset.zone_target_shape
         body["locationPolicy"] = {"targetShape": shape, "locations": locations}
+        if any(map(is_ai_zone, offering.zones)):
+            # An AI zone is used only if it is listed here as well.
+            body["locationPolicy"]["zones"] = [{"zone": f"zones/{z}"} for z in offering.zones]
     return body
 
 

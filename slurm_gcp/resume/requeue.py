@@ -31,7 +31,7 @@ def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> l
     deadline = time.monotonic() + _LONGEST_WAIT
     pause, restarted = 0.05, []
     while waiting:
-        ids = {job.het_id or job.id for job in waiting.values()}
+        ids = {job.whole_id for job in waiting.values()}
         back, more = requeued(waiting.values(), site.slurm.jobs(ids=ids))
         now = time.time()
         for moment, some in map_reduce(back, lambda job: starts[job.id]).items():

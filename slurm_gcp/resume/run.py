@@ -17,7 +17,7 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.resume import plan, settle
-from slurm_gcp.resume.attempt import Deadlines
+from slurm_gcp.resume.deadlines import Deadlines
 from slurm_gcp.resume.launch import Launch
 from slurm_gcp.resume.leftovers import Caller
 from slurm_gcp.resume.outcome import Failure, Outcome, failure_of
@@ -156,7 +156,7 @@ class _Round:
             outcome.delayed |= dict.fromkeys(outcome.skipped.intersection(job.nodes), delayed[node])
             if not self.number:
                 until = clock_time(time.time() + self._time_left(node))
-                text = f"{delayed[node].message[:700]} Trying until {until}."
+                text = f"{delayed[node].told} Trying until {until}."
                 with site.attempting("tell the job"):
                     site.slurm.tell([job], text)
                     site.slurm.notify(job, text)
@@ -190,7 +190,7 @@ class _Round:
 
     def _time_left(self, node: str) -> float:
         nodeset = self.site.config.nodeset[self.site.nodeset_name(node)]
-        return self._deadlines(nodeset).launch - time.monotonic()
+        return self._deadlines(nodeset).left_to_launch()
 
 
 def _side_by_side(tasks: Iterable[Callable[[], Outcome]]) -> Outcome:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet.fences import Fence
 from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.text import clock_time
 from slurm_gcp.resume.outcome import Failure
 
 # Long enough for a scheduler pass to place the job elsewhere.
@@ -72,7 +73,7 @@ def fences(
     taken = [node for node, why in failures.items() if why.scope == "node"]
     causes = [why for why in failures.values() if calls_for_fence(why) and why.scope != "node"]
     sizes = [why.size for why in causes if why.scope == "nodeset"]
-    failed = (node for node in failures if node not in taken)
+    failed = (node for node, why in failures.items() if why.scope != "node")
     candidates = [*(node for node in off if node not in failures), *failed] if causes else []
     left_open = min(sizes) - 1 if sizes else len(candidates)
     wanted = [
@@ -106,6 +107,22 @@ def next_start(
         return None
     fenced_in_full = failure.scope == "node" or (failure.scope == "nodeset" and failure.size == 1)
     return now if (elsewhere or fenced_in_full) and not restless else now + cooldown(nodeset)
+
+
+def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None, now: float) -> str:
+    """Tell a job why it lost its nodes, and what happens next."""
+    if not job.survives_release:
+        then = "The job cannot be requeued, so it ends."
+    elif why.kind == "limit":
+        condition = "the limit is raised" if why.never_fits else "there is room"
+        then = f"It starts as soon as {condition}."
+    elif start is None or nodeset is None:
+        then = "It is tried again in about two minutes."
+    else:
+        others = "on other nodes now, and here " if start <= now else ""
+        then = f"It is tried again {others}at {clock_time(now + cooldown(nodeset))}."
+    where = f"nodeset {nodeset.nodeset_name}: " if nodeset else ""
+    return f"{where}{why.told} {then}"
 
 
 def has_elsewhere(job: Job, nodeset_size: int, partition_sizes: Mapping[str, int]) -> bool:

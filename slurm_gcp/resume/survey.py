@@ -21,6 +21,7 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, StateError
 from slurm_gcp.resume.offerings import Menu
 from slurm_gcp.resume.outcome import Failure, failure_of
+from slurm_gcp.resume.properties import Identity
 from slurm_gcp.resume.walk import Miss
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,8 @@ class Survey:
     # Groups take turns, so that each knows of the shortages that those before it met.
     turns: threading.Semaphore
     shortfalls: list[Miss] = field(default_factory=list)
+    # By template, so that the boot scripts are read once.
+    identities: dict[str, Identity] = field(default_factory=dict)
 
 
 def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Survey | Failure:
@@ -47,7 +50,7 @@ def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> S
     if not isinstance(nodeset, Nodeset):
         return Failure("invalid", f"nodeset_tpu.{name}: TPU nodesets are not supported.")
     if stop := site.state.stops.on(name):
-        return Failure("closed", stop.explanation)
+        return Failure("closed", stop.explanation, particular=stop.cause)
     try:
         with ThreadPoolExecutor(1) as pool:
             menu = pool.submit(Menu, site, nodeset)

@@ -46,6 +46,13 @@ class Events:
     def of_nodeset(self, nodeset: str, since: float = 0) -> list[Event]:
         return self._select("nodeset = ? AND time >= ?", nodeset, since)
 
+    def last(self) -> int:
+        """Return a bookmark for `after`. Unlike a time, it holds when the clock is stepped."""
+        return sum(last or 0 for (last,) in self._database.read("SELECT max(id) FROM events"))
+
+    def after(self, bookmark: int, kind: str) -> list[Event]:
+        return self._select("id > ? AND kind = ?", bookmark, kind)
+
     def count_by_job(self, kind: str, jobs: Collection[int], since: float) -> dict[int, int]:
         rows = self._database.read(
             "SELECT json_each.value, count(*) FROM json_each(?)"

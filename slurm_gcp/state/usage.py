@@ -8,6 +8,7 @@ from slurm_gcp.state.memory import Table
 
 MAX_AGE = 400 * 86400
 
+_DYING = "gone = 0 AND ended IS NOT NULL"
 _ROW = ", ".join("?" * len(Usage._fields))
 
 
@@ -29,7 +30,7 @@ class UsageLog(Table):
 
     def dying(self) -> list[Usage]:
         """Return the VMs that have stopped or been told to go, and may still exist."""
-        return self._select("gone = 0 AND ended IS NOT NULL")
+        return self._select(_DYING)
 
     def during(self, start: float, end: float) -> list[Usage]:
         return self._select("created < ? AND (ended IS NULL OR ended > ?)", end, start)
@@ -65,6 +66,12 @@ class UsageLog(Table):
         self._database.write(
             "DELETE FROM usage WHERE gone = 1 AND ended < ?", [(moment - MAX_AGE,)]
         )
+
+    def supersede(self, nodes: Iterable[str], moment: float) -> None:
+        """Take the dying VMs of these nodes for gone."""
+        named = "node IN (SELECT value FROM json_each(?))"
+        if former := self._select(f"{_DYING} AND {named}", json.dumps(list(nodes))):
+            self.gone((each.instance_id for each in former), moment)
 
     def revived(self, instance_ids: Iterable[str]) -> None:
         """Undo an end: the VM was started again, its delete failed, or a listing missed it."""

@@ -8,11 +8,12 @@ from more_itertools import map_reduce
 
 from slurm_gcp.fleet import boots, vms
 from slurm_gcp.fleet.site import Site
+from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import BYGONE, OUR_MARK, RESUME_TIMEOUT, Job, Node
 from slurm_gcp.resume.requeue import requeue_other_parts, restart
 from slurm_gcp.sync.decide import Decision
-from slurm_gcp.sync.observe import Snapshot
 from slurm_gcp.sync.rules import Action, Rule
+from slurm_gcp.sync.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def apply(site: Site, snapshot: Snapshot, decisions: Sequence[Decision]) -> None
     for rule, some in by_rule.items():
         if rule.action is Action.DELETE:
             with site.attempting(f"delete VMs ({rule.reason})"):
-                _delete(site, snapshot, rule, some)
+                _delete(site, rule, some)
 
 
 def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decision]) -> list[Job]:
@@ -53,26 +54,22 @@ def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decisio
         for mark, marked in map_reduce(some, lambda e: e.case.mark, lambda e: e.case.name).items():
             slurm.set_state(marked, "DRAIN", mark)
     elif action is Action.REFRESH:
-        for words, idle in map_reduce(
-            some, lambda e: e.case.node.reason, lambda e: e.case.name
-        ).items():
+        for words, idle in _by_reason(some).items():
             slurm.set_state(idle, "IDLE", BYGONE + words)
     elif action is Action.RETIRE:
         slurm.set_state(names, "POWER_DOWN_ASAP", reason)
     else:
         _end_jobs(site, rule, some, jobs)
+    detail: Json = {"cause": rule.cause, "reason": rule.reason} if rule.cause else {}
     level = logging.WARNING if action.destructive else logging.INFO
-    site.record(action.value, names, describe(rule), jobs, level=level)
+    site.record(action.value, names, describe(rule), jobs, level=level, **detail)
     # A launch that keeps dying must not come round again at once.
     return jobs if action in (Action.TAKE_DOWN, Action.FAIL_BOOT, Action.END_JOBS) else []
 
 
 def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[Job]) -> None:
-    slurm, names, reason = (
-        site.slurm,
-        [each.case.name for each in some],
-        as_node_reason(rule.reason),
-    )
+    slurm, reason = site.slurm, as_node_reason(rule.reason)
+    names = [each.case.name for each in some]
     if rule.action is Action.FAIL_BOOT:
         for words, failed in map_reduce(some, lambda each: each.case.node.reason).items():
             instances = [each.case.vm for each in failed if each.case.vm]
@@ -81,9 +78,7 @@ def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[J
     with site.attempting("tell the jobs"):
         slurm.tell(jobs, f"it lost a node: {rule.reason}")
     if rule.action is Action.END_JOBS:
-        for words, marked in map_reduce(
-            some, lambda e: e.case.node.reason, lambda e: e.case.name
-        ).items():
+        for words, marked in _by_reason(some).items():
             slurm.set_state(marked, "DOWN", words or reason)
     else:
         if rule.action is Action.TAKE_DOWN:
@@ -94,7 +89,11 @@ def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[J
     requeue_other_parts(site, jobs)
 
 
-def _delete(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decision]) -> None:
+def _by_reason(some: Sequence[Decision]) -> dict[str, list[str]]:
+    return map_reduce(some, lambda each: each.case.node.reason, lambda each: each.case.name)
+
+
+def _delete(site: Site, rule: Rule, some: Sequence[Decision]) -> None:
     targets = [each.target for each in some if each.target]
     if late := [each.target for each in some if each.target and each.case.node.timed_out]:
         with site.attempting("note a boot failure"):
@@ -106,11 +105,7 @@ def _delete(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decision]
     errors = vms.delete(site, targets)
     deleted = [each for each in targets if each.id not in errors]
     site.state.counters.add("orphans_deleted", len(deleted))
-    usage = snapshot.usage
-    for job, theirs in map_reduce(
-        deleted, lambda e: usage[e.id].job if e.id in usage else ""
-    ).items():
-        site.record("deleted", [each.name for each in theirs], describe(rule), job_id=job)
+    vms.record_deleted(site, deleted, describe(rule))
     failed = (each for each in targets if each.id in errors)
     for words, names in map_reduce(failed, lambda e: str(errors[e.id]), lambda e: e.name).items():
         site.record("delete_failed", names, f"not deleted: {words}", level=logging.ERROR)

@@ -9,7 +9,7 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Policy
 from slurm_gcp.model.errors import InUse
-from slurm_gcp.sync.observe import Snapshot
+from slurm_gcp.sync.snapshot import Snapshot
 
 
 def unused_policies(config: Config, signature: str, snapshot: Snapshot) -> list[Policy]:

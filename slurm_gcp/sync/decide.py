@@ -11,8 +11,8 @@ from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.model.cloud import Instance, region_of
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.sync import rules
-from slurm_gcp.sync.observe import Snapshot
 from slurm_gcp.sync.rules import UNKNOWN, Action, Case, Rule
+from slurm_gcp.sync.snapshot import Snapshot
 
 # A resume that Slurm has just started takes a moment to stake its claim.
 _LONGEST_TO_CLAIM = 20
@@ -139,7 +139,7 @@ def _cases(
             or suspect_for >= min(_LONGEST_TO_CLAIM, config.orphan_grace or 1),
             may_relaunch=(
                 past.relaunches.get(name, 0) < _MOST_RELAUNCHES
-                and not (node.down or node.drained or parts.nodeset in marks)
+                and not (node.out_of_service or parts.nodeset in marks)
             ),
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,
@@ -164,7 +164,7 @@ def _pair(twins: Sequence[Instance]) -> tuple[Instance | None, Instance | None]:
 
 
 def _is_surplus(twin: Instance | None, node: Node, old_enough: float) -> bool:
-    if twin is None or twin.created > old_enough or twin.status == "STOPPING":
+    if twin is None or twin.created > old_enough or twin.stopping:
         return False
     started = node.slurmd_started if node.up else None
     return twin.stopped or (started is not None and twin.created > started + _CLOCK_SKEW)

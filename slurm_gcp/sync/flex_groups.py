@@ -13,7 +13,7 @@ from slurm_gcp.model.cloud import InstanceGroup
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.resume.outcome import Failure, Outcome
 from slurm_gcp.resume.release import Release
-from slurm_gcp.sync.observe import Snapshot
+from slurm_gcp.sync.snapshot import Snapshot
 
 
 class Ending(NamedTuple):

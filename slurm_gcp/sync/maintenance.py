@@ -14,7 +14,7 @@ from slurm_gcp.model.cloud import Instance, Maintenance
 from slurm_gcp.model.cluster import Job, Node, SlurmReservation
 from slurm_gcp.model.errors import CloudError, Transient
 from slurm_gcp.model.text import clock_time
-from slurm_gcp.sync.observe import Snapshot
+from slurm_gcp.sync.snapshot import Snapshot
 
 # As Google's scripts name them, so that a switching site's are taken over.
 _SUFFIX = "_maintenance"

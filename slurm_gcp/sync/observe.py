@@ -5,20 +5,17 @@ import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-
-from more_itertools import map_reduce
+from dataclasses import replace
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.fleet import closures, fences, flex, vms
 from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model import labels
-from slurm_gcp.model.cloud import Instance, InstanceGroup, Listing, Policy, region_of
-from slurm_gcp.model.cluster import Job, Node
+from slurm_gcp.model.cloud import Listing, region_of
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError
-from slurm_gcp.model.history import Attempt, Usage
-from slurm_gcp.state.locks import Claim
+from slurm_gcp.model.history import Attempt
+from slurm_gcp.sync.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -29,46 +26,9 @@ SWEPT_ZONES = "swept_zones"
 _REQUEST_IN_TRANSIT = 10
 
 
-@dataclass
-class Snapshot:
-    now: float
-    # Why Slurm's side is missing, if it is.
-    slurm_error: str | None = None
-    nodes: dict[str, Node] = field(default_factory=dict)
-    jobs: list[Job] = field(default_factory=list)
-    fenced: list[fences.Fence] = field(default_factory=list)
-    has_spent_fences: bool = False
-
-    # Our VMs by name, and VMs with our label or a node's name that are somebody else's.
-    instances: dict[str, list[Instance]] = field(default_factory=dict)
-    strangers: dict[str, Instance] = field(default_factory=dict)
-    # By region, why a VM that was not listed there may exist all the same.
-    doubts: dict[str, str] = field(default_factory=dict)
-    policies: list[Policy] = field(default_factory=list)
-    groups: list[InstanceGroup] = field(default_factory=list)
-    preempted: set[str] = field(default_factory=set)
-
-    # Nodes that a live resume or a request still at work may be creating; None if unknown.
-    launching: set[str] | None = None
-    dead_claims: list[Claim] = field(default_factory=list)
-    ended_attempts: list[Attempt] = field(default_factory=list)
-    usage: dict[str, Usage] = field(default_factory=dict)
-    # By nodeset: why it is closed. A closed window concerns nodes that are up, too.
-    closures: dict[str, str] = field(default_factory=dict)
-    closed_windows: set[str] = field(default_factory=set)
-    unknown_closures: set[str] = field(default_factory=set)
-    # Lesser things that could not be read.
-    gaps: list[str] = field(default_factory=list)
-    # Why regions that no nodeset uses could not be searched, if they could not.
-    unswept: str | None = None
-
-    def all_instances(self) -> list[Instance]:
-        return [each for twins in self.instances.values() for each in twins]
-
-
 def observe(site: Site) -> Snapshot:
     """Read everything. It changes nothing but caches."""
-    snapshot = Snapshot(time.time(), usage=site.state.usage.live())
+    snapshot = Snapshot(time.time(), site.state.events.last(), usage=site.state.usage.live())
     # Launches are read first and last, so that one which ends or starts meanwhile is not missed.
     before = _launches(site, snapshot)
     with ThreadPoolExecutor(8) as pool:
@@ -93,8 +53,7 @@ def look_again(site: Site, snapshot: Snapshot, names: Collection[str]) -> Snapsh
     known = [vm for name in names for vm in snapshot.instances.get(name, ())]
     _absorb(site, fresh, site.cloud.instances.at((vm.zone, vm.name) for vm in known))
     missing = [name for name in names if all(vm.stopped for vm in fresh.instances.get(name, ()))]
-    regions = {name: each.region for name, each in site.config.nodeset.items()}
-    for region, some in map_reduce(missing, lambda n: regions.get(site.nodeset_name(n))).items():
+    for region, some in vms.by_region(site, missing).items():
         if region:
             _absorb(site, fresh, vms.named(site, some, site.region_zones(region)))
     # Slurm is asked last, since that is the answer which goes stale soonest.
@@ -236,10 +195,12 @@ def _launches(site: Site, snapshot: Snapshot) -> set[str] | None:
     alive = {each.invocation for each in claims if each.alive}
     at_work: list[Attempt] = []
     for attempt in site.state.attempts.unfinished():
-        if attempt.invocation not in alive:
-            (
-                at_work if _is_at_work(site, attempt, snapshot.now) else snapshot.ended_attempts
-            ).append(attempt)
+        if attempt.invocation in alive:
+            continue
+        if _is_at_work(site, attempt, snapshot.now):
+            at_work.append(attempt)
+        else:
+            snapshot.ended_attempts.append(attempt)
     waiting = alive | {each.invocation for each in at_work}
     snapshot.dead_claims = [each for each in claims if each.invocation not in waiting]
     return claimed(each for each in claims if each.alive) | claimed(at_work)

@@ -93,6 +93,8 @@ class Rule(NamedTuple):
     applies: Callable[[Case], object]
     action: Action
     reason: str
+    # If it cuts a node's life short, what `why` gives as the cause.
+    cause: str = ""
 
 
 A = Action
@@ -112,7 +114,7 @@ RULES = (
     Rule(lambda c: not c.configured,
          A.DELETE, "it has left the configuration"),
 
-    Rule(lambda c: c.unwanted and c.vm and c.vm.status == "STOPPING",
+    Rule(lambda c: c.unwanted and c.vm and c.vm.stopping,
          A.NONE, "its VM is shutting down"),
     Rule(lambda c: c.unwanted and (c.young or c.has_job),
          A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
@@ -122,31 +124,31 @@ RULES = (
          A.DELETE, "a second VM has its name"),
 
     Rule(lambda c: c.node.marked_by_administrator and c.node.working and c.lost and not c.node.down,
-         A.END_JOBS, "its VM is gone; the administrator's reason stays"),
+         A.END_JOBS, "its VM is gone; the administrator's reason stays", "vm_lost"),
     Rule(lambda c: c.node.marked_by_administrator,
          A.NONE, "an administrator has taken it out of service"),
 
     Rule(lambda c: c.in_maintenance and c.node.up and not (c.node.busy or c.has_job),
          A.WAIT, "its host is under maintenance"),
     Rule(lambda c: c.in_service and c.lost and c.preempted,
-         A.TAKE_DOWN, f"{PREEMPTED}: Compute Engine took the Spot VM back"),
+         A.TAKE_DOWN, f"{PREEMPTED}: Compute Engine took the Spot VM back", "preemption"),
     Rule(lambda c: c.in_service and c.vm is None,
-         A.TAKE_DOWN, f"{VANISHED}: the VM vanished"),
+         A.TAKE_DOWN, f"{VANISHED}: the VM vanished", "vm_lost"),
     Rule(lambda c: c.in_service and c.lost and c.node.booting,
-         A.FAIL_BOOT, f"{STOPPED}: the VM stopped while booting"),
+         A.FAIL_BOOT, f"{STOPPED}: the VM stopped while booting", "boot_failure"),
     Rule(lambda c: c.in_service and c.lost,
-         A.TAKE_DOWN, f"{STOPPED}: the VM was stopped"),
+         A.TAKE_DOWN, f"{STOPPED}: the VM was stopped", "vm_lost"),
     Rule(lambda c: c.node.invalid and (c.node.working or c.has_job),
          A.WAIT, "Slurm finds it invalid, but it has a job"),
     Rule(lambda c: c.node.invalid and not c.held and not (c.node.off or c.node.going_down),
-         A.FAIL_BOOT, "it registered as invalid"),
+         A.FAIL_BOOT, "it registered as invalid", "boot_failure"),
 
     Rule(lambda c: c.node.booting and c.lost and not (c.abandoned or c.node.marked_by_us),
          A.WAIT, "it is powering up, and its resume has not been seen yet"),
     Rule(lambda c: c.node.booting and c.lost and c.may_relaunch and c.node.busy,
-         A.RELAUNCH, "its resume died"),
+         A.RELAUNCH, "its resume died", "resume_died"),
     Rule(lambda c: c.node.booting and c.lost,
-         A.RELEASE, "its resume died, or was refused"),
+         A.RELEASE, "its resume died, or was refused", "resume_died"),
 
     Rule(lambda c: "power_down" in c.node.state or (c.node.going_down and not c.mark),
          A.NONE, "it is powering down"),
@@ -155,7 +157,7 @@ RULES = (
     Rule(lambda c: c.window_closed and c.node.up and not c.held,
          A.RETIRE, "its reserved window has closed"),
     Rule(lambda c: c.node.down and c.node.up and not c.held and (c.stuck or c.node.marked_by_us),
-         A.TAKE_DOWN, "it is down, and its VM does no work"),
+         A.TAKE_DOWN, "it is down, and its VM does no work", "vm_lost"),
 
     Rule(lambda c: c.mark and not (c.node.drained and c.node.reason == c.mark),
          A.DRAIN, "its nodeset is closed, or its VM is held"),

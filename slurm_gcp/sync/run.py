@@ -1,7 +1,6 @@
 """One pass."""
 
 import logging
-import random
 import time
 from dataclasses import asdict, dataclass, field
 
@@ -13,11 +12,21 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Policy
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.sync import collect, flex_groups, maintenance, records, topology
+from slurm_gcp.sync import (
+    collect,
+    deferrals,
+    flex_groups,
+    maintenance,
+    notices,
+    records,
+    safeguards,
+    topology,
+)
 from slurm_gcp.sync.apply import apply, describe
 from slurm_gcp.sync.decide import Decision, Hindsight, decide, hindsight
-from slurm_gcp.sync.observe import Snapshot, look_again, observe
-from slurm_gcp.sync.rules import Action, Rule
+from slurm_gcp.sync.observe import observe
+from slurm_gcp.sync.rules import Action
+from slurm_gcp.sync.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +34,6 @@ log = logging.getLogger(__name__)
 LAST_PASS = "last_pass"
 LAST_GOOD_PASS = "last_good_pass"
 _HINDSIGHT = "hindsight"
-_OVER_THE_CAP = Rule(lambda _: True, Action.WAIT, "max_deletions_per_sync has been reached")
-_CHANGED = Rule(lambda _: True, Action.WAIT, "a second look did not confirm the first")
 
 
 @dataclass
@@ -54,9 +61,8 @@ def sync(site: Site) -> Pass:
     result = Pass(snapshot)
     _note_gaps(site, snapshot)
     decisions = [] if snapshot.slurm_error else decide(config, snapshot, past)
-    result.decisions = _confirmed(
-        site, snapshot, past, _capped(config.max_deletions_per_sync, decisions, last_pass)
-    )
+    allowed = safeguards.capped(config.max_deletions_per_sync, decisions, last_pass)
+    result.decisions = safeguards.confirmed(site, snapshot, past, allowed)
     result.policies = collect.unused_policies(config, site.signature, snapshot)
     result.groups = flex_groups.ended_groups(config, site.signature, snapshot)
     if not site.dry_run:
@@ -67,7 +73,7 @@ def sync(site: Site) -> Pass:
         records.update_ledger(site, snapshot)
     if not snapshot.slurm_error:
         with site.attempting("let deferred jobs start"):
-            result.woken = records.lift_deferrals(site, snapshot)
+            result.woken = deferrals.lift(site, snapshot)
         with site.attempting("attend to host maintenance"):
             result.upkeep += maintenance.reconcile(site, snapshot)
         with site.attempting("bring the topology up to date"):
@@ -86,58 +92,10 @@ def _note_gaps(site: Site, snapshot: Snapshot) -> None:
         log.error("%s", site.problems[-1])
 
 
-def _capped(most: int, decisions: list[Decision], seed: float | None) -> list[Decision]:
-    deletions = [each for each in decisions if each.rule.action is Action.DELETE]
-    others = [each for each in decisions if each.rule.action not in (Action.DELETE, Action.NONE)]
-    # VMs whose delete keeps failing must not use up the allowance on every pass.
-    if len(deletions) > most:
-        deletions.sort(key=lambda each: each.case.name)
-        random.Random(seed or 0).shuffle(deletions)
-        deletions.sort(key=lambda each: bool(each.target and each.target.stopped))
-    return [*others, *deletions[:most], *(e._replace(rule=_OVER_THE_CAP) for e in deletions[most:])]
-
-
-def _confirmed(
-    site: Site, snapshot: Snapshot, past: Hindsight, decisions: list[Decision]
-) -> list[Decision]:
-    """Read again what a destructive step rests on, and keep the step only if it still follows."""
-    names = {each.case.name for each in decisions if each.rule.action.destructive}
-    again: dict[str, Decision] = {}
-    if names:
-        with site.attempting("look again before acting"):
-            fresh = look_again(site, snapshot, names)
-            again = {each.case.name: each for each in decide(site.config, fresh, past, names)}
-            snapshot.jobs = fresh.jobs
-
-    def holds(first: Decision) -> bool:
-        second = again.get(first.case.name)
-        if second is None or second.rule.action is not first.rule.action:
-            return False
-        return second.target is None or bool(first.target and first.target.id == second.target.id)
-
-    return [
-        each
-        if each.case.name not in names
-        else again[each.case.name]
-        if holds(each)
-        else each._replace(rule=_CHANGED)
-        for each in decisions
-    ]
-
-
-def _still_due(site: Site, decisions: list[Decision]) -> list[Decision]:
-    """Drop the lesser steps on nodes that an administrator has marked since the snapshot."""
-    lesser = {each.case.name for each in decisions if not each.rule.action.destructive}
-    free: set[str] = set()
-    with site.attempting("look at the nodes again"):
-        free = {n for n, e in site.slurm.nodes(lesser).items() if not e.marked_by_administrator}
-    return [each for each in decisions if each.case.name in free or each.case.name not in lesser]
-
-
 def _act(site: Site, result: Pass) -> None:
     snapshot = result.snapshot
     due = [each for each in result.decisions if each.rule.action is not Action.WAIT]
-    apply(site, snapshot, _still_due(site, due))
+    apply(site, snapshot, safeguards.still_due(site, due))
     waiting = (each for each in result.decisions if each.rule.action is Action.WAIT)
     for rule, names in map_reduce(waiting, lambda e: e.rule, lambda e: e.case.name).items():
         log.info("%s: %s", hostlist.fold(names), describe(rule))
@@ -153,7 +111,7 @@ def _act(site: Site, result: Pass) -> None:
             collect.delete_policies(site, result.policies)
     if not snapshot.slurm_error:
         with site.attempting("bring the jobs' comments up to date"):
-            records.update_comments(site, snapshot)
+            notices.update(site, snapshot)
 
 
 def _remember(site: Site, snapshot: Snapshot, now: Hindsight, past: Hindsight) -> None:
@@ -168,6 +126,7 @@ def _remember(site: Site, snapshot: Snapshot, now: Hindsight, past: Hindsight) -
                 f"resume {claim.invocation} was killed",
                 [job for job in snapshot.jobs if job.nodes],
                 level=logging.WARNING,
+                cause="resume_died",
             )
             site.state.locks.drop_claim(claim.invocation)
 

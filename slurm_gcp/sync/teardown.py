@@ -12,7 +12,8 @@ from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
 from slurm_gcp.model.cluster import OUR_MARK
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import EVERYWHERE, Stop
-from slurm_gcp.sync.observe import SWEPT_ZONES, Snapshot, observe
+from slurm_gcp.sync.observe import SWEPT_ZONES, observe
+from slurm_gcp.sync.snapshot import Snapshot
 
 _LONGEST_WAIT = 600
 

@@ -9,7 +9,7 @@ from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.text import counted
 from slurm_gcp.slurm import generated, hostlist, site_conf, switches
 from slurm_gcp.slurm.conf_file import SlurmConf
-from slurm_gcp.sync.observe import Snapshot
+from slurm_gcp.sync.snapshot import Snapshot
 
 # A reconfigure holds up the controller and every slurmd, so they are kept this far apart.
 SPACING = 300

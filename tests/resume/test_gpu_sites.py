@@ -239,3 +239,28 @@ def test_dynamic_and_kubernetes_nodes_and_their_vms_are_left_alone(world):
     assert world.cloud.names() == theirs
     after = world.cluster.run("sinfo", "-haN", "-n", hosts, "-O", "NodeList,StateComplete:60")
     assert after == before != ""
+
+
+AI_ZONES = ["us-central1-ai1a", "us-central1-ai1b"]
+
+
+def test_ai_zones_that_are_named_are_used_by_the_first_call(world):
+    world.cloud.set_zones("us-central1", [A, *AI_ZONES])
+    world.setup(zone_policy_allow=AI_ZONES)
+    assert world.resume("c-n-[0-1]").status == 0
+    assert len(world.inserts()) == 1
+    assert world.cloud.vms_by_zone().keys() <= set(AI_ZONES)
+
+
+def test_an_ai_zone_is_not_used_unasked(world):
+    world.cloud.set_zones("us-central1", [A, *AI_ZONES])
+    world.cloud.exhaust(A)
+    assert world.resume("c-n-0").status == 1
+    assert not world.cloud.names()
+
+
+def test_a_flex_start_request_is_cut_to_what_a_group_holds(world):
+    world.setup(node_count_dynamic_max=1200, dws_flex={"enabled": True})
+    (group,) = world.resume("c-n-[0-1199]", "--dry-run", "--json").json["groups"]
+    bodies = [e["body"] for e in group["requests"] if e["method"] == "resizeRequests.insert"]
+    assert [len(each["instances"]) for each in bodies] == [1000, 200]

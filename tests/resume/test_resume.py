@@ -219,3 +219,17 @@ def test_the_trace_shows_requests_and_no_secret(world):
         assert not {"bearer", "access_token", "assertion", "sesame"} & set(
             text.lower().replace('"', " ").split()
         )
+
+
+def test_large_jobs_that_finish_together_share_a_listing(world):
+    world.setup(node_count_dynamic_max=2010, exclusive=True, zone_policy_allow=["us-central1-a"])
+    world.cloud.switches.latency, world.cloud.switches.operation_seconds = 0.1, 1
+    jobs = {job + 1: f"c-n-[{201 * job}-{201 * job + 200}]" for job in range(10)}
+    assert world.resume("c-n-[0-2009]", jobs=jobs).status == 0
+    listings = [
+        call
+        for call in world.cloud.calls
+        if call.method == "instances.list" and "pageToken" not in call.params
+    ]
+    # One in each zone of the region before the launch, and fewer than one a job after it.
+    assert len(listings) < 4 + len(jobs)

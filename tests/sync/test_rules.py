@@ -11,7 +11,8 @@ from slurm_gcp.model.cluster import Node
 from slurm_gcp.sync.rules import IN_ORDER, RULES, UNKNOWN, Action, Case, decide
 
 VM = Instance("c-n-0", "1", "us-central1-a", "RUNNING", 0, {})
-STATUSES = ("STAGING", "RUNNING", "REPAIRING", "STOPPING", "TERMINATED", "SOMETHING_NEW")
+GOING = ("PENDING_STOP", "STOPPING")
+STATUSES = ("STAGING", "RUNNING", "REPAIRING", *GOING, "TERMINATED", "SOMETHING_NEW")
 REASONS = ("bad disk", "slurm-gcp: ours", "ResumeTimeout reached", "Low RealMemory")
 KNOWLEDGE = (
     {"configured": False},
@@ -66,7 +67,7 @@ def decided():
 
 def test_the_table_keeps_the_promises_and_has_no_dead_row(decided):
     assert {rule for _, rule in decided} == {*RULES, IN_ORDER}
-    for case, (_, action, _) in decided:
+    for case, (_, action, *_) in decided:
         node, alive = case.node, case.vm and not case.vm.stopped
         surplus = case.twin_is_surplus and action is Action.DELETE
         if case.launching or (node is UNKNOWN and case.configured):
@@ -85,12 +86,12 @@ def test_the_table_keeps_the_promises_and_has_no_dead_row(decided):
 
 def test_nothing_leaks_and_nothing_stays_stuck(decided):
     plain = Case("", UNKNOWN, None)
-    for case, (_, action, _) in decided:
+    for case, (_, action, *_) in decided:
         node = case.node
         if case[5:] != plain._replace(has_job=node.busy)[5:] or not case.configured:
             continue
-        if node.off and case.vm and case.vm.status != "STOPPING":
-            assert action is Action.DELETE, case
+        if node.off and case.vm:
+            assert action is (Action.NONE if case.vm.status in GOING else Action.DELETE), case
         if node.working and not node.down and (case.vm is None or case.vm.stopped):
             assert action in (Action.TAKE_DOWN, Action.END_JOBS), case
         resting = node.off and not (case.vm or node.marked_by_administrator or node.invalid)

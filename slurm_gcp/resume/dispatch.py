@@ -2,24 +2,21 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
 
 from more_itertools import chunked, map_reduce
 
-from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet import ownership
 from slurm_gcp.fleet.charging import queue_for
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.gce.policies import policy_body
 from slurm_gcp.model import labels
-from slurm_gcp.model.cloud import Json, Placement
+from slurm_gcp.model.cloud import Json, Placement, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, Invalid, StateError
 from slurm_gcp.model.history import Usage
@@ -27,39 +24,25 @@ from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
 from slurm_gcp.resume.boot_metadata import boot_metadata
 from slurm_gcp.resume.creators import Delivery, creator_for
-from slurm_gcp.resume.plan import MOST_VMS_A_CALL, Group
+from slurm_gcp.resume.deadlines import Deadlines
+from slurm_gcp.resume.plan import Group
 from slurm_gcp.resume.properties import Identity
 from slurm_gcp.resume.requests import Order
+from slurm_gcp.resume.survey import Survey
 
 _SHORTEST_RUN = 600
 _CALLS_AT_ONCE = 32
 
 
-class Deadlines(NamedTuple):
-    """By the monotonic clock."""
-
-    started: float
-    # The last moment at which a new VM could still boot in time.
-    launch: float
-    # When Slurm gives up on the nodes.
-    resume: float
-
-    @classmethod
-    def of(cls, nodeset: Nodeset, resume_timeout: int, started: float) -> "Deadlines":
-        allowance = nodeset.boot_allowance
-        if allowance is None:
-            allowance = min(120, resume_timeout // 2)
-        return cls(started, started + resume_timeout - allowance, started + resume_timeout)
-
-
 @dataclass
-class Attempts:
-    """Makes the tries of one group."""
+class Dispatch:
+    """Turns a step of one group into orders, and has them carried out."""
 
     site: Site
+    survey: Survey
     group: Group
     deadlines: Deadlines
-    old_ids: set[str] = field(default_factory=set)
+    old_ids: Collection[str]
     # By node, the job that the ledger has charged.
     payers: dict[str, Job | None] = field(default_factory=dict)
     # Where the VMs are that use the group's policies.
@@ -108,10 +91,8 @@ class Attempts:
         def prepare(policy: Placement) -> None:
             with suppress(CloudError):  # Creating the VMs will meet it again, and say so.
                 if not self._ensure(policy) and may_move:
-                    zones, label = (
-                        self.site.region_zones(nodeset.region),
-                        (labels.PLACEMENT, policy.name),
-                    )
+                    zones = self.site.region_zones(nodeset.region)
+                    label = labels.PLACEMENT, policy.name
                     members = self.site.cloud.instances.in_zones(zones, label).instances
                     self.policy_zones.update(each.zone for each in members)
 
@@ -129,23 +110,19 @@ class Attempts:
     def _calls(
         self, offering: Offering, nodes: Sequence[str]
     ) -> list[tuple[Placement | None, list[str]]]:
+        most = creator_for(self.site, self.group.nodeset, offering).most_vms
         placements = self.group.placements if offering.compact else {}
         return [
             (self._in_zone(policy, offering.zones[0]), some)
             for policy, members in map_reduce(nodes, placements.get).items()
-            for some in chunked(members, MOST_VMS_A_CALL)
+            for some in chunked(members, most)
         ]
 
     def _orders(self, offering: Offering, nodes: Sequence[str], whole: bool) -> list[Order]:
         site, nodeset, jobs = self.site, self.group.nodeset, self.group.jobs
-        config = site.config
-        hosts = [each.value for each in site.slurm.conf.find("SlurmctldHost")] or [site.controller]
-        metadata = boot_metadata(config, nodeset, offering.template, hosts)
         return [
             Order(
-                identity=Identity(
-                    config.slurm_cluster_name, site.controller, config.universe_domain, metadata
-                ),
+                identity=self._identity(offering.template),
                 nodeset=nodeset,
                 offering=offering,
                 nodes=tuple(some),
@@ -156,16 +133,24 @@ class Attempts:
                 job=jobs[0].id if jobs else None,
                 run_seconds=self._run_seconds(),
                 old_ids=self.old_ids,
-                deadline=self.deadlines.launch,
-                last_moment=self.deadlines.resume,
+                deadlines=self.deadlines,
             )
             for policy, some in self._calls(offering, nodes)
         ]
 
+    def _identity(self, template: Template) -> Identity:
+        site, config, known = self.site, self.site.config, self.survey.identities
+        if template.link not in known:
+            boot = boot_metadata(site, self.group.nodeset, template)
+            cluster = config.slurm_cluster_name
+            known[template.link] = Identity(cluster, site.controller, config.universe_domain, boot)
+        return known[template.link]
+
     def _run_seconds(self) -> int | None:
-        flex, limits = self.group.nodeset.dws_flex, [job.time_limit for job in self.group.jobs]
+        flex = self.group.nodeset.dws_flex
         if not flex.enabled:
             return None
+        limits = [job.time_limit for job in self.group.jobs]
         # A shared VM goes on to other jobs, which the first one's time limit would cut short.
         if not (flex.use_job_duration and labels.JOB in self.group.labels and all(limits)):
             return flex.max_run_duration
@@ -174,8 +159,12 @@ class Attempts:
 
     def _ensure(self, policy: Placement) -> bool:
         if policy not in self._policies:
-            self._policies[policy] = self.site.cloud.policies.ensure(policy, self.site.signature)
+            self._policies[policy] = self._make_policy(policy)
         return self._policies[policy]
+
+    def _make_policy(self, policy: Placement) -> bool:
+        """Return whether it is new."""
+        return self.site.cloud.policies.ensure(policy, self.site.signature)
 
     def _deliver(self, order: Order) -> Delivery:
         creator, policy = creator_for(self.site, order.nodeset, order.offering), order.placement
@@ -185,12 +174,8 @@ class Attempts:
                 self._ensure(policy)
             delivery = creator.create(order)
             # Sync may have collected an old policy in the moment before we used it.
-            lost = (
-                isinstance(delivery.error, Invalid)
-                and policy
-                and policy.name in str(delivery.error)
-            )
-            if policy and lost and self.site.cloud.policies.ensure(policy, self.site.signature):
+            complaint = str(delivery.error) if isinstance(delivery.error, Invalid) else ""
+            if policy and policy.name in complaint and self._make_policy(policy):
                 delivery = creator.create(order)
         except CloudError as error:
             delivery = Delivery(error=error)
@@ -223,14 +208,9 @@ class Attempts:
         elif delivery.error:
             count("launches", rest, nodeset=nodeset, outcome="failed", cause=delivery.error.kind)
 
-    @cached_property
-    def _jobs_of(self) -> dict[str, list[Job]]:
-        pairs = ((node, job) for job in self.group.jobs for node in job.nodes)
-        return map_reduce(pairs, lambda pair: pair[0], lambda pair: pair[1])
-
     def _tell(self, order: Order, delivery: Delivery, seconds: float) -> None:
         offering, error = order.offering, delivery.error
-        jobs = {job.id: job for node in order.nodes for job in self._jobs_of.get(node, ())}.values()
+        jobs = self.group.jobs_by_node.on(order.nodes)
         detail: Json = {
             "machine_type": offering.machine_type,
             "model": offering.model,

@@ -1,0 +1,1 @@
+"""Giving nodes back by choice."""

@@ -1,0 +1,54 @@
+"""What stands between a decision and its action: a cap on deletions, and a second look."""
+
+import random
+
+from slurm_gcp.fleet.site import Site
+from slurm_gcp.sync.decide import Decision, Hindsight, decide
+from slurm_gcp.sync.observe import look_again
+from slurm_gcp.sync.rules import Action, Rule
+from slurm_gcp.sync.snapshot import Snapshot
+
+_OVER_THE_CAP = Rule(lambda _: True, Action.WAIT, "max_deletions_per_sync has been reached")
+_CHANGED = Rule(lambda _: True, Action.WAIT, "a second look did not confirm the first")
+
+
+def capped(most: int, decisions: list[Decision], seed: float | None) -> list[Decision]:
+    deletions = [each for each in decisions if each.rule.action is Action.DELETE]
+    others = [each for each in decisions if each.rule.action not in (Action.DELETE, Action.NONE)]
+    # VMs whose delete keeps failing must not use up the allowance on every pass.
+    if len(deletions) > most:
+        deletions.sort(key=lambda each: each.case.name)
+        random.Random(seed or 0).shuffle(deletions)
+        deletions.sort(key=lambda each: bool(each.target and each.target.stopped))
+    return [*others, *deletions[:most], *(e._replace(rule=_OVER_THE_CAP) for e in deletions[most:])]
+
+
+def confirmed(
+    site: Site, snapshot: Snapshot, past: Hindsight, decisions: list[Decision]
+) -> list[Decision]:
+    """Read again what a destructive step rests on, and keep the step only if it still follows."""
+    names = {each.case.name for each in decisions if each.rule.action.destructive}
+    again: dict[str, Decision] = {}
+    if names:
+        with site.attempting("look again before acting"):
+            fresh = look_again(site, snapshot, names)
+            again = {each.case.name: each for each in decide(site.config, fresh, past, names)}
+            snapshot.jobs = fresh.jobs
+
+    def judged(first: Decision) -> Decision:
+        second = again.get(first.case.name)
+        if second is None or second.rule.action is not first.rule.action:
+            return first._replace(rule=_CHANGED)
+        same_vm = second.target is None or (first.target and first.target.id == second.target.id)
+        return second if same_vm else first._replace(rule=_CHANGED)
+
+    return [judged(each) if each.case.name in names else each for each in decisions]
+
+
+def still_due(site: Site, decisions: list[Decision]) -> list[Decision]:
+    """Drop the lesser steps on nodes that an administrator has marked since the snapshot."""
+    lesser = {each.case.name for each in decisions if not each.rule.action.destructive}
+    free: set[str] = set()
+    with site.attempting("look at the nodes again"):
+        free = {n for n, e in site.slurm.nodes(lesser).items() if not e.marked_by_administrator}
+    return [each for each in decisions if each.case.name in free or each.case.name not in lesser]

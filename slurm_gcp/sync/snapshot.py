@@ -1,0 +1,48 @@
+"""What one pass knows."""
+
+from dataclasses import dataclass, field
+
+from slurm_gcp.fleet import fences
+from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
+from slurm_gcp.model.cluster import Job, Node
+from slurm_gcp.model.history import Attempt, Usage
+from slurm_gcp.state.locks import Claim
+
+
+@dataclass
+class Snapshot:
+    now: float
+    # The last event that was recorded before anything was read.
+    last_event: int = 0
+    # Why Slurm's side is missing, if it is.
+    slurm_error: str | None = None
+    nodes: dict[str, Node] = field(default_factory=dict)
+    jobs: list[Job] = field(default_factory=list)
+    fenced: list[fences.Fence] = field(default_factory=list)
+    has_spent_fences: bool = False
+
+    # Our VMs by name, and VMs with our label or a node's name that are somebody else's.
+    instances: dict[str, list[Instance]] = field(default_factory=dict)
+    strangers: dict[str, Instance] = field(default_factory=dict)
+    # By region, why a VM that was not listed there may exist all the same.
+    doubts: dict[str, str] = field(default_factory=dict)
+    policies: list[Policy] = field(default_factory=list)
+    groups: list[InstanceGroup] = field(default_factory=list)
+    preempted: set[str] = field(default_factory=set)
+
+    # Nodes that a live resume or a request still at work may be creating; None if unknown.
+    launching: set[str] | None = None
+    dead_claims: list[Claim] = field(default_factory=list)
+    ended_attempts: list[Attempt] = field(default_factory=list)
+    usage: dict[str, Usage] = field(default_factory=dict)
+    # By nodeset: why it is closed. A closed window concerns nodes that are up, too.
+    closures: dict[str, str] = field(default_factory=dict)
+    closed_windows: set[str] = field(default_factory=set)
+    unknown_closures: set[str] = field(default_factory=set)
+    # Lesser things that could not be read.
+    gaps: list[str] = field(default_factory=list)
+    # Why regions that no nodeset uses could not be searched, if they could not.
+    unswept: str | None = None
+
+    def all_instances(self) -> list[Instance]:
+        return [each for twins in self.instances.values() for each in twins]
