@@ -23,7 +23,9 @@ slurm() { timeout 5 "$@"; }
 may_mark() {
     local record
     record=$(slurm scontrol -a -o show node "$node") || return 1
-    [[ ! $record =~ \ State=[A-Z_+]*(DOWN|DRAIN|FAIL) || $record == *" Reason=$REASON"* ]]
+    # POWER_DOWN is only a wish for when the jobs have ended.
+    [[ ! ${record/+POWER_DOWN/} =~ \ State=[A-Z_+]*(DOWN|DRAIN|FAIL) ||
+        $record == *" Reason=$REASON"* ]]
 }
 
 mark() {

@@ -65,3 +65,12 @@ def test_an_administrators_mark_stays_and_a_job_that_cannot_be_requeued_is_still
     assert world.field(job, "RestartCnt") == "0"
     assert world.reason(NODE) == "bad disk"
     assert "DOWN" not in world.cluster.node_state(NODE)
+
+
+def test_a_node_that_was_to_power_down_after_its_job_is_marked_too(world):
+    running_job(world)
+    world.scontrol("update", f"nodename={NODE}", "state=power_down")
+
+    shut_down(world, preempted=True)
+
+    assert world.reason(NODE).startswith("Preempted instance")
