@@ -25,13 +25,16 @@ def check_limits(config: Config) -> None:
 
 
 def _levels(limits: Limits) -> Iterator[tuple[KeyPath, Maxima]]:
-    yield ("limits",), limits
-    for account, maxima in limits.accounts.items():
-        yield ("limits", "accounts", account), maxima
-    for name, partition in limits.partitions.items():
-        yield ("limits", "partitions", name), partition
-        for account, maxima in partition.accounts.items():
-            yield ("limits", "partitions", name, "accounts", account), maxima
+    seen: dict[tuple[str | None, str], str] = {}
+    for partition, account, maxima in limits.levels():
+        path: KeyPath = ("limits",)
+        if partition is not None:
+            path += ("partitions", partition)
+        if account is not None:
+            path += ("accounts", account)
+            if (first := seen.setdefault((partition, account.lower()), account)) != account:
+                raise Problem(path, f"is the same account to Slurm as {quoted(first)}. Keep one.")
+        yield path, maxima
 
 
 def _check_within(child: Maxima, path: KeyPath, parent: Maxima, parent_path: KeyPath) -> None:

@@ -14,24 +14,21 @@ def check_nodeset(nodeset: Nodeset, warnings: list[Problem]) -> None:
     path = ("nodeset", nodeset.nodeset_name)
     _check_zones(nodeset, nodeset.zone_policy_allow, (*path, "zone_policy_allow"))
     _check_zones(nodeset, nodeset.zone_policy_deny, (*path, "zone_policy_deny"))
-    if nodeset.zone_policy_allow and not _open_zones(nodeset):
+    # With none allowed by name, this is empty and means the whole region.
+    open_zones = set(nodeset.zone_policy_allow) - set(nodeset.zone_policy_deny)
+    if nodeset.zone_policy_allow and not open_zones:
         denied = quoted(", ".join(nodeset.zone_policy_allow))
         problem = f"denies every allowed zone, {denied}. Take one of them off this list."
         raise Problem((*path, "zone_policy_deny"), problem)
     _check_template(nodeset, nodeset.instance_template, path)
-    _check_reservation(nodeset, path)
+    _check_reservation(nodeset, open_zones, path)
     _check_placement(nodeset, path, warnings)
     lifetime = nodeset.dws_flex.max_run_duration
     if nodeset.dws_flex.enabled and lifetime not in _FLEX_RUN_SECONDS:
         problem = f"{lifetime} is out of range. Write from 600 seconds to 604800, which is 7 days."
         raise Problem((*path, "dws_flex", "max_run_duration"), problem)
     for index, entry in enumerate(nodeset.fallback):
-        _check_fallback(nodeset, entry, (*path, "fallback", index), warnings)
-
-
-def _open_zones(nodeset: Nodeset) -> set[str]:
-    """Return the zones allowed and not denied. None at all means the whole region."""
-    return set(nodeset.zone_policy_allow) - set(nodeset.zone_policy_deny)
+        _check_fallback(nodeset, open_zones, entry, (*path, "fallback", index), warnings)
 
 
 def _check_zones(nodeset: Nodeset, zones: tuple[str, ...], path: KeyPath) -> None:
@@ -56,7 +53,7 @@ def _check_template(nodeset: Nodeset, link: str, path: KeyPath) -> None:
         )
 
 
-def _check_reservation(nodeset: Nodeset, path: KeyPath) -> None:
+def _check_reservation(nodeset: Nodeset, open_zones: set[str], path: KeyPath) -> None:
     reservation = nodeset.reservation_name or nodeset.future_reservation
     if not reservation:
         return
@@ -69,7 +66,7 @@ def _check_reservation(nodeset: Nodeset, path: KeyPath) -> None:
     scheduling = nodeset.instance_properties.get("scheduling")
     if isinstance(scheduling, dict) and model_of(scheduling) == "SPOT":
         raise Problem(here, f"{name} cannot hold Spot VMs. Remove Spot from instance_properties.")
-    if len(_open_zones(nodeset)) != 1:
+    if len(open_zones) != 1:
         raise Problem(here, f"{name} needs exactly one zone. Set zone_policy_allow to its zone.")
 
 
@@ -86,7 +83,7 @@ def _check_placement(nodeset: Nodeset, path: KeyPath, warnings: list[Problem]) -
 
 
 def _check_fallback(
-    nodeset: Nodeset, entry: Fallback, path: KeyPath, warnings: list[Problem]
+    nodeset: Nodeset, open_zones: set[str], entry: Fallback, path: KeyPath, warnings: list[Problem]
 ) -> None:
     _check_zones(nodeset, entry.zones, (*path, "zones"))
     if entry.instance_template:
@@ -97,13 +94,13 @@ def _check_fallback(
 
     own = nodeset.reservation_name or nodeset.future_reservation or ""
     reservation = own if entry.reservation_name is None else entry.reservation_name
-    zones = set(entry.zones) or _open_zones(nodeset)
+    zones = set(entry.zones) or open_zones
     other_machine = entry.machine_type or entry.match is not None
     if not (
         other_machine
         or entry.provisioning_model
         or entry.instance_template not in (None, nodeset.instance_template)
-        or (reservation, zones) != (own, _open_zones(nodeset))
+        or (reservation, zones) != (own, open_zones)
     ):
         raise Problem(
             path,

@@ -53,7 +53,7 @@ class _Converter:
             case inspect.StructType():
                 return self._section(value, wanted, path)
             case inspect.DictType(value_type=inspect.AnyType()):
-                return {key: each.as_written() for key, each in _keys(value, path).items()}
+                return {key: each.as_written() for key, each in value.entries(path).items()}
             case inspect.DictType(value_type=inspect.StrType()):
                 return _slurm_settings(value, path)
             case inspect.DictType():
@@ -71,7 +71,7 @@ class _Converter:
         return _scalar(scalars.text(value, path), wanted, path)
 
     def _section(self, value: Value, wanted: inspect.StructType, path: KeyPath) -> Any:
-        keys = dict(_keys(value, path))
+        keys = value.entries(path)
         fields = {field.name: field for field in wanted.fields}
         settings: dict[str, Any] = {}
         if wanted.cls is Config:
@@ -143,7 +143,7 @@ class _Converter:
             # A price given without its provisioning model.
             return {"STANDARD": self.convert(value, wanted.value_type, path)}
         entries = {}
-        for key, each in _keys(value, path).items():
+        for key, each in value.entries(path).items():
             here = (*path, key)
             name = _scalar(scalars.printable(key.strip(), here), wanted.key_type, here)
             if name in entries:
@@ -175,14 +175,6 @@ def _scalar(words: str, wanted: inspect.Type, path: KeyPath) -> Any:
     return number
 
 
-def _keys(value: Value, path: KeyPath) -> dict[str, Value]:
-    if isinstance(value.content, dict):
-        return value.content
-    if value.unset:
-        return {}
-    raise Problem(path, f"{value.shown} is not a map. Write lines of `key: value` under it.")
-
-
 def _all_unset(value: Value) -> bool:
     return (
         all(each.unset for each in value.content.values())
@@ -204,7 +196,7 @@ def _words(value: Value, path: KeyPath) -> tuple[str, ...]:
 def _slurm_settings(value: Value, path: KeyPath) -> dict[str, str]:
     settings = {}
     spellings: dict[str, str] = {}
-    for key, each in _keys(value, path).items():
+    for key, each in value.entries(path).items():
         here = (*path, key)
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", key):
             raise Problem(here, "is not the name of a Slurm setting. Write it as `Weight: 10`.")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from slurm_gcp.config.problem import KeyPath, dotted, quoted
+from slurm_gcp.config.problem import quoted
 from slurm_gcp.config.yaml_file import Value, YamlReader, unreadable
 from slurm_gcp.model.errors import ConfigError
 
@@ -29,7 +29,7 @@ def read_tree(path: Path) -> Value:
     root = reader.read(file)
     if root.unset:
         raise ConfigError(f"{file}: the file is empty. `slurm-gcp init` writes a first one.")
-    top = _keys(root, ())
+    top = root.entries(())
     folder = folder_of(file)
     may_be_split = FILE_NAME in (file.name, Path(os.path.realpath(file)).name)
 
@@ -42,7 +42,7 @@ def read_tree(path: Path) -> Value:
 
     address = folder / "controller_addr.yaml"
     if may_be_split and os.access(address, os.F_OK):
-        top |= _keys(reader.read(address), ())
+        top |= reader.read(address).entries(())
     return root._replace(content=top)
 
 
@@ -60,39 +60,25 @@ def _entries(value: Value | None, section: str) -> Iterator[tuple[str, Value]]:
     if value is not None and isinstance(value.content, list):
         yield from (("", each) for each in value.content)
     elif value is not None:
-        yield from _keys(value, (section,)).items()
+        yield from value.entries((section,)).items()
 
 
 def _by_name(entries: list[tuple[str, Value]], section: str, name_key: str) -> dict[str, Value]:
     named: dict[str, Value] = {}
     for label, entry in entries:
         path = (section, label) if label else (section,)
-        keys = _keys(entry, path)
+        keys = entry.entries(path)
         if name_key not in keys or keys[name_key].unset:
             keys[name_key] = Value(label, entry.file, entry.line)
         written = keys[name_key]
         name = written.content.strip() if isinstance(written.content, str) else ""
         if not name:
-            raise _error(entry, path, f"this entry has no name. Set {name_key} to one word.")
+            raise entry.error(path, f"this entry has no name. Set {name_key} to one word.")
         if first := named.get(name):
             problem = (
                 f"{quoted(name)} is also the name at {first.file}:{first.line}. "
                 f"Give each its own {name_key}."
             )
-            raise _error(entry, path, problem)
+            raise entry.error(path, problem)
         named[name] = entry._replace(content=keys)
     return named
-
-
-def _keys(value: Value, path: KeyPath) -> dict[str, Value]:
-    """Return a copy, because an alias may share the map."""
-    if isinstance(value.content, dict):
-        return dict(value.content)
-    if value.unset:
-        return {}
-    raise _error(value, path, f"{value.shown} is not a map. Write lines of `key: value`.")
-
-
-def _error(value: Value, path: KeyPath, problem: str) -> ConfigError:
-    key = f"{dotted(path)}: " if path else ""
-    return ConfigError(f"{value.file}:{value.line}: {key}{problem}")

@@ -5,6 +5,7 @@ import re
 from slurm_gcp.config.problem import KeyPath, Problem, quoted
 
 PROJECT = r"[a-z0-9][a-z0-9.:-]*"
+MAX_LENGTH = 1000
 _NAME = r"[a-z0-9][a-z0-9-]*"
 _OWNER = rf"(?:projects/(?P<project>{PROJECT})/)?"
 _API_ROOT = re.compile(r"^(?:https?:)?//[^/]+/(?:compute/[^/]+/)?")
@@ -67,7 +68,7 @@ def _relative(link: str) -> str:
 
 
 def _parse(link: str, form: str, example: str, path: KeyPath) -> re.Match[str]:
-    found = re.fullmatch(form, _relative(link))
+    found = re.fullmatch(form, _relative(link)) if len(link) <= MAX_LENGTH else None
     if not found:
         raise Problem(path, f"{quoted(link)} does not have the right form. Write {example}.")
     return found

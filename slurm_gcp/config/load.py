@@ -30,8 +30,7 @@ def find_config(explicit: str | None, script: Path | None) -> Path:
             )
         return Path(named).absolute()
 
-    folders = (script.absolute().parent, folder_of(script)) if script else ()
-    places = dict.fromkeys([*(folder / FILE_NAME for folder in folders), *USUAL_PLACES])
+    places = places_for(script)
     for place in places:
         if _is_there(place):
             return place
@@ -39,6 +38,12 @@ def find_config(explicit: str | None, script: Path | None) -> Path:
         f"There is no configuration at {' or '.join(map(str, places))}. "
         "Name one with --config or SLURM_CONFIG_YAML, or write one with `slurm-gcp init`."
     )
+
+
+def places_for(script: Path | None) -> list[Path]:
+    """Return where a program looks for the configuration when none is named, in order."""
+    folders = (script.absolute().parent, folder_of(script)) if script else ()
+    return list(dict.fromkeys([*(folder / FILE_NAME for folder in folders), *USUAL_PLACES]))
 
 
 def load(path: Path) -> tuple[Config, list[str]]:

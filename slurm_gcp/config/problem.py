@@ -1,8 +1,12 @@
 """Something wrong with one key of the configuration."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 KeyPath = tuple[str | int, ...]
+
+# Comparing two long words can take a millisecond.
+_MOST_COMPARED = 500
 
 
 class Problem(Exception):
@@ -43,9 +47,19 @@ def quoted(text: str) -> str:
     return f'"{visible(text)}"'
 
 
-def suggestion(word: str, known: Iterable[str], otherwise: str) -> str:
-    import difflib  # Only a file with a mistake pays for the import.
+def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """Return the known word that was most likely meant.
 
-    by_lower_case = {each.lower(): each for each in known}
-    close = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1)
-    return f"Did you mean {quoted(by_lower_case[close[0]])}?" if close else otherwise
+    >>> nearest("Subnet", ["subnetwork", "project"])
+    'subnetwork'
+    """
+    import difflib  # Only input with a mistake pays for the import.
+
+    by_lower_case = {each.lower(): each for each in islice(known, _MOST_COMPARED)}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower_case, 1, likeness)
+    return by_lower_case[close[0]] if close else None
+
+
+def suggestion(word: str, known: Iterable[str], otherwise: str) -> str:
+    meant = nearest(word, known)
+    return f"Did you mean {quoted(meant)}?" if meant else otherwise

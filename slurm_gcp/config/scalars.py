@@ -10,7 +10,12 @@ MAX_NUMBER = 2**31 - 1
 BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "n", "off", "0"), False
 )
-_UNITS = (86_400, 3_600, 60, 1)
+_CLOCK = r"(?:(?:(?P<d>\d+)-)?(?P<h>\d+):)?(?P<m>\d+):(?P<s>[0-5]\d)"
+_WITH_UNITS = "".join(
+    rf"(?:(?P<{unit[0]}>\d+(?:\.\d\d?)?) ?{unit} ?)?"
+    for unit in ("w", "d", "h", "m(?:in)?", "s(?:ec)?")
+)
+_SECONDS_IN = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _NUMBER_LENGTH = 40
 
 
@@ -56,17 +61,17 @@ def whole_number(words: str, path: KeyPath) -> int:
 
 
 def seconds(words: str, path: KeyPath) -> int:
-    """
-    >>> [seconds(each, ()) for each in ("90", "1:30", "1:00:00", "1-00:00:00", "1h30m")]
-    [90, 90, 3600, 86400, 5400]
+    """Read a length of time, here and on the command line.
+
+    >>> [seconds(each, ()) for each in ("90", "1:30", "1:00:00", "1-00:00:00", "1h30m", "1.5h")]
+    [90, 90, 3600, 86400, 5400, 5400]
     """
     if re.fullmatch(r"[-+]?[0-9_.]*", words):
         return whole_number(words, path)
-    clock = r"(?:(?:(\d+)-)?(\d+):)?(\d+):([0-5]\d)"
-    with_units = r"(?:(\d+) ?d ?)?(?:(\d+) ?h ?)?(?:(\d+) ?m(?:in)? ?)?(?:(\d+) ?s(?:ec)?)?"
-    for form in (clock, with_units):
+    for form in (_CLOCK, _WITH_UNITS):
         if len(words) <= _NUMBER_LENGTH and (found := re.fullmatch(form, words.lower(), re.ASCII)):
-            return sum(int(n) * unit for n, unit in zip(found.groups("0"), _UNITS, strict=True))
+            parts = found.groupdict("0").items()
+            return round(sum(float(count) * _SECONDS_IN[unit] for unit, count in parts))
     raise Problem(path, f"{quoted(words)} is not a duration. Write seconds, 1:30:00 or 90m.")
 
 

@@ -1,5 +1,6 @@
 """The configuration as typed, frozen values. Times are seconds; None means "not set"."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -77,6 +78,10 @@ class Nodeset(Settings, frozen=True, kw_only=True):
     def size(self) -> int:
         return self.node_count_static + self.node_count_dynamic_max
 
+    def node_setting(self, key: str) -> str:
+        """Return a value of `node_conf`, in whose keys Slurm ignores case."""
+        return next((v for k, v in self.node_conf.items() if k.lower() == key.lower()), "")
+
     @property
     def region(self) -> str:
         return self.subnetwork.partition("regions/")[2].partition("/")[0]
@@ -138,6 +143,14 @@ class PartitionLimits(Maxima, frozen=True, kw_only=True):
 class Limits(Maxima, frozen=True, kw_only=True):
     partitions: dict[str, PartitionLimits] = {}
     accounts: dict[str, Maxima] = {}
+
+    def levels(self) -> Iterator[tuple[str | None, str | None, Maxima]]:
+        """Yield each level with its partition and account, where None means every one."""
+        yield None, None, self
+        yield from ((None, name, each) for name, each in self.accounts.items())
+        for partition, inside in self.partitions.items():
+            yield partition, None, inside
+            yield from ((partition, name, each) for name, each in inside.accounts.items())
 
 
 class Reclaim(Settings, frozen=True, kw_only=True):
@@ -202,9 +215,7 @@ class Config(Settings, frozen=True, kw_only=True):
 
     @property
     def has_limits(self) -> bool:
-        levels = [self.limits, *self.limits.accounts.values()]
-        for partition in self.limits.partitions.values():
-            levels += [partition, *partition.accounts.values()]
+        levels = (level for _, _, level in self.limits.levels())
         keys = Maxima.__struct_fields__
         return any(getattr(level, key) is not None for level in levels for key in keys)
 
@@ -212,5 +223,14 @@ class Config(Settings, frozen=True, kw_only=True):
         return [each for each in self.partitions.values() if nodeset in each.partition_nodeset]
 
     def price(self, machine_type: str, model: str) -> float | None:
-        """Return the hourly price of one VM. Every model but Spot is priced as standard."""
-        return self.prices.get(machine_type, {}).get("SPOT" if model == "SPOT" else "STANDARD")
+        """Return the hourly price of one VM."""
+        return self.prices.get(machine_type, {}).get(_priced_as(model))
+
+
+def price_key(machine_type: str, model: str) -> str:
+    """Name the key that holds a VM's price."""
+    return f"prices.{machine_type}.{_priced_as(model)}"
+
+
+def _priced_as(model: str) -> ProvisioningModel:
+    return "SPOT" if model == "SPOT" else "STANDARD"

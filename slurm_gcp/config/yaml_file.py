@@ -17,8 +17,11 @@ from slurm_gcp.model.errors import ConfigError
 
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 100
-# An alias counts as all that it stands for, and long text as a value for every 100 characters.
+# An alias counts as all that it stands for. Text counts again for every 100 characters, and for
+# every comma, since it may be a list.
 MAX_VALUES = 250_000
+# libyaml compares each of these directives with all the others before it yields anything.
+_MAX_TAG_DIRECTIVES = 100
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE = "tag:yaml.org,2002:"
@@ -53,6 +56,17 @@ class Value(NamedTuple):
         if isinstance(self.content, str):
             return quoted(self.content)
         return "a list" if isinstance(self.content, list) else "a map"
+
+    def entries(self, path: KeyPath) -> "dict[str, Value]":
+        """Return a map's keys and values. It is a copy, because an alias may share the map."""
+        if isinstance(self.content, dict):
+            return dict(self.content)
+        if self.unset:
+            return {}
+        raise self.error(path, f"{self.shown} is not a map. Write lines of `key: value`.")
+
+    def error(self, path: KeyPath, problem: str) -> ConfigError:
+        return _error(self.file, self.line, path, problem)
 
     def place_of(self, path: KeyPath) -> str:
         """Return `file:line` of a key, or of the section from which it is missing."""
@@ -103,6 +117,8 @@ class YamlReader:
         return self.parse(self._read_bytes(file), file)
 
     def parse(self, data: bytes, file: Path) -> Value:
+        if data.replace(b"\0", b"").count(b"%TAG") > _MAX_TAG_DIRECTIVES:
+            raise ConfigError(f"{file}: it has over {_MAX_TAG_DIRECTIVES} %TAG lines. Remove them.")
         events = yaml.parse(data, Loader=_Loader)
         try:
             documents = _Documents(file, events, self._values)
@@ -169,7 +185,7 @@ class _Documents:
         values_before, deepest_before = self.values, self._deepest
         self._deepest = 0
         if isinstance(event, yaml.ScalarEvent):
-            self._count(1 + len(event.value) // 100, len(path), line)
+            self._count(1 + len(event.value) // 100 + event.value.count(","), len(path), line)
             plain = event.tag in _TYPED_TAGS if event.tag else not event.style
             value = Value(event.value, self._file, line, plain)
         else:
@@ -233,8 +249,12 @@ class _Documents:
             raise self._error(line, (), problem)
 
     def _error(self, line: int, path: KeyPath, problem: str) -> ConfigError:
-        key = f"{dotted(path)}: " if path else ""
-        return ConfigError(f"{self._file}:{line}: {key}{problem}")
+        return _error(self._file, line, path, problem)
+
+
+def _error(file: Path, line: int, path: KeyPath, problem: str) -> ConfigError:
+    key = f"{dotted(path)}: " if path else ""
+    return ConfigError(f"{file}:{line}: {key}{problem}")
 
 
 def _line(event: Any) -> int:

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from slurm_gcp.config import check_names, convert, google_keys, scalars, schema, yaml_file
-from slurm_gcp.slurm import conf_file, hostlist, resume_file
+from slurm_gcp.config import check_names, convert, google_keys, links, scalars, schema, yaml_file
+from slurm_gcp.slurm import commands, conf_file, hostlist, resume_file
 
 PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
 SECTIONS = {
@@ -72,15 +72,24 @@ def test_the_stated_limits_are_the_real_ones():
     stated = [
         [int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*", row[1])]
         for row in rows("Input limits")
+        if "cooldown" not in row[0]  # That limit is the kernel's.
     ]
     assert stated == [
         [yaml_file.MAX_BYTES >> 20, yaml_file.MAX_VALUES, 100],
         [yaml_file.MAX_DEPTH],
         [scalars.MAX_NUMBER],
+        [links.MAX_LENGTH],
         [check_names.MAX_NODES, check_names.MAX_VM_NAME],
         [hostlist.MAX_NAMES, hostlist.MAX_NAME_LENGTH, hostlist.MAX_RANGE],
-        [resume_file.MAX_BYTES >> 20, hostlist.MAX_NAMES],
-        [conf_file.MAX_BYTES >> 20, conf_file.MAX_FILES, conf_file.MAX_INCLUDE_DEPTH],
+        [resume_file.MAX_BYTES >> 20, resume_file.MAX_JOBS, hostlist.MAX_NAMES],
+        [
+            conf_file.MAX_BYTES >> 20,
+            conf_file.MAX_PARTS,
+            conf_file.MAX_FILES,
+            conf_file.MAX_INCLUDE_DEPTH,
+            hostlist.MAX_NAMES,
+        ],
+        [commands.TIMEOUT],
     ]
     assert f"With neither count set it is {convert.DEFAULT_NODE_COUNT}," in PAGE
 

@@ -189,3 +189,32 @@ def test_a_flood_of_warnings_is_cut_short(file):
     file.top(**{f"key{number}": "1" for number in range(2000)})
     assert len(file.warnings) == 51
     assert "more warnings" in file.warnings[-1]
+
+
+def test_an_account_in_two_spellings_is_refused(file):
+    limits = "{accounts: {Bio: {max_nodes: 1}, bio: {max_nodes: 5}}}"
+    assert 'accounts.bio: is the same account to Slurm as "Bio"' in file.refusal(limits=limits)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "a: &a {"
+            + ", ".join(f"k{n}: 1" for n in range(999))
+            + "}\nb: {<<: ["
+            + "*a, " * 999
+            + "]}",
+            "aliases included",
+        ),
+        ("a: &a " + "z," * 9_999 + "\nb: [" + "*a, " * 99 + "]", "aliases included"),
+        ("".join(f"%TAG !t{n}! x\n" for n in range(999)) + "---\nproject: p", "%TAG"),
+    ],
+    ids=["merge keys", "a list in one scalar", "directives"],
+)
+def test_a_small_file_that_stands_for_much_work_is_refused(file, text, cause):
+    assert cause in file.refusal(text)
+
+
+def test_an_endless_link_is_refused(file):
+    assert "right form" in file.refusal(n={"instance_template": "t" * 2000})
