@@ -25,13 +25,14 @@ def pool_of(reservation: str, zone: str) -> str:
 
 
 def maxima(config: Config) -> dict[Queue, dict[str, int]]:
-    limits = config.limits
-    levels: dict[Queue, Maxima] = {(ROOT,): limits}
-    levels |= {queue_of(EVERY_PARTITION, name): each for name, each in limits.accounts.items()}
-    for partition, inside in limits.partitions.items():
-        levels[ROOT, partition] = inside
-        levels |= {queue_of(partition, name): each for name, each in inside.accounts.items()}
+    levels = {_queue(part, account): each for part, account, each in config.limits.levels()}
     return {queue: amounts for queue, level in levels.items() if (amounts := _amounts(level))}
+
+
+def _queue(partition: str | None, account: str | None) -> Queue:
+    if partition is None and account is None:
+        return (ROOT,)
+    return queue_of(partition or EVERY_PARTITION, account or "")
 
 
 def _amounts(level: Maxima) -> dict[str, int]:
@@ -77,6 +78,11 @@ def limit_key(queue: Queue, resource: str) -> str:
     partition = [] if queue[1:2] in ((), (EVERY_PARTITION,)) else ["partitions", queue[1]]
     account = ["accounts", queue[2]] if len(queue) > 2 else []
     return ".".join(["limits", *partition, *account, LIMIT_KEYS[resource]])
+
+
+def as_configured(resource: str, value: int) -> float:
+    """Return the ledger's whole number in the unit that the configuration uses."""
+    return value / MILLION if resource == "cost" else value
 
 
 def amount(resource: str, value: int) -> str:

@@ -8,13 +8,12 @@ from slurm_gcp.capacity import language
 from slurm_gcp.capacity.constraints import Constraint, preference
 from slurm_gcp.capacity.node import Asker, Node
 from slurm_gcp.capacity.sizing import NodeSize, node_size, shortfall
-from slurm_gcp.capacity.values import quote
+from slurm_gcp.capacity.values import MIB, quote
 from slurm_gcp.config.schema import Config, Fallback, Nodeset
 from slurm_gcp.model.cloud import MachineType, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import ConfigError, UsageError
 
-_MIB = 1024 * 1024
 # Each one costs a call in every zone, and ResumeTimeout leaves room for only so many.
 MAX_MATCHES = 10
 _USER_LISTS, _ACCOUNT_LISTS = ("allow-user", "deny-user"), ("allow-project", "deny-project")
@@ -63,7 +62,7 @@ def machine_node(
     machine: MachineType, size: NodeSize, *, nodeset: str | None, region: str, spot: bool
 ) -> Node:
     """Describe a machine type as constraints see it."""
-    memory = machine.memory_mb * _MIB
+    memory = machine.memory_mb * MIB
     return Node(
         nodeset=nodeset,
         machine_type=machine.name,
@@ -134,14 +133,14 @@ def is_for(entry: Fallback, job: Job | None) -> bool:
 
 
 def _only_for(data: object, job: Job, where: str) -> Constraint:
-    return language.parse(_asked_by(data, job, where, language.MAX_DEPTH), where)
+    return language.parse(_asked_by(data, job, where), where)
 
 
-def _asked_by(data: object, job: Job, where: str, depth: int) -> object:
+def _asked_by(data: object, job: Job, where: str) -> object:
     """Fill the job into the access lists, which the configuration cannot do."""
-    if isinstance(data, list) and depth:
-        return [_asked_by(each, job, where, depth - 1) for each in data]
-    if not isinstance(data, dict) or not depth:
+    if isinstance(data, list):
+        return [_asked_by(each, job, where) for each in data]
+    if not isinstance(data, dict):
         return data
     filled: dict[object, object] = {}
     for key, value in data.items():
@@ -150,7 +149,7 @@ def _asked_by(data: object, job: Job, where: str, depth: int) -> object:
             who = job.user if key in _USER_LISTS else job.account
             filled[key] = {"who": who, "list": _names(names, f"{where}.{key}")}
         elif key in ("and", "or", "xor", "not"):
-            filled[key] = _asked_by(value, job, where, depth - 1)
+            filled[key] = _asked_by(value, job, where)
         elif key in ("user", "account", "partition", "qos"):
             filled[key] = _names(value, f"{where}.{key}")
         elif key == "never":

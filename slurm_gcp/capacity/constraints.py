@@ -11,7 +11,16 @@ import msgspec
 
 from slurm_gcp.capacity.node import Asker, Node
 from slurm_gcp.capacity.values import Number, show
-from slurm_gcp.capacity.verdict import HOLDS, SUCCESS, Consume, Draw, Effect, Verdict, failure
+from slurm_gcp.capacity.verdict import (
+    HOLDS,
+    SUCCESS,
+    Consume,
+    Draw,
+    Effect,
+    Verdict,
+    failure,
+    subject,
+)
 
 Needs = list[dict[str | None, Number]]
 """Alternatives, one of which a node must have available. The key None means "has no job"."""
@@ -148,6 +157,12 @@ def obstacles(constraint: Constraint, node: Node, asker: Asker) -> list[Verdict]
     together = And(tuple(term for term, verdict in verdicts if verdict.satisfied))
     every = [*(verdict for _, verdict in verdicts), together.evaluate(node, asker)]
     return [verdict for verdict in every if not verdict.satisfied]
+
+
+def objections(constraint: Constraint, node: Node) -> list[str]:
+    """Return the reasons of all the obstacles, for a reader who knows which node is meant."""
+    failures = obstacles(constraint, node, Asker())
+    return [reason.removeprefix(subject(node)) for each in failures for reason in each.reasons]
 
 
 def take(constraint: Constraint, node: Node, asker: Asker, slots: int = 1) -> int:

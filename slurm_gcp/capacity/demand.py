@@ -1,7 +1,7 @@
 """How many VMs a queue of jobs needs, and what stands in its way. It creates nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -36,7 +36,7 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     """The plan. Lists of nodes hold sorted names, and planned nodes have none.
 
     `bound` has the limits in the order in which they turned work away, even if a later bucket
-    took it. `releasable` is `unmatched`, less the VMs that Slurm knows by another name.
+    took it. `unmatched` has the VMs with no work, and `failed` those that can take none.
     """
 
     new_nodes: dict[str, int]
@@ -44,9 +44,7 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     jobs: dict[str, Placement]
     bound: tuple[str, ...]
     meters: dict[str, Meter]
-    matched: list[str]
     unmatched: list[str]
-    releasable: list[str]
     failed: list[str]
     merged: Merged
 
@@ -54,25 +52,24 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     def first_limit(self) -> str | None:
         return self.bound[0] if self.bound else None
 
-    def waiting_for(self, limit: str) -> list[str]:
-        return [job for job, placement in self.jobs.items() if limit in placement.limits]
 
+def forecast(demand: Demand, lifted: Callable[[str], Container[str]] = lambda _: ()) -> Forecast:
+    """Place the jobs in order, without backtracking. One that does not fit blocks no other.
 
-def forecast(demand: Demand, *, within_limits: bool = True) -> Forecast:
-    """Place the jobs in order, without backtracking. One that does not fit blocks no other."""
+    `lifted` gives the limits that a job may exceed, to see what would then stand in its way.
+    """
     templates = _templates(demand.buckets)
     merged = merge(demand, templates)
-    headroom = Headroom(demand, enforced=within_limits)
+    headroom = Headroom(demand)
     constraints = _constraints(demand.jobs)
     planner = _Planner(demand, templates, merged, headroom, _axes(constraints.values()))
     jobs = {
-        name: planner.place(name, job, constraint)
+        name: planner.place(name, job, constraint, lifted(name))
         for job, (name, constraint) in zip(demand.jobs, constraints.items(), strict=True)
     }
 
     kept = {vm.name for vm in demand.nodes if vm.keep_alive}
-    known = [*merged.cloud, *(node for group in merged.unmanaged for node in group)]
-    matched = {node.label for node in known if node.jobs} | kept
+    matched = {node.label for node in merged.cloud if node.jobs} | kept
     failed = {node.label for node in merged.cloud if node.state == "failed"}
     unmatched = {node.label for node in merged.cloud} - matched - failed
     new = {bucket: supply.added for bucket, supply in planner.cloud.items() if supply.added}
@@ -86,9 +83,7 @@ def forecast(demand: Demand, *, within_limits: bool = True) -> Forecast:
         jobs=jobs,
         bound=tuple(planner.bound),
         meters=headroom.meters,
-        matched=sorted(matched),
         unmatched=sorted(unmatched),
-        releasable=sorted(unmatched.difference(merged.misnamed.values())),
         failed=sorted(failed),
         merged=merged,
     )
@@ -181,13 +176,15 @@ class _Planner:
         self._routes: dict[Constraint, _Route] = {}
         self._reasons: dict[Request, tuple[str, ...]] = {}
 
-    def place(self, name: str, job: Job, constraint: Constraint) -> Placement:
+    def place(
+        self, name: str, job: Job, constraint: Constraint, lifted: Container[str]
+    ) -> Placement:
         scatter = job.nodes is not None
         whole = scatter or job.colocated
         left = wanted = job.nodes or job.slots or 0
         if not wanted:
             return Placement(0, 0)
-        asker = Asker(name, self._shared, counts_against=job.counts_against)
+        asker = Asker(name, self._shared, counts_against=job.counts_against, lifted=lifted)
         request, kind = self._request(constraint, name in self._running)
         route = self._routes.get(kind) or self._route(kind, asker)
 

@@ -11,7 +11,7 @@ import msgspec
 from slurm_gcp.capacity.node import PROPERTIES, Node
 from slurm_gcp.capacity.values import Value, read_amount, read_value
 
-Count = Annotated[int, msgspec.Meta(ge=0)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Amount = Count | Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 
 _GIVEN_PROPERTIES = [name for name in PROPERTIES if name != "colocated"]

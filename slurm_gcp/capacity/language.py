@@ -30,7 +30,7 @@ MAX_DEPTH = 64
 """Most levels of `and`, `or`, `xor` and `not` inside one another."""
 
 MAX_PARTS = 100_000
-"""Most keys and list items in one constraint. An access list can name every user of a site."""
+"""Most keys, list items and characters of patterns. An access list can name a site's every user."""
 
 MAX_TEXT = 1_000
 """Most characters in a key or a value."""
@@ -100,9 +100,16 @@ class Parser:
 
     def _options(self, data: object, path: str) -> tuple[leaves.Exactly | leaves.Pattern, ...]:
         if not isinstance(data, (list, tuple)):
-            return (_option(data, path),)
+            return (self._option(data, path),)
         items = enumerate(self.items(data, path))
-        return tuple([_option(item, f"{path}[{index}]") for index, item in items])
+        return tuple([self._option(item, f"{path}[{index}]") for index, item in items])
+
+    def _option(self, data: object, path: str) -> leaves.Exactly | leaves.Pattern:
+        value = read_scalar(data, path)
+        if isinstance(value, str) and _WILDCARD.search(_text(value, path)):
+            self._count(len(value))  # Compiling a pattern is slow.
+            return leaves.Pattern(value)
+        return _exactly(value)
 
 
 def _text(data: object, path: str) -> str:
@@ -115,13 +122,6 @@ def _text(data: object, path: str) -> str:
 
 def _exactly(value: Value) -> leaves.Exactly:
     return leaves.Exactly(value, isinstance(value, bool))
-
-
-def _option(data: object, path: str) -> leaves.Exactly | leaves.Pattern:
-    value = read_scalar(data, path)
-    if isinstance(value, str) and _WILDCARD.search(_text(value, path)):
-        return leaves.Pattern(value)
-    return _exactly(value)
 
 
 def _flag(data: object, path: str) -> bool:

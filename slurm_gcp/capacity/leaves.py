@@ -7,7 +7,7 @@ import msgspec
 
 from slurm_gcp.capacity.constraints import Constraint, Needs, Trend
 from slurm_gcp.capacity.node import Asker, Node
-from slurm_gcp.capacity.values import Number, Value, is_number, show, show_size
+from slurm_gcp.capacity.values import LONGEST_SHOWN, Number, Value, is_number, show, show_size
 from slurm_gcp.capacity.verdict import (
     HOLDS,
     SUCCESS,
@@ -19,11 +19,9 @@ from slurm_gcp.capacity.verdict import (
     failure,
 )
 
-_SIZES = ("mem", "node.memory")
-
 
 def _show(key: str, value: Value) -> str:
-    return show_size(value) if key in _SIZES and is_number(value) else show(value)
+    return show_size(value) if key == "mem" and is_number(value) else show(value)
 
 
 class Exactly(msgspec.Struct, frozen=True, gc=False):
@@ -126,7 +124,9 @@ class _NeedsNoJob(Constraint, frozen=True):
         return [{None: 1}]
 
     def _taken(self, status: str, node: Node) -> Verdict:
-        actual = f"has job {min(node.jobs)}" if node.jobs else "is closed"
+        actual = f"has {len(node.jobs):,} jobs" if node.jobs else "is closed"
+        if len(node.jobs) == 1:
+            actual = f"has job {min(node.jobs)[:LONGEST_SHOWN]}"
         return failure(status, node, f"{actual}; wanted {self}")
 
 
@@ -270,8 +270,6 @@ ACCESS_RULES = (
     AccessRule("deny-project", "xproject", "ExcludedProject", allows=False),
 )
 
-_NAMES_SHOWN = 10
-
 
 class Access(_Fixed, frozen=True):
     rule: AccessRule
@@ -287,7 +285,6 @@ class Access(_Fixed, frozen=True):
         names = listed if isinstance(listed, tuple) else (listed,)
         if (self.who in names) == rule.allows:
             return HOLDS
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         verb = "is not" if rule.allows else "is"
-        reason = f"{show(self.who)} {verb} in the {rule.key} list {show(names[:_NAMES_SHOWN])}"
-        return failure(rule.status, node, reason + more)
+        reason = f"{show(self.who)} {verb} in the {rule.key} list {show(names)}"
+        return failure(rule.status, node, reason)

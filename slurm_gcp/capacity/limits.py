@@ -1,11 +1,12 @@
 """Headroom: how many more nodes a bucket may have, and which limit says so."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
 from slurm_gcp.capacity.inputs import Bucket, Demand, Limits, NodesetLimits, Quota
+from slurm_gcp.capacity.node import Asker
 from slurm_gcp.capacity.values import Number, exact
 from slurm_gcp.model.errors import UsageError
 
@@ -22,8 +23,7 @@ class Meter(msgspec.Struct):
 class Headroom:
     """Meters by name. A named limit keeps its name, and any other goes by its path."""
 
-    def __init__(self, demand: Demand, *, enforced: bool = True) -> None:
-        self._enforced = enforced
+    def __init__(self, demand: Demand) -> None:
         self.meters: dict[str, Meter] = {}
         self._draws: dict[str, list[tuple[str, Number]]] = {}
         existing = Counter(node.bucket for node in demand.nodes)
@@ -41,22 +41,22 @@ class Headroom:
                     self.meters.setdefault(name, meter)
                     draws.append((name, exact(amount)))
 
-    def of(self, bucket: str, wanted: int, selected: Collection[str]) -> tuple[int, str | None]:
+    def of(self, bucket: str, wanted: int, asker: Asker) -> tuple[int, str | None]:
         """Return how many of `wanted` new nodes fit, and the tightest limit if not all do."""
         tightest = None
         for name, each in self._draws[bucket]:
             meter = self.meters[name]
-            applies = self._enforced and (not meter.selective or name in selected)
+            applies = not meter.selective or name in asker.counts_against
             if applies and meter.maximum is not None and each:
                 room = max(0, (meter.maximum - meter.used - meter.planned) // each)
-                if room < wanted:
+                if room < wanted and name not in asker.lifted:
                     wanted, tightest = room, name
         return wanted, tightest
 
-    def charge(self, bucket: str, nodes: int, selected: Collection[str]) -> None:
+    def charge(self, bucket: str, nodes: int, asker: Asker) -> None:
         for name, each in self._draws[bucket]:
             meter = self.meters[name]
-            if not meter.selective or name in selected:
+            if not meter.selective or name in asker.counts_against:
                 meter.planned += each * nodes
 
 

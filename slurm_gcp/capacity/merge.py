@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from slurm_gcp.capacity.inputs import Demand, SchedulerNode
 from slurm_gcp.capacity.node import Node
 from slurm_gcp.capacity.values import is_number
+from slurm_gcp.config.names import short_name
 from slurm_gcp.model.errors import UsageError
 
 Outcome = Literal["merged", "metadata_only", "unmanaged", "name_mismatch", "vanished"]
@@ -15,28 +16,25 @@ _INDEX = re.compile(r"\d{1,18}$")
 
 
 class Merged(NamedTuple):
-    """`cloud` is in order of index. `misnamed` maps Slurm's name for a VM to the cloud's."""
+    """`cloud` is in order of index."""
 
     cloud: list[Node]
     unmanaged: list[list[Node]]
     outcomes: dict[str, Outcome]
-    misnamed: dict[str, str]
-    metadata: dict[str, dict[str, object]]
 
 
 def merge(demand: Demand, templates: Mapping[str, Node]) -> Merged:
     """Match nodes by short host name. A VM that Slurm does not report is wholly available."""
     cloud = _cloud_nodes(demand, templates)
-    names = {str(vm.instance_id): vm.name for vm in demand.nodes if vm.instance_id is not None}
-    merged = Merged([], [], {}, {}, {vm.name: dict(vm.metadata) for vm in demand.nodes})
+    ids = {str(vm.instance_id) for vm in demand.nodes if vm.instance_id is not None}
+    merged = Merged([], [], {})
     unmanaged: dict[str, tuple[SchedulerNode, Node]] = {}
 
     for index, report in enumerate(demand.scheduler_nodes):
         reported = report.to_node(f"scheduler_nodes[{index}]")
         outcome: Outcome
-        if node := cloud.get(_host(report.name)):
+        if node := cloud.get(short_name(report.name)):
             outcome = "merged" if report.override_resources else "metadata_only"
-            merged.metadata[node.label].update(report.metadata)
             if report.override_resources:
                 node.resources = node.resources | reported.resources
                 node.available |= reported.available
@@ -44,10 +42,9 @@ def merge(demand: Demand, templates: Mapping[str, Node]) -> Merged:
                 node.closed |= reported.closed
         elif report.instance_id in (None, ""):
             outcome = "unmanaged"
-            unmanaged[_host(report.name)] = report, _completed(reported)
-        elif name := names.get(str(report.instance_id)):
+            unmanaged[short_name(report.name)] = report, _completed(reported)
+        elif str(report.instance_id) in ids:
             outcome = "name_mismatch"
-            merged.misnamed[report.name] = name
         else:
             outcome = "vanished"
         merged.outcomes[report.name] = outcome
@@ -66,9 +63,9 @@ def _cloud_nodes(demand: Demand, templates: Mapping[str, Node]) -> dict[str, Nod
     for index, vm in enumerate(demand.nodes):
         if vm.bucket not in templates:
             raise UsageError(f"nodes[{index}].bucket: no bucket has the id {vm.bucket!r}.")
-        if _host(vm.name) in nodes:
+        if short_name(vm.name) in nodes:
             raise UsageError(f"nodes[{index}].name: {vm.name!r} is listed twice.")
-        node = nodes[_host(vm.name)] = templates[vm.bucket].blank()
+        node = nodes[short_name(vm.name)] = templates[vm.bucket].blank()
         node.name, node.state, node.exists = vm.name, vm.state, True
     return nodes
 
@@ -81,10 +78,6 @@ def _completed(node: Node) -> Node:
     node.gpu_count = node.gpu_count or (int(gpus) if is_number(gpus) else 0)
     node.memory = node.memory or (memory if is_number(memory) else 0)
     return node
-
-
-def _host(name: str) -> str:
-    return name.partition(".")[0]
 
 
 def _index(host: str) -> float:

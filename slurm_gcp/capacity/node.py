@@ -1,5 +1,7 @@
 """What a constraint is tested against: a node, and the job that asks for it."""
 
+from collections.abc import Container
+
 import msgspec
 
 from slurm_gcp.capacity.values import Number, Value
@@ -72,9 +74,13 @@ class Node(msgspec.Struct, kw_only=True, gc=False):
 
 
 class Asker(msgspec.Struct, gc=False):
-    """A job's id, the cluster-wide values, the one-off charges paid, and its selective limits."""
+    """A job's id, the cluster-wide values, and the one-off charges paid.
+
+    It is under the selective limits in `counts_against`, and may exceed those in `lifted`.
+    """
 
     job: str = ""
     shared: dict[str, Value] = {}
     paid: frozenset[object] = frozenset()
     counts_against: tuple[str, ...] = ()
+    lifted: Container[str] = ()

@@ -32,24 +32,24 @@ class Work:
     def __init__(self, jobs: Iterable[Job], opened: Reclaim, *, one_scale: bool = False) -> None:
         placed = [job for job in jobs if job.holds_nodes or job.state == "COMPLETING"]
         self._one_scale = one_scale
-        self._parts = map_reduce(placed, whole_id)
+        self._parts = map_reduce(placed, lambda job: job.whole_id)
         self._on = map_reduce(
             ((node, job) for job in placed for node in job.nodes), lambda e: e[0], lambda e: e[1]
         )
         self._protection = {
-            whole_id(job): f"job {job.handle} {why}"
+            job.whole_id: f"job {job.handle} {why}"
             for job in placed
             if job.holds_nodes and (why := _protection(job, opened))
         }
 
     def jobs_on(self, nodes: Iterable[str]) -> list[Job]:
         """Return the jobs that the loss of these nodes would end, each once."""
-        ids = {whole_id(j): None for n in nodes for j in self._on.get(n, ()) if j.holds_nodes}
+        ids = {j.whole_id: None for n in nodes for j in self._on.get(n, ()) if j.holds_nodes}
         return [part for each in ids for part in self._parts[each]]
 
     def protection(self, node: str) -> str | None:
         """Say why the node must not be taken, if one of its jobs is protected."""
-        reasons = (self._protection.get(whole_id(job)) for job in self.jobs_on([node]))
+        reasons = (self._protection.get(job.whole_id) for job in self.jobs_on([node]))
         return next(filter(None, reasons), None)
 
     def tasks(self, node: str, ended: Collection[int]) -> list[Task]:
@@ -59,17 +59,13 @@ class Work:
                 state=_task_state(job),
                 group="" if self._one_scale else job.partition,
                 priority=job.priority,
-                preemptible=whole_id(job) not in self._protection,
+                preemptible=job.whole_id not in self._protection,
                 controller=job.batch_host == node,
                 started=None if job.state == "CONFIGURING" else job.started,
             )
             for job in self._on.get(node, ())
-            if whole_id(job) not in ended
+            if job.whole_id not in ended
         ]
-
-
-def whole_id(job: Job) -> int:
-    return job.het_id or job.id
 
 
 def node_seconds(job: Job, now: float) -> int:
@@ -94,7 +90,7 @@ def choose(
     for goal, among in product(goals, (set(candidates).intersection(first), candidates)):
         left = goal.short_after(chosen)
         useful = {node for node in among if goal.amounts.get(node)}.difference(chosen)
-        order = _cheapest_first(useful, {whole_id(j) for j in work.jobs_on(chosen)}, work, now)
+        order = _cheapest_first(useful, {j.whole_id for j in work.jobs_on(chosen)}, work, now)
         while left > 0 and (node := next(order, None)):
             chosen.append(node)
             left -= goal.amounts[node]
@@ -116,8 +112,8 @@ def _cheapest_first(nodes: set[str], ended: set[int], work: Work, now: float) ->
         while order and (len(highest) < 2 or all(priorities[g][p] for g, p in highest.items())):
             node = order.pop(0)
             yield node
-            jobs = [job for job in work.jobs_on([node]) if whole_id(job) not in ended]
-            ended.update(map(whole_id, jobs))
+            jobs = [job for job in work.jobs_on([node]) if job.whole_id not in ended]
+            ended.update(job.whole_id for job in jobs)
             touched = {other for job in jobs for other in job.nodes if other in tasks} - {node}
             for task in _active([tasks.pop(node), *(tasks[other] for other in touched)]):
                 priorities[task.group][task.priority] -= 1

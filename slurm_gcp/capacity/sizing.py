@@ -1,5 +1,6 @@
 """The size of the Slurm node that a machine type gives."""
 
+import re
 from dataclasses import dataclass, replace
 
 from slurm_gcp.config.schema import Nodeset
@@ -65,10 +66,10 @@ def _sockets(machine: MachineType) -> int:
 
 def promised_size(nodeset: Nodeset, configured: NodeSize) -> NodeSize:
     """Return what Slurm was told: the configured machine's size, under `node_conf`."""
-    conf = {key.lower(): value for key, value in nodeset.node_conf.items()}
 
     def number(key: str, default: int) -> int:
-        return int(conf[key]) if conf.get(key, "").isdigit() else default
+        written = nodeset.node_setting(key)
+        return int(written) if re.fullmatch(r"[0-9]{1,18}", written) else default
 
     sockets = number("sockets", number("socketsperboard", configured.sockets))
     threads = number("threadspercore", configured.threads_per_core)

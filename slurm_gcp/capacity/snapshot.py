@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from slurm_gcp.capacity.constraints import take
-from slurm_gcp.capacity.demand import Forecast
+from slurm_gcp.capacity.hints import hints
 from slurm_gcp.capacity.inputs import Demand, NodeSpec, Record, read_values
 from slurm_gcp.capacity.language import parse
 from slurm_gcp.capacity.node import Asker
@@ -47,8 +47,13 @@ def match_snapshot(data: object) -> dict[str, object]:
     node = case.node.to_node("node")
     asker = Asker(str(case.job), read_values(case.shared or {}, "shared"))
     verdict = constraint.evaluate(node, asker)
+    answer: dict[str, object] = {
+        "satisfied": verdict.satisfied,
+        "status": verdict.status,
+        "hints": hints(constraint, [node]),
+    }
     if not verdict.satisfied:
-        return {"satisfied": False, "status": verdict.status, "reasons": list(verdict.reasons)}
+        return answer | {"reasons": list(verdict.reasons)}
 
     before = dict(node.available)
     take(constraint, node, asker)
@@ -59,13 +64,7 @@ def match_snapshot(data: object) -> dict[str, object]:
     }
     if case.shared is not None:
         after["shared"] = {name: plain(value) for name, value in asker.shared.items()}
-    return {
-        "satisfied": True,
-        "status": verdict.status,
-        "score": verdict.score,
-        "slots": verdict.slots,
-        "after": after,
-    }
+    return answer | {"score": verdict.score, "slots": verdict.slots, "after": after}
 
 
 def read_demand(data: object) -> Demand:
@@ -75,23 +74,6 @@ def read_demand(data: object) -> Demand:
 def write_demand(demand: Demand) -> dict[str, object]:
     """Return what `read_demand` reads back as the same demand."""
     return msgspec.json.decode(msgspec.json.encode(demand), type=dict[str, object])
-
-
-def summarise(plan: Forecast) -> dict[str, object]:
-    waiting = {job: p for job, p in plan.jobs.items() if p.placed < p.wanted}
-    return {
-        "new_nodes": plan.new_nodes,
-        "placed": {job: placement.placed for job, placement in plan.jobs.items()},
-        "unmatched": plan.unmatched,
-        "merge": plan.merged.outcomes,
-        "hourly_cost": plan.hourly_cost,
-        "failed": plan.failed,
-        "first_limit": plan.first_limit,
-        "waiting": {
-            job: {"wanted": p.wanted, "limits": list(p.limits), "reasons": list(p.reasons)}
-            for job, p in waiting.items()
-        },
-    }
 
 
 def reclaim_snapshot(data: object) -> dict[str, object]:

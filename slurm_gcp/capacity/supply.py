@@ -109,11 +109,7 @@ class Supply:
         return Offer(wanted - left, limit)
 
     def _room_for(self, nodes: int, asker: Asker) -> tuple[int, str | None]:
-        return (
-            self._headroom.of(self._id, nodes, asker.counts_against)
-            if self._headroom
-            else (0, None)
-        )
+        return self._headroom.of(self._id, nodes, asker) if self._headroom else (0, None)
 
     def _hopeless(self, memory: _Memory, asker: Asker, wanted: int, scatter: bool) -> Offer | None:
         """Refuse a job that cannot fit whole, without going through the nodes again."""
@@ -181,7 +177,7 @@ class Supply:
 
     def _add(self, batch: _Batch, asker: Asker) -> list[tuple[int, int, Verdict]]:
         assert self._headroom is not None
-        self._headroom.charge(self._id, batch.nodes, asker.counts_against)
+        self._headroom.charge(self._id, batch.nodes, asker)
         self.added += batch.nodes
         nodes = self.open.nodes
         first = len(nodes)

@@ -11,6 +11,11 @@ Number = int | Fraction
 Scalar = int | Fraction | bool | str | None
 Value = Scalar | tuple[Scalar, ...]
 
+MIB = 2**20
+# A node's value is repeated in the reason of every term that it fails.
+LONGEST_SHOWN = 100
+_MOST_SHOWN = 10
+
 _LARGEST = 10**30
 _SIZE_PREFIXES = ("memory::", "size::")
 _SIZE = re.compile(r"\w+::(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})([bkmgtpKMGTP]?)", re.ASCII)
@@ -80,7 +85,10 @@ def plain(value: Value) -> object:
 def show(value: Value) -> str:
     """Word a value for a reason. Text is quoted, so that '8' and 8 can be told apart."""
     if isinstance(value, tuple):
-        return f"[{', '.join(map(show, value))}]"
+        more = f" and {len(value) - _MOST_SHOWN} more" if len(value) > _MOST_SHOWN else ""
+        return f"[{', '.join(map(show, value[:_MOST_SHOWN]))}]{more}"
+    if isinstance(value, str) and len(value) > LONGEST_SHOWN:
+        return f"{value[:LONGEST_SHOWN]!r}..."
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     return repr(plain(value))

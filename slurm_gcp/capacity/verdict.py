@@ -5,7 +5,7 @@ from typing import cast
 import msgspec
 
 from slurm_gcp.capacity.node import Asker, Node
-from slurm_gcp.capacity.values import Number
+from slurm_gcp.capacity.values import LONGEST_SHOWN, Number
 
 SUCCESS = "success"
 
@@ -56,7 +56,7 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     def occupy(self, node: Node, job: str, slots: int) -> None:
         """Apply the effects of `slots` slots to the node."""
         available = node.available
-        copied: tuple[str, ...] = ()
+        copied: set[str] = set()
         for effect in self.effects:
             if isinstance(effect, Consume):
                 # A copy starts each slot afresh, so that only the last slot's use shows.
@@ -66,24 +66,32 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
                     available[effect.resource] = left - effect.amount * times
             elif isinstance(effect, Copy):
                 available[effect.name] = node.resources[effect.of]
-                copied += (effect.name,)
+                copied.add(effect.name)
             elif isinstance(effect, Close):
                 node.closed = True
         node.jobs.add(job)
 
     def draw(self, asker: Asker, slots: int) -> None:
         """Apply the effects of `slots` slots to the cluster-wide counters."""
+        paid = []
         for effect in self.effects:
             if isinstance(effect, Draw):
                 amount = effect.amount if effect.once else effect.amount * slots
                 for counter in effect.counters:
                     asker.shared[counter] = cast(Number, asker.shared[counter]) - amount
                 if effect.once:
-                    asker.paid |= {effect}
+                    paid.append(effect)
+        if paid:
+            asker.paid = asker.paid.union(paid)
 
 
 HOLDS = Verdict()
 
 
 def failure(status: str, node: Node, reason: str) -> Verdict:
-    return Verdict(status, (f"{node.label}: {reason}",), 0, 0)
+    return Verdict(status, (subject(node) + reason,), 0, 0)
+
+
+def subject(node: Node) -> str:
+    """Return how each reason about this node begins."""
+    return f"{node.label[:LONGEST_SHOWN]}: "

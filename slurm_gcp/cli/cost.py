@@ -6,7 +6,6 @@ sampled by sync, every 30 s. A shared VM is charged to whoever it was started fo
 
 import argparse
 import csv
-import logging
 import re
 import sys
 import time
@@ -16,24 +15,15 @@ from slurm_gcp.cli import output, tables, values
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.model.text import clock_time, duration, one_line
-from slurm_gcp.report.cost import GROUPINGS, Estimate, Row, estimate
-from slurm_gcp.state.usage import MAX_AGE
-from slurm_gcp.sync.run import LAST_PASS
-
-log = logging.getLogger(__name__)
+from slurm_gcp.model.text import clock_time, one_line
+from slurm_gcp.report.cost import GROUPINGS, Estimate, Row, caveats, estimate
+from slurm_gcp.report.pulse import Pulse
 
 EXAMPLE = """\
 slurm-gcp cost --by account,user --since 7d
 slurm-gcp cost --since 2026-01-01 --until 2026-02-01 --csv"""
 
 _USUAL_PERIOD = 30 * 86400
-_STALE_AFTER = 300
-_CAVEATS = (
-    "This is an estimate from `prices`, without disks, network or discounts.",
-    "Busy and idle hours are sampled by sync, every 30 s.",
-    "A shared VM is charged to whoever it was started for.",
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,14 +55,11 @@ def run(context: Context) -> int:
         )
     context.leave_no_trace = True
     config, state = context.config, context.state
-    lives, last_sync = state.usage.during(since, until), state.notes.get(LAST_PASS)
+    lives, pulse = state.usage.during(since, until), Pulse.of(state, now)
     if state.database.trouble:
         raise state.database.trouble
     result = estimate(config, lives, arguments.by, since, until, now)
-    notes = [*_CAVEATS, *_gaps(result, since, now)]
-    if any(each.ended is None for each in lives) and now - (last_sync or 0) > _STALE_AFTER:
-        ago = f"for {duration(now - last_sync)}" if last_sync else "yet"
-        notes.append(f"Sync has not run {ago}, so VMs that have gone may count as running.")
+    notes = list(caveats(result, lives, pulse, now - since))
     rows = [_fields(arguments.by, row) for row in result.rows]
     if arguments.json:
         output.print_json(
@@ -117,7 +104,7 @@ def _moment(option: str, text: str, now: float) -> float:
         if re.match(r"\d{4}-", text):
             return datetime.fromisoformat(re.sub("Z$", "+00:00", text)).timestamp()
         # A bare number could as well be a year, a date or days.
-        if not text.isdecimal():
+        if re.search("[a-zA-Z:]", text):
             return now - values.seconds(text)
     except (ValueError, OverflowError, argparse.ArgumentTypeError):
         pass
@@ -125,16 +112,6 @@ def _moment(option: str, text: str, now: float) -> float:
         f"{option}: {text!r:.80} is neither a date such as 2026-01-31 or 2026-01-31T08:00, "
         "nor a length of time such as 12h or 7d."
     )
-
-
-def _gaps(result: Estimate, since: float, now: float) -> list[str]:
-    gaps = []
-    if result.unpriced:
-        missing = ", ".join(result.unpriced)
-        gaps.append(f"The cost leaves out the unpriced hours. Set {missing}.")
-    if since < now - MAX_AGE:
-        gaps.append(f"VMs that ended over {MAX_AGE // 86400} days ago are no longer on record.")
-    return gaps
 
 
 def _fields(by: tuple[str, ...], row: Row) -> Json:

@@ -18,8 +18,8 @@ from rich.text import Text
 from slurm_gcp.cli import output, tables
 from slurm_gcp.cli.context import Context
 from slurm_gcp.config.layout import FILE_NAME
-from slurm_gcp.model.text import counted, one_line
-from slurm_gcp.report.doctor.finding import STATUSES, Finding, any_failed, some_of
+from slurm_gcp.model.text import counted, one_line, some_of
+from slurm_gcp.report.doctor.finding import STATUSES, Finding, any_failed
 from slurm_gcp.report.doctor.run import examine
 
 EXAMPLE = "sudo -u slurm slurm-gcp doctor"

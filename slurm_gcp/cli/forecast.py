@@ -16,7 +16,7 @@ from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.snapshots import read_snapshot
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.model.text import counted, one_line
+from slurm_gcp.model.text import counted, one_line, some_of, vm_kind
 from slurm_gcp.report.forecast.outlook import report
 
 EXAMPLE = """\
@@ -107,7 +107,7 @@ def _print_buckets(buckets: Sequence[Json]) -> None:
     table = tables.table("Nodeset", ">VMs now", ">New VMs", "Type of new VMs", ">Cost an hour")
     for each in buckets:
         cost = "no price" if each["hourly_cost"] is None else f"{each['hourly_cost']:,.2f}"
-        kind = ("Spot " if each["spot"] else "") + (each["machine_type"] or "unknown")
+        kind = vm_kind(each["machine_type"] or "unknown", "SPOT" if each["spot"] else "STANDARD")
         tables.add_row(
             table,
             each["nodeset"] or each["id"],
@@ -133,5 +133,4 @@ def _print_limit(limit: Json, lead: str) -> None:
 
 
 def _some(names: Sequence[str], noun: str) -> str:
-    more = ", ..." if len(names) > _SHOWN else ""
-    return f"{counted(len(names), noun)} ({', '.join(names[:_SHOWN])}{more})"
+    return f"{counted(len(names), noun)} ({some_of(names, _SHOWN)})"

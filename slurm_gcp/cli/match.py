@@ -58,6 +58,8 @@ def _on_snapshot(arguments: argparse.Namespace) -> int:
         output.say(f"It does not fit ({answer['status']}):")
         for reason in answer["reasons"]:
             output.say(reason, indent=2)
+    if not arguments.json:
+        _print_hints(answer["hints"])
     return 0
 
 
@@ -111,7 +113,11 @@ def _print(found: Json, noun: str) -> None:
         output.say(f"{each['name']}: {'. '.join(each['reasons'])}", indent=2)
     for name, why in found["unknown"].items():
         output.say(f"Could not try {name}: {why}")
-    if found["hints"]:
+    _print_hints(found["hints"])
+
+
+def _print_hints(hints: list[str]) -> None:
+    if hints:
         print()
-    for hint in found["hints"]:
+    for hint in hints:
         output.say(f"Hint: {hint}")

@@ -11,7 +11,7 @@ from more_itertools import map_reduce
 
 from slurm_gcp.model.cloud import Instance, Json
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.model.text import one_line
+from slurm_gcp.model.text import one_line, vm_kind
 from slurm_gcp.slurm import hostlist
 
 
@@ -52,8 +52,8 @@ def by_kind(instances: Iterable[Instance]) -> list[Json]:
 
 
 def kind_line(kind: Json) -> str:
-    spot = "Spot " if kind["provisioning_model"] == "SPOT" else ""
-    return f"{kind['nodes']} ({spot}{kind['machine_type']} in {kind['zone']})"
+    machine = vm_kind(kind["machine_type"], kind["provisioning_model"])
+    return f"{kind['nodes']} ({machine} in {kind['zone']})"
 
 
 @contextmanager

@@ -5,11 +5,15 @@ import re
 import sys
 from pathlib import Path
 
+import msgspec
+
 from slurm_gcp.config.yaml_file import YamlReader
 from slurm_gcp.model.errors import UsageError
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 200
+# Each value costs some 70 bytes of memory, however short it is.
+MAX_VALUES = 5_000_000
 
 _LOOKS_LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"')
 
@@ -34,6 +38,8 @@ def decode(data: bytes, name: str) -> object:
     """Read JSON, or else YAML. JSON goes first, because YAML takes 1e3 for text and has no tabs."""
     if not data.strip():
         raise UsageError(f"{name}: it is empty.")
+    if sum(map(data.count, b",[{")) > MAX_VALUES:
+        raise UsageError(f"{name}: it has over {MAX_VALUES:,} values. Is this the right file?")
     too_deep = UsageError(f"{name}: nesting is deeper than {MAX_DEPTH} levels. Flatten it.")
     try:
         value = json.loads(data, object_pairs_hook=_object)
@@ -50,6 +56,10 @@ def decode(data: bytes, name: str) -> object:
             raise
     if _is_too_deep(value):
         raise too_deep
+    try:
+        msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        raise UsageError(f"{name}: a \\u escape is only half of a character. Remove it.") from None
     return value
 
 

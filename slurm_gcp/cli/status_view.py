@@ -8,8 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from slurm_gcp.cli import tables
-from slurm_gcp.model.cloud import Json, last_segment
-from slurm_gcp.model.text import counted, duration, one_line
+from slurm_gcp.model.cloud import Json, last_segment, region_of
+from slurm_gcp.model.text import counted, duration, one_line, vm_kind
 from slurm_gcp.report.counts import PHASES
 
 _SMALLEST_SCREEN = 24
@@ -189,10 +189,10 @@ def limit_line(use: Json) -> str:
 
 
 def _machine(each: Json) -> str:
-    model = {"STANDARD": "", "SPOT": "Spot "}.get(each["provisioning_model"])
-    if model is None:
-        model = f"{each['provisioning_model'].lower().replace('_', '-')} "
-    return f"{model}{each['machine_type']}"
+    machine_type, model = each["machine_type"], each["provisioning_model"]
+    if model in ("STANDARD", "SPOT"):
+        return vm_kind(machine_type, model)
+    return f"{model.lower().replace('_', '-')} {machine_type}"
 
 
 def _zones(zones: Sequence[str]) -> str:
@@ -201,9 +201,7 @@ def _zones(zones: Sequence[str]) -> str:
     >>> _zones(["us-east1-c", "us-east1-b", "us-west1-a"])
     'us-east1-[b,c], us-west1-a'
     """
-    regions = map_reduce(
-        sorted(set(zones)), lambda e: e.rpartition("-")[0], lambda e: e.split("-")[-1]
-    )
+    regions = map_reduce(sorted(set(zones)), region_of, lambda e: e.split("-")[-1])
     return ", ".join(
         f"{region}-[{','.join(ends)}]" if len(ends) > 1 else f"{region}-{ends[0]}"
         for region, ends in regions.items()

@@ -9,8 +9,9 @@ from rich.text import Text
 
 from slurm_gcp.cli.status_view import limit_line
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.text import duration, one_line
-from slurm_gcp.report.why.causes import Trouble, without_zones
+from slurm_gcp.model.text import duration, one_line, some_of
+from slurm_gcp.report.why.causes import without_zones
+from slurm_gcp.report.why.verdict import Trouble
 
 _MOST_EVENTS = 15
 _MOST_HANDLES = 6
@@ -73,7 +74,7 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
     for part in report["parts"]:
         state, cause = part["state"].lower(), part["cause"].replace("_", " ")
         note = "" if cause in (state, "ended") else f" ({cause})"
-        yield "Parts", f"{_handles(part['jobs'])}: {state}{note}"
+        yield "Parts", f"{some_of(part['jobs'], _MOST_HANDLES)}: {state}{note}"
     for use in report["limits"]:
         yield "Limits", limit_line(use)
     for nodeset, reasons in report["obstacles"].items():
@@ -83,11 +84,6 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
         yield "Nodesets", f"{', '.join(fitting)}: the nodes suit the job"
     for gap in report["unread"]:
         yield "Unread", gap
-
-
-def _handles(jobs: Sequence[str]) -> str:
-    more = len(jobs) - _MOST_HANDLES
-    return ", ".join(jobs[:_MOST_HANDLES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _without_repeats(events: Sequence[Json]) -> Iterator[Json]:

@@ -39,7 +39,7 @@ def by_window(future: FutureReservation, now: float) -> str | None:
     """Return why a future reservation cannot be used now, if it cannot."""
     if future.is_open(now):
         return None
-    if future.status in ("CANCELLED", "DECLINED", "FAILED"):
+    if future.called_off:
         return f"{_WINDOW} {future.name} is {future.status.lower()}"
     if now < future.start:
         return f"{_WINDOW} {future.name} opens at {clock_time(future.start)}"

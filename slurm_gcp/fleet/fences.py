@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from slurm_gcp.fleet.site import Site
+from slurm_gcp.slurm.controller import Slurm
 
 # cooldown: the nodeset has no capacity. detour: a moment, to send one job elsewhere.
 # blocked: these nodes' names are taken.
@@ -27,18 +28,18 @@ class Fence(NamedTuple):
         return f"slurm-gcp-{self.kind}-{self.nodeset}"
 
 
-def every(site: Site) -> list[Fence]:
+def every(slurm: Slurm) -> list[Fence]:
     """Return our fences, those too that have ended and that Slurm still keeps."""
     return [
         Fence(parts[1], parts[2], each.nodes, each.end)
-        for each in site.slurm.reservations()
+        for each in slurm.reservations()
         if (parts := _NAME.fullmatch(each.name))
     ]
 
 
-def standing(site: Site) -> list[Fence]:
+def standing(slurm: Slurm) -> list[Fence]:
     now = time.time()
-    return [each for each in every(site) if each.until > now]
+    return [each for each in every(slurm) if each.until > now]
 
 
 def clear_away(site: Site) -> None:
@@ -47,7 +48,7 @@ def clear_away(site: Site) -> None:
     An end by itself does not wake the backfill scheduler, which alone starts heterogeneous jobs.
     """
     with site.state.locks.exclusive("fences", wait=True):
-        for fence in every(site):
+        for fence in every(site.slurm):
             if fence.until < time.time():
                 site.slurm.unreserve(fence.name)
 
@@ -55,7 +56,7 @@ def clear_away(site: Site) -> None:
 def put_up(site: Site, wanted: Callable[[Sequence[Fence]], Iterable[Fence]]) -> None:
     """Raise the fences that are wanted, given those that stand, and add to any of the same name."""
     with site.state.locks.exclusive("fences", wait=True):
-        there = {each.name: each for each in standing(site)}
+        there = {each.name: each for each in standing(site.slurm)}
         for fence in wanted(list(there.values())):
             old = there.get(fence.name, fence)
             nodes = {*old.nodes, *fence.nodes}

@@ -31,7 +31,7 @@ def reopen(site: Site, nodesets: Collection[str]) -> Reopening:
     with site.attempting("let the waiting jobs start"):
         result.jobs = _wake(site, names)
     with site.attempting("end the cooldowns"):
-        result.cooldowns = [each for each in fences.standing(site) if each.nodeset in names]
+        result.cooldowns = [each for each in fences.standing(site.slurm) if each.nodeset in names]
         for fence in result.cooldowns if not site.dry_run else ():
             site.slurm.unreserve(fence.name)
     with site.attempting("put the nodes back into scheduling"):

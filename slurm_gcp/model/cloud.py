@@ -155,6 +155,10 @@ class FutureReservation:
     # The reservation that VMs must name. It appears when the window opens.
     reservation: str | None
 
+    @property
+    def called_off(self) -> bool:
+        return self.status in ("CANCELLED", "DECLINED", "FAILED")
+
     def is_open(self, now: float) -> bool:
         return self.start <= now < self.end and self.reservation is not None
 

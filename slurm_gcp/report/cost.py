@@ -1,12 +1,15 @@
 """VM hours and what they are likely to have cost, from the record of each VM's life."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from more_itertools import map_reduce
 
-from slurm_gcp.config.schema import Config
+from slurm_gcp.config.schema import Config, price_key
 from slurm_gcp.model.history import Usage
+from slurm_gcp.model.text import duration
+from slurm_gcp.report.pulse import Pulse
+from slurm_gcp.state.usage import MAX_AGE
 
 GROUPINGS = ("account", "user", "partition", "nodeset", "job")
 _HOUR = 3600
@@ -64,11 +67,23 @@ def estimate(
     rows = [_row(names, some) for names, some in groups.items()]
     rows.sort(key=lambda row: (-(row.cost or 0), -row.vm_hours, row.names))
     unpriced = {
-        f"prices.{life.machine_type}.{'SPOT' if life.model == 'SPOT' else 'STANDARD'}"
-        for life, _, price in charges
-        if price is None
+        price_key(life.machine_type, life.model) for life, _, price in charges if price is None
     }
     return Estimate(rows, _row((), charges), sorted(unpriced))
+
+
+def caveats(result: Estimate, lives: Iterable[Usage], pulse: Pulse, age: float) -> Iterator[str]:
+    """Say what the estimate leaves out. `age` is how long ago its period began."""
+    yield "This is an estimate from `prices`, without disks, network or discounts."
+    yield "Busy and idle hours are sampled by sync, every 30 s."
+    yield "A shared VM is charged to whoever it was started for."
+    if result.unpriced:
+        yield f"The cost leaves out the unpriced hours. Set {', '.join(result.unpriced)}."
+    if age > MAX_AGE:
+        yield f"VMs that ended over {MAX_AGE // 86400} days ago are no longer on record."
+    if pulse.stopped and any(each.ended is None for each in lives):
+        ago = f"for {duration(pulse.last)}" if pulse.last else "yet"
+        yield f"Sync has not run {ago}, so VMs that have gone may count as running."
 
 
 def hours_within(life: Usage, since: float, until: float, now: float) -> Hours:

@@ -19,10 +19,9 @@ from slurm_gcp.model.history import Event
 from slurm_gcp.model.queues import EVERY_PARTITION, ROOT, Queue
 
 PHASES = ("up", "booting", "going_down", "off", "drained", "failed")
-# Ten passes of the timer.
-SYNC_OVERDUE = 300
 # Between a failed launch and the fence that it raises.
 _FENCE_LAG = 60
+_NODESET_WIDE = ("stockout", "quota", "invalid", "permission")
 
 
 class VmKind(NamedTuple):
@@ -77,7 +76,7 @@ def failure_behind(site: Site, fence: Fence) -> Event | None:
     """Return the release that raised a fence, or last extended it."""
     nodeset = site.config.nodeset.get(fence.nodeset)
     since = fence.until - (nodeset.capacity_cooldown if nodeset else 0) - _FENCE_LAG
-    causes = ("conflict",) if fence.kind == "blocked" else ("stockout", "quota", "invalid")
+    causes = ("conflict",) if fence.kind == "blocked" else _NODESET_WIDE
     events = site.state.events.of_nodeset(fence.nodeset, since)
     return last((e for e in events if e.kind == "released" and e.detail["cause"] in causes), None)
 
@@ -93,8 +92,8 @@ def limit_use(site: Site, queues: Iterable[Queue] | None = None) -> list[LimitUs
         found = [
             LimitUse(
                 charges.limit_key(level, resource),
-                _as_configured(resource, usage.get(level, {}).get(resource, 0)),
-                _as_configured(resource, maximum),
+                charges.as_configured(resource, usage.get(level, {}).get(resource, 0)),
+                charges.as_configured(resource, maximum),
             )
             for level, amounts in maxima.items()
             if level in binding
@@ -106,7 +105,3 @@ def limit_use(site: Site, queues: Iterable[Queue] | None = None) -> list[LimitUs
 
 def _levels(queue: Queue) -> list[Queue]:
     return [queue[:1], queue[:2], queue, (ROOT, EVERY_PARTITION, *queue[2:])]
-
-
-def _as_configured(resource: str, amount: int) -> float:
-    return amount / charges.MILLION if resource == "cost" else amount

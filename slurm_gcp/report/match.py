@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from slurm_gcp.capacity import constraints, sizing
 from slurm_gcp.capacity.choice import machine_node
 from slurm_gcp.capacity.constraints import Constraint
+from slurm_gcp.capacity.hints import hints
 from slurm_gcp.capacity.node import Asker, Node
+from slurm_gcp.capacity.values import MIB
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json, Template, last_segment, region_of
-from slurm_gcp.model.errors import CloudError, Forbidden, Invalid, UsageError
-from slurm_gcp.report.match_hints import hints
-from slurm_gcp.resume.offerings import Closed, Menu
+from slurm_gcp.model.errors import Closed, CloudError, Forbidden, Invalid, UsageError
+from slurm_gcp.resume.offerings import Menu
 
 
 def on_nodesets(site: Site, constraint: Constraint) -> Json:
@@ -50,10 +51,10 @@ def _empty_node(site: Site, nodeset: Nodeset) -> Node:
     node = machine_node(
         machine, size, nodeset=name, region=nodeset.region, spot=first.model == "SPOT"
     )
-    conf = {key.lower(): value for key, value in nodeset.node_conf.items()}
-    features = filter(None, conf.get("features", conf.get("feature", "")).split(","))
+    listed = nodeset.node_setting("Features") or nodeset.node_setting("Feature")
+    features = filter(None, listed.split(","))
     node.resources = {**dict.fromkeys(features, True), **node.resources}
-    node.resources["mem"] = size.memory_mb * 2**20
+    node.resources["mem"] = size.memory_mb * MIB
     node.bucket = name
     node.zone = first.zones[0] if len(first.zones) == 1 else None
     node.reservation = last_segment(first.reservation.name) if first.reservation else None
@@ -75,8 +76,7 @@ def _tried(constraint: Constraint, nodes: Sequence[Node]) -> Json:
             liking = constraints.preference(constraint, node, Asker())
             fits.append(about | {"preference": liking, "slots": verdict.slots})
         else:
-            failed = constraints.obstacles(constraint, node, Asker())
-            reasons = [r.removeprefix(f"{node.label}: ") for each in failed for r in each.reasons]
+            reasons = constraints.objections(constraint, node)
             misfits.append(about | {"status": verdict.status, "reasons": reasons})
     return {
         "fits": sorted(fits, key=lambda each: -each["preference"]),

@@ -7,6 +7,8 @@ from slurm_gcp.model.offering import Offering
 
 # These share the metric CPUS. Any other family has its own.
 _POOLED_FAMILIES = frozenset({"n1", "e2", "f1", "g1"})
+# These count only against the quota of their GPUs.
+_NO_CPU_QUOTA = frozenset({"a3", "a4", "a4x", "g2", "g4"})
 _PREEMPTIBLE_MODELS = ("SPOT", "FLEX_START")
 _GPU_NAMES = {"nvidia-h100-80gb": "NVIDIA_H100", "nvidia-h100-mega-80gb": "NVIDIA_H100_MEGA"}
 
@@ -37,7 +39,9 @@ def _draws(offering: Offering, quotas: Mapping[str, Quota]) -> dict[str, int]:
         return preemptible if granted and offering.model in _PREEMPTIBLE_MODELS else ordinary
 
     family = "CPUS" if offering.family in _POOLED_FAMILIES else f"{offering.family.upper()}_CPUS"
-    draws = {"INSTANCES": 1, pool(family, "PREEMPTIBLE_CPUS"): offering.vcpus}
+    draws = {"INSTANCES": 1}
+    if offering.family not in _NO_CPU_QUOTA:
+        draws[pool(family, "PREEMPTIBLE_CPUS")] = offering.vcpus
     if offering.gpus:
         built_in = offering.machine.gpu_model if offering.machine else ""
         gpus = _gpu_metric(built_in or offering.configured.attached_gpus[0])

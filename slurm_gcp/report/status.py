@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from more_itertools import map_reduce
 
@@ -11,15 +10,16 @@ from slurm_gcp.fleet import closures, ownership
 from slurm_gcp.fleet.fences import Fence
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import counted, duration
 from slurm_gcp.report import counts
+from slurm_gcp.report.pulse import Pulse, left_to
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.decide import Decision, decide
-from slurm_gcp.sync.observe import Snapshot, observe
+from slurm_gcp.sync.observe import observe
 from slurm_gcp.sync.rules import UNKNOWN, Action
 from slurm_gcp.sync.run import LAST_GOOD_PASS, LAST_PASS, recall
+from slurm_gcp.sync.snapshot import Snapshot
 
 
 def status(site: Site, *, with_nodes: bool = False) -> Json:
@@ -63,7 +63,7 @@ def status(site: Site, *, with_nodes: bool = False) -> Json:
             for phase, names in by_phase.items()
             if names
         ]
-    problems = [*_unread(site, snapshot), *_sync_trouble(site, report), *_faults(report)]
+    problems = [*_unread(site, snapshot), *_sync_trouble(site, snapshot.now), *_faults(report)]
     return {"ok": not problems, "problems": problems} | report
 
 
@@ -131,12 +131,13 @@ def _out_of_service(snapshot: Snapshot, phases: dict[str, dict[str, list[str]]])
 
 def _cooldown(site: Site, fence: Fence) -> Json:
     event = counts.failure_behind(site, fence)
+    cause = event and event.detail["cause"]
     return {
         "nodeset": fence.nodeset,
         "kind": fence.kind,
         **_some(list(fence.nodes)),
         "until": fence.until,
-        "cause": event and event.detail["cause"],
+        "cause": "invalid" if cause == "permission" else cause,
         "reason": event and event.message,
     }
 
@@ -181,20 +182,17 @@ def _unread(site: Site, snapshot: Snapshot) -> Iterator[Json]:
         yield _problem("database", f"Stops, shortages and limits are unknown, since {trouble}")
 
 
-def _sync_trouble(site: Site, report: Json) -> Iterator[Json]:
-    ran, good, now = report["last_sync"], report["last_good_sync"], report["time"]
-    if site.state.database.trouble or (good and now - good <= counts.SYNC_OVERDUE):
+def _sync_trouble(site: Site, now: float) -> Iterator[Json]:
+    pulse = Pulse.of(site.state, now)
+    if site.state.database.trouble or pulse.healthy or left_to(site.slurm):
         return
-    with suppress(SlurmError):
-        if site.slurm.standing_by():
-            return
     timer = "Check the timer that runs slurmsync.py."
-    if not ran:
+    if pulse.last is None:
         yield _problem("sync", f"Sync has never run. {timer}")
-    elif now - ran > counts.SYNC_OVERDUE:
-        yield _problem("sync", f"Sync has not run for {duration(now - ran)}. {timer}")
+    elif pulse.stopped:
+        yield _problem("sync", f"Sync has not run for {duration(pulse.last)}. {timer}")
     else:
-        how_long = f"for {duration(now - good)}" if good else "so far"
+        how_long = f"for {duration(pulse.last_good)}" if pulse.last_good else "so far"
         log = f"{site.config.slurm_log_dir}/slurmsync.log"
         yield _problem("sync", f"Every sync {how_long} has had problems. See {log}.")
 

@@ -14,6 +14,8 @@ from slurm_gcp.model.text import one_line
 log = logging.getLogger(__name__)
 
 TIMEOUT = 30
+# A hook has no PATH.
+USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin")
 # A person's own defaults would filter or reshape the answers.
 _PERSONAL = ("SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
 _FIXED = {
@@ -29,7 +31,7 @@ _FIXED = {
 class Commands:
     def __init__(self, bin_dir: str | None) -> None:
         self.timeout: float = TIMEOUT
-        usual = [*os.environ.get("PATH", "").split(os.pathsep), "/usr/local/bin", "/usr/bin"]
+        usual = [*os.environ.get("PATH", "").split(os.pathsep), *USUAL_FOLDERS]
         self._path = bin_dir or os.pathsep.join(filter(None, usual))
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith(_PERSONAL)}
         self._environment |= _FIXED

@@ -75,7 +75,7 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
             raise SlurmError(
                 "scontrol shows no node at all. Before Slurm 23.02 it needs PrivateData=cloud."
             )
-        snapshot.jobs, every = site.slurm.jobs(), fences.every(site)
+        snapshot.jobs, every = site.slurm.jobs(), fences.every(site.slurm)
         snapshot.fenced = [each for each in every if each.until > snapshot.now]
         snapshot.has_spent_fences = len(every) > len(snapshot.fenced)
         snapshot.nodes = nodes

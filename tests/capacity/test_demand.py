@@ -42,7 +42,7 @@ def test_the_first_limit_to_bind_and_the_jobs_that_wait_are_named():
     )
     assert result.new_nodes == {"a": 1, "b": 3}
     assert (result.first_limit, result.bound) == ("GPUS", ("GPUS", "cost"))
-    assert result.waiting_for("cost") == ["waits"]
+    assert [job for job, each in result.jobs.items() if "cost" in each.limits] == ["waits"]
     assert result.meters["unread"].planned == 3
     assert result.jobs["odd"].reasons == tuple(
         f"{name}: has no ngpus; wanted at least 1" for name in "ab"
@@ -81,7 +81,7 @@ def test_a_job_that_does_not_fit_whole_leaves_no_trace():
 def test_existing_nodes_fill_by_index_and_failed_or_kept_ones_are_not_unmatched():
     nodes = [vm("a-10"), vm("a-9"), vm("a-1", state="failed"), vm("a-11", keep_alive=True)]
     result = plan(job(1, slots=1), nodes=nodes)
-    assert (result.matched, result.unmatched, result.failed) == (["a-11", "a-9"], ["a-10"], ["a-1"])
+    assert (result.unmatched, result.failed) == (["a-10"], ["a-1"])
 
 
 def test_a_new_node_in_a_preferred_bucket_beats_an_idle_one():
@@ -103,18 +103,17 @@ def test_names_join_on_the_short_host_and_a_repeated_report_adds_nothing():
     )
     assert placed(result) == [3]
     assert result.merged.outcomes == {"a-1.example.org": "merged", "rack": "unmanaged"}
-    assert result.merged.metadata == {"a-1": {"note": "x"}}
 
 
-def test_strays_take_no_work_and_a_misnamed_vm_is_not_releasable():
+def test_strays_take_no_work_and_are_told_apart():
     strays = [{"name": f"x{i}", "instance_id": i, "resources": {"ngpus": 1}} for i in (1, 9)]
     result = plan(
         job(1, {"ngpus": 1}, slots=1),
         nodes=[vm("a-1", instance_id="1"), vm("a-2", instance_id="2")],
         scheduler_nodes=strays,
     )
-    assert (placed(result), result.unmatched, result.releasable) == ([0], ["a-1", "a-2"], ["a-2"])
-    assert result.merged.misnamed == {"x1": "a-1"}
+    assert (placed(result), result.unmatched) == ([0], ["a-1", "a-2"])
+    assert result.merged.outcomes == {"x1": "name_mismatch", "x9": "vanished"}
 
 
 @pytest.mark.parametrize(("group", "new_nodes"), [(None, {"a": 2}), ("racks", {})])

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurm_gcp.capacity.reclaim import rank
-from slurm_gcp.capacity.reclaim_plan import Goal, Work, choose, node_seconds, whole_id
+from slurm_gcp.capacity.reclaim_plan import Goal, Work, choose, node_seconds
 from slurm_gcp.config.schema import Reclaim
 from slurm_gcp.model.cluster import Job
 
@@ -79,7 +79,7 @@ def test_the_choice_is_that_of_ranking_afresh_each_time(jobs):
     expected = []
     while True:
         left = set(NODES).difference(expected)
-        ended = set(map(whole_id, work.jobs_on(expected)))
+        ended = {job.whole_id for job in work.jobs_on(expected)}
         order = rank(left, [task for node in left for task in work.tasks(node, ended)], 9).order
         if not order:
             break

@@ -3,20 +3,19 @@ from pathlib import Path
 
 import pytest
 
-from slurm_gcp.capacity.demand import forecast
 from slurm_gcp.capacity.language import InvalidConstraint
 from slurm_gcp.capacity.snapshot import (
     match_snapshot,
     read_demand,
     reclaim_snapshot,
-    summarise,
     write_demand,
 )
 from slurm_gcp.model.errors import UsageError
+from slurm_gcp.report.forecast.outlook import report
 
 
 def forecast_snapshot(data):
-    return summarise(forecast(read_demand(data)))
+    return report(read_demand(data))
 
 
 READERS = {"constraints": match_snapshot, "demand": forecast_snapshot, "reclaim": reclaim_snapshot}
@@ -94,6 +93,7 @@ def test_quoted_numbers_and_nulls_read_like_clean_ones():
         ({"jobs": [JOB, JOB]}, r"^jobs\[1\]\.id: 'j' is listed twice"),
         ({"jobs": [JOB | {"constraints": [{"or": []}]}]}, r"^jobs\[0\]\.constraints\[0\]\.or: "),
         ({"jobs": [JOB | {"slots": 10**12}]}, "past 1,000,000 new nodes"),
+        ({"limits": {"cluster_max_vcpus": 10**400}}, r"^limits\.cluster_max_vcpus: "),
         ({"buckets": [BUCKET, BUCKET]}, r"^buckets\[1\]\.id: "),
         ({"buckets": [BUCKET | {"max_node": 1}]}, r"^buckets\[0\]: .*max_node"),
         ({"buckets": [BUCKET | {"memory": "4g"}]}, r"^buckets\[0\]\.memory: .*memory::4g"),
@@ -116,3 +116,46 @@ def test_a_malformed_snapshot_names_the_faulty_part(change, message):
 def test_something_that_is_no_snapshot_is_a_usage_error(reader, data):
     with pytest.raises(UsageError):
         reader(data)
+
+
+def waiting_by_limit(buckets, jobs, limits):
+    found = forecast_snapshot({"buckets": buckets, "jobs": jobs, "limits": limits})["limits"]
+    return {each["name"]: each["waiting"] for each in found}
+
+
+def test_a_job_is_listed_under_a_limit_that_is_tightest_only_for_another():
+    buckets = [
+        BUCKET | {"id": "x", "nodeset": "x", "draws": {"cost": 5, "gpus": 2}},
+        BUCKET | {"id": "y", "nodeset": "y", "draws": {"cost": 2, "gpus": 5}},
+    ]
+    jobs = [{"id": name, "nodes": 3, "constraints": {"node.nodeset": name}} for name in "xy"]
+    limits = {"named": {"cost": {"limit": 4}, "gpus": {"limit": 4}}}
+    assert waiting_by_limit(buckets, jobs, limits) == {"cost": ["x", "y"], "gpus": ["x", "y"]}
+
+
+def test_a_quota_shows_behind_a_full_nodeset_and_its_lack_of_nodes_does_not():
+    bucket = BUCKET | {"nodeset": "n", "draws": {"CPUS": 4, "startable_nodes.n": 1}}
+    named = {"CPUS": {"limit": 8}, "startable_nodes.n": {"limit": 1}}
+    limits = {"nodesets": {"n": {"max_nodes": 1}}, "named": named}
+    assert waiting_by_limit([bucket], [{"id": "j", "nodes": 3}], limits) == {
+        "nodesets.n.max_nodes": ["j"],
+        "CPUS": ["j"],
+    }
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        {"name": "n" * 100_000},
+        {"resources": {"os": "x" * 100_000}},
+        {"resources": {"os": list(range(20_000))}},
+    ],
+)
+def test_a_reason_stays_short_however_large_the_node(node):
+    (reason,) = match_snapshot({"constraint": {"os": "linux"}, "node": node})["reasons"]
+    assert len(reason) < 200 and reason.endswith("wanted 'linux'")
+
+
+def test_each_character_of_a_pattern_counts_as_a_part():
+    with pytest.raises(InvalidConstraint, match="more than 100,000 parts"):
+        match_snapshot({"constraint": {"os": ["[" * 900] * 200}, "node": {}})

@@ -135,3 +135,9 @@ def test_no_database_is_an_empty_report_but_a_damaged_one_is_an_error(world):
     (world.state_dir / "state.db").write_bytes(b"damaged " * 1000)
     result = world.cli("cost")
     assert (result.status, result.out) == (1, "")
+
+
+@pytest.mark.parametrize("written", ["90m", "1h30m", "1.5h", "1:30:00", "0-01:30:00"])
+def test_a_length_of_time_may_be_written_as_in_the_configuration(world, written):
+    report = world.cli("cost", "--since", written, "--json").json
+    assert report["until"] - report["since"] == 5400

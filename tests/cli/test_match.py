@@ -54,6 +54,8 @@ def test_a_snapshot_can_come_on_standard_input(world):
         ('{"job": 1, "job": 2}', "set twice"),
         pytest.param("[" * 300 + "]" * 300, "nesting", id="deep"),
         pytest.param("[" * 100_000, "nesting", id="deeper"),
+        pytest.param("[" + "{}," * 3_000_000 + "{}]", "5,000,000 values", id="wide"),
+        (r'{"\ud800": 1}', "half of a character"),
         pytest.param(BOMB, "aliases included", id="aliases"),
     ],
 )
@@ -137,6 +139,12 @@ def test_a_likely_slip_earns_a_hint(world, constraint, hint):
     assert hint in found and found in " ".join(world.cli("match", constraint).out.split())
 
 
+def test_a_snapshot_earns_hints_too(world):
+    (path := world.folder / "case").write_text(CASE.replace('"ncpus": 2e0', '"cpus": 2'))
+    (hint,) = world.cli("match", "--snapshot", path, "--json").json["hints"]
+    assert "mean ncpus?" in hint and f"Hint: {hint}" in world.cli("match", "--snapshot", path).out
+
+
 def test_memory_is_shown_as_a_size_and_a_sound_constraint_earns_no_hint(world):
     assert re.search(r"mem is [\d.]+g; wanted '100G'", world.cli("match", "mem: 100G").out)
     assert not world.cli("match", "{ngpus: 1, mem: memory::1g, fast: true}", "--json").json["hints"]
@@ -153,3 +161,11 @@ def test_a_forecast_lists_every_limit_that_refuses_a_job(world):
         ("cost", 2, ["7"]),
         ("gpus", 2, ["7"]),
     ]
+
+
+def test_a_fallbacks_access_list_may_lie_deep_in_its_constraint(world):
+    only_for = {"allow-user": ["ada"]}
+    for _ in range(40):
+        only_for = {"and": [only_for]}
+    world.setup(fallback=[{"machine_type": "n2-standard-8", "only_for": only_for}])
+    assert world.cli("match", "ncpus: 1").status == 0

@@ -6,7 +6,7 @@ import pytest
 
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.start import Start
-from slurm_gcp.report.obstacles import obstacles
+from slurm_gcp.report.why.obstacles import obstacles
 
 pytestmark = pytest.mark.cluster
 

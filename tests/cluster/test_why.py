@@ -328,3 +328,24 @@ def test_a_boot_failure_is_the_cause_for_every_task_that_shared_the_node(world):
         {"jobs": tasks, "state": "PENDING", "cause": "boot_failure"}
     ]
     assert {why(world, task)["cause"] for task in tasks} == {"boot_failure"}
+
+
+def test_a_cause_is_not_guessed_from_the_clouds_words(world, causes):
+    world.setup(instance_template="no-permission")
+    world.start()
+    job = world.submit()
+    requeued(world, job)
+    assert "no-permission" in why(world, job)["detail"]
+    assert causes(job) == causes("c-n-0") == {"invalid"}
+
+
+def test_a_reclaimed_job_is_not_told_that_its_launch_failed(world, causes):
+    world.setup(node_count_dynamic_max=1)
+    world.start(SuspendTimeout=60)
+    job = world.submit()
+    world.until_job(job, "RUNNING")
+    assert world.cli("reclaim", 1, "--requeue", "--yes").status == 0
+    requeued(world, job)
+    world.cluster.run("scancel", str(job))
+    assert "reclaimed" in world.field(job, "admin_comment")
+    assert causes(job) == {"ended"}

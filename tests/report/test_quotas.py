@@ -23,6 +23,7 @@ def offering(name, model="STANDARD", properties=None, gpu="", **more):
     ("vm", "limits", "expected"),
     [
         (offering("n2-standard-8"), {}, {"N2_CPUS": 8}),
+        (offering("g2-standard-8", gpu="nvidia-l4"), {"NVIDIA_L4_GPUS": 4}, {"NVIDIA_L4_GPUS": 1}),
         (offering("e2-standard-8"), {}, {"CPUS": 8}),
         (offering("custom-8-1024", properties=T4), {}, {"CPUS": 8, "NVIDIA_T4_GPUS": 2}),
         (offering("n2-standard-8", "SPOT"), {}, {"N2_CPUS": 8}),

@@ -169,3 +169,14 @@ def test_ten_thousand_nodes_in_disarray_fit_one_screen(world):
     assert len(lines) < 24 and max(map(len, lines)) <= 80
     assert "--all" in lines[-1]
     assert "s39" in world.cli("status", "--all").out
+
+
+@pytest.mark.cluster
+def test_a_missing_permission_is_a_fault(world):
+    world.cloud.deny("compute.instances.create")
+    world.start()
+    job = world.submit()
+    world.until(lambda: world.field(job, "RestartCnt") == "1")
+    report = world.cli("status", "--json").json
+    assert {each["cause"] for each in report["cooldowns"]} == {"invalid"}
+    assert "launch" in [each["kind"] for each in report["problems"]]

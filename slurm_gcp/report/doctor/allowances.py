@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from more_itertools import map_reduce
 
-from slurm_gcp.capacity import charges
-from slurm_gcp.config.schema import Config, Nodeset
+from slurm_gcp.config.schema import Config, Nodeset, price_key
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Quota
 from slurm_gcp.model.errors import CloudError
-from slurm_gcp.model.queues import EVERY_PARTITION
+from slurm_gcp.model.text import some_of
 from slurm_gcp.report import quotas
-from slurm_gcp.report.doctor.finding import Check, Finding, some_of
+from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.nodeset import NodesetExam
 
 _RAISE = "Ask for more under IAM & Admin > Quotas"
@@ -79,12 +78,12 @@ def _shortfall(check: Check, quota: Quota, draws: Sequence[_Draw]) -> Iterator[F
 def prices(config: Config, exams: Sequence[NodesetExam]) -> Iterator[Finding]:
     check = Check("prices", "max_hourly_cost")
     kinds = dict.fromkeys(
-        (offering.machine_type, "SPOT" if offering.model == "SPOT" else "STANDARD")
+        (offering.machine_type, offering.model)
         for exam in exams
         if _has_cost_limit(config, exam.nodeset)
         for offering in exam.offerings
     )
-    if unpriced := [f"prices.{m}.{model}" for m, model in kinds if config.price(m, model) is None]:
+    if unpriced := sorted({price_key(*kind) for kind in kinds if config.price(*kind) is None}):
         yield check.failed(
             "Under a cost limit, a VM with no price is not launched.", f"Set {some_of(unpriced)}."
         )
@@ -94,8 +93,7 @@ def prices(config: Config, exams: Sequence[NodesetExam]) -> Iterator[Finding]:
 
 def _has_cost_limit(config: Config, nodeset: Nodeset) -> bool:
     partitions = [each.partition_name for each in config.partitions_of(nodeset.nodeset_name)]
-    scopes = [(), *((name,) for name in (EVERY_PARTITION, *partitions))]
     return any(
-        "cost" in amounts and queue[1:2] in scopes
-        for queue, amounts in charges.maxima(config).items()
+        level.max_hourly_cost is not None and partition in (None, *partitions)
+        for partition, _, level in config.limits.levels()
     )

@@ -9,6 +9,7 @@ from slurm_gcp.report.doctor import nodes, power
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.slurm import conf_file, site_conf
 from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.version import OLDEST, parse
 
 _NEED_NODES = ("nodes", "node-size")
 _NEED_CONF = ("hooks", "power-settings", "slurm", *_NEED_NODES)
@@ -48,12 +49,12 @@ class Controller:
         version = None
         try:
             answer = site.slurm.commands.run("scontrol", "--version").strip()
-            if not (version := power.parse_version(answer)):
+            if not (version := parse(answer)):
                 raise SlurmError(f"scontrol gives its version as {answer!r:.60}.")
         except SlurmError as error:
             fix = "Set slurm_bin_dir to the folder of Slurm's commands."
             yield check.failed(str(error), fix, ("power-settings", *_NEED_NODES))
-        if version and version < power.OLDEST:
+        if version and version < OLDEST:
             fix = "Upgrade to Slurm 22.05 or later."
             yield check.failed(f"{answer} is too old.", fix, ("power-settings", *_NEED_NODES))
             return

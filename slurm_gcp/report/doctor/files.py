@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from slurm_gcp.config.schema import Config
-from slurm_gcp.report.doctor.finding import Check, Finding, some_of
+from slurm_gcp.model.text import some_of
+from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.slurm_user import SlurmUser
 from slurm_gcp.slurm import generated, site_conf
 

@@ -1,14 +1,12 @@
 """What a check says."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 Status = Literal["ok", "unknown", "warning", "failed"]
 # From the mildest to the gravest.
 STATUSES: tuple[Status, ...] = ("ok", "unknown", "warning", "failed")
-
-_MOST_LISTED = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +42,3 @@ class Check:
 
 def any_failed(findings: Iterable[Finding]) -> bool:
     return any(each.status == "failed" for each in findings)
-
-
-def some_of(names: Sequence[str]) -> str:
-    """
-    >>> some_of("abcdefghij")
-    'a, b, c, d, e, f, g, h and 2 more'
-    """
-    rest = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")

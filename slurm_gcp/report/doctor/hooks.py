@@ -8,18 +8,21 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from slurm_gcp.config.layout import FILE_NAME, folder_of
-from slurm_gcp.config.load import USUAL_PLACES
+from more_itertools import map_reduce
+
+from slurm_gcp.config.layout import FILE_NAME
+from slurm_gcp.config.load import places_for
 from slurm_gcp.config.schema import Config
 from slurm_gcp.report.doctor.files import denied
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.slurm_user import SlurmUser
+from slurm_gcp.slurm.commands import USUAL_FOLDERS
 from slurm_gcp.slurm.conf_file import SlurmConf
 
 _COMMANDS = {"ResumeProgram": "resume", "SuspendProgram": "suspend", "ResumeFailProgram": "suspend"}
 _OUR_SCRIPT = re.compile(r'slurm_gcp\.cli\.hook\b.*\brun\("(\w+)"\)', re.DOTALL)
 _GOOGLES_WRAPPERS = ("resume_wrapper.sh", "suspend_wrapper.sh")
-_HOOKS_PATH = os.pathsep.join(("/usr/local/bin", "/usr/bin"))
+_HOOKS_PATH = os.pathsep.join(USUAL_FOLDERS)
 _POWER_SAVING_OFF = "so Slurm turns power saving off"
 
 
@@ -43,10 +46,8 @@ def hooks(conf: SlurmConf, user: SlurmUser, config_file: Path) -> Iterator[Findi
                 ours[path] = _head(path).partition("\n")[0].removeprefix("#!").split(maxsplit=1)
     for interpreter in dict.fromkeys(map(tuple, ours.values())):
         yield _python(user, list(interpreter))
-    for found in dict.fromkeys(map(_config_found_by, ours)):
-        yield _same_config(
-            found, config_file, next(p for p in ours if _config_found_by(p) == found)
-        )
+    for found, its_hooks in map_reduce(ours, _config_found_by).items():
+        yield _same_config(found, config_file, its_hooks[0])
 
 
 def commands_on_a_bare_path(config: Config) -> Iterator[Finding]:
@@ -114,8 +115,8 @@ def _python(user: SlurmUser, interpreter: list[str]) -> Finding:
 
 
 def _config_found_by(hook: Path) -> Path | None:
-    places = (hook.parent / FILE_NAME, folder_of(hook) / FILE_NAME, *USUAL_PLACES)
-    return next((Path(os.path.realpath(each)) for each in places if os.path.lexists(each)), None)
+    there = filter(os.path.lexists, places_for(hook))
+    return next((Path(os.path.realpath(each)) for each in there), None)
 
 
 def _same_config(found: Path | None, config_file: Path, hook: Path) -> Finding:

@@ -6,10 +6,7 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.model.text import clock_time, duration
 from slurm_gcp.report.doctor.finding import Check, Finding
-from slurm_gcp.sync.run import LAST_GOOD_PASS, LAST_PASS
-
-# Ten passes of the timer.
-_STALE_AFTER = 300
+from slurm_gcp.report.pulse import Pulse, left_to
 
 
 def memory(site: Site, now: float) -> Iterator[Finding]:
@@ -28,24 +25,26 @@ def memory(site: Site, now: float) -> Iterator[Finding]:
         yield check.failed(f"{words[0].upper()}{words[1:]}. {effect}", fix, ("sync", "pauses"))
         return
     yield check.ok("it is sound" if state.database.path.exists() else "the first run will make it")
-    yield _sync(state.notes.get(LAST_PASS), state.notes.get(LAST_GOOD_PASS), now)
+    yield _sync(site, Pulse.of(state, now))
     stops = [_stop(each) for each in state.stops.all()]
     yield from stops or [Check("pauses", site.config.slurm_cluster_name).ok("none is in force")]
 
 
-def _sync(last: float | None, last_good: float | None, now: float) -> Finding:
+def _sync(site: Site, pulse: Pulse) -> Finding:
     check = Check("sync", "slurmsync.py")
     timer = "Have a timer run slurmsync.py every 30 s as the slurm user; see docs/install.md."
-    if last_good is not None and now - last_good <= _STALE_AFTER:
-        return check.ok(f"the last good pass was {duration(now - last_good)} ago")
-    if last is None:
+    if pulse.healthy:
+        return check.ok(f"the last good pass was {duration(pulse.last_good or 0)} ago")
+    if other := left_to(site.slurm):
+        return check.ok(f"it is left to {other}, which is in charge")
+    if pulse.last is None:
         return check.warning("It has never run, so nothing cleans up after a failure.", timer)
-    if now - last > _STALE_AFTER:
+    if pulse.stopped:
         return check.failed(
-            f"It last finished a pass {duration(now - last)} ago. Lost and leaked VMs go unseen.",
+            f"It last finished a pass {duration(pulse.last)} ago. Lost and leaked VMs go unseen.",
             f"Read slurmsync.log. If that has stopped too: {timer}",
         )
-    since = "" if last_good is None else f" for {duration(now - last_good)}"
+    since = f" for {duration(pulse.last_good)}" if pulse.last_good else ""
     return check.failed(f"It runs, but every pass{since} has had a problem.", "Read slurmsync.log.")
 
 

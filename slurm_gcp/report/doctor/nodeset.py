@@ -7,13 +7,14 @@ from contextlib import suppress
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Listing, MachineType, Template, last_segment
-from slurm_gcp.model.errors import CloudError, ConfigError, Forbidden, NotFound
+from slurm_gcp.model.errors import Closed, CloudError, ConfigError, Forbidden, NotFound
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.model.text import some_of
 from slurm_gcp.report.doctor import offerings, permissions
-from slurm_gcp.report.doctor.finding import Check, Finding, some_of
+from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.permissions import refusal
 from slurm_gcp.resume.boot_metadata import boot_metadata
-from slurm_gcp.resume.offerings import Closed, Menu
+from slurm_gcp.resume.offerings import Menu
 
 _NEED_OFFERING = ("fallback", "quota", "prices")
 _NEED_MACHINE = ("node-size", *_NEED_OFFERING)
@@ -73,7 +74,7 @@ class NodesetExam:
 
     def _boot_scripts(self, source: Template) -> Iterator[Finding]:
         try:
-            boot_metadata(self._site.config, self.nodeset, source, [self._site.controller])
+            boot_metadata(self._site, self.nodeset, source)
         except ConfigError as error:
             problem, _, fix = str(error).removeprefix("slurm_scripts_dir: ").rpartition(". ")
             yield Check("boot-scripts", "slurm_scripts_dir").failed(f"{problem}.", fix)

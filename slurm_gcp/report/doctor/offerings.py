@@ -7,7 +7,7 @@ from slurm_gcp.fleet import closures
 from slurm_gcp.fleet.flex import queues_for_capacity
 from slurm_gcp.model.cloud import FutureReservation, Json, Reservation, Template, last_segment
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.model.text import clock_time, counted, duration
+from slurm_gcp.model.text import clock_time, counted, duration, vm_kind
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.resume import placement
 
@@ -16,7 +16,6 @@ _RESERVED_ADDRESSES = 4
 # Machine types that take a placement policy, but not at this distance.
 _NOT_AT_DISTANCE = {1: ("a3-highgpu", "a3-megagpu", "a4-"), 3: ("a3-ultragpu",)}
 _LEAST_QUEUE_TIME = 3600
-_NEVER_COMING = ("CANCELLED", "DECLINED", "FAILED")
 _NEW_TEMPLATE = "Point instance_template at a copy"
 
 
@@ -30,7 +29,7 @@ def template(check: Check, configured: Template) -> Finding:
             "of the node's next VM.",
             f"{_NEW_TEMPLATE} whose disks have autoDelete.",
         )
-    return check.ok(f"{'Spot ' if configured.model == 'SPOT' else ''}{configured.machine_type}")
+    return check.ok(vm_kind(configured.machine_type, configured.model))
 
 
 def subnetwork(check: Check, nodeset: Nodeset, found: Json, configured: Template) -> Finding:
@@ -113,7 +112,7 @@ def window(future: FutureReservation, now: float, not_checked: tuple[str, ...]) 
     fix = "Name another future_reservation, or remove the nodeset."
     if closure is None:
         return check.ok(f"open until {clock_time(future.end)}")
-    if future.status in _NEVER_COMING:
+    if future.called_off:
         return check.failed(f"Its status is {future.status}.", fix, not_checked)
     problem = f"Its nodes take no jobs: {closure}."
     if now >= future.end:

@@ -23,6 +23,7 @@ _ALWAYS = (
     "compute.instances.setMetadata",
     "compute.machineTypes.get",
     "compute.regionOperations.get",
+    "compute.regionOperations.list",
     "compute.zoneOperations.get",
     "compute.zoneOperations.list",
 )

@@ -1,17 +1,15 @@
 """The settings of slurm.conf on which power saving depends."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Config
-from slurm_gcp.report.doctor.finding import Check, Finding, some_of
+from slurm_gcp.model.text import some_of
+from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.slurm import cloud_nodes, hostlist
 from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.version import Version
 
-Version = tuple[int, int]
-
-OLDEST: Version = (22, 5)
 _SHOWS_POWERED_DOWN_NODES: Version = (23, 2)
 _PASSES_ADDRESSES_ON: Version = (23, 11)
 _OLD_TREE_WIDTH = "50"
@@ -128,12 +126,3 @@ def _resume_timeout(timeouts: Mapping[str, int]) -> Iterator[Finding]:
             "and boot, and leaves no time to fail over.",
             "Set ResumeTimeout=300 or more on the partition.",
         )
-
-
-def parse_version(text: str) -> Version | None:
-    """
-    >>> parse_version("slurm-wlm 22.05.8")
-    (22, 5)
-    """
-    found = re.search(r"(\d\d)\.(\d\d)\b", text)
-    return (int(found[1]), int(found[2])) if found else None

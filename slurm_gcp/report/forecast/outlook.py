@@ -1,13 +1,11 @@
 """A demand's plan as a report: the VMs, their cost, and what the rest of the queue waits for."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from slurm_gcp.capacity.demand import Forecast, forecast
 from slurm_gcp.capacity.inputs import Demand
-from slurm_gcp.capacity.snapshot import summarise
 from slurm_gcp.capacity.values import plain
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
@@ -17,7 +15,18 @@ def report(demand: Demand) -> Json:
     plan = forecast(demand)
     existing = Counter(vm.bucket for vm in demand.nodes)
     return {
-        **summarise(plan),
+        "new_nodes": plan.new_nodes,
+        "placed": {job: each.placed for job, each in plan.jobs.items()},
+        "unmatched": plan.unmatched,
+        "merge": plan.merged.outcomes,
+        "hourly_cost": plan.hourly_cost,
+        "failed": plan.failed,
+        "first_limit": plan.first_limit,
+        "waiting": {
+            job: {"wanted": each.wanted, "limits": list(each.limits), "reasons": list(each.reasons)}
+            for job, each in plan.jobs.items()
+            if each.placed < each.wanted
+        },
         "buckets": [
             {
                 "id": bucket.id,
@@ -39,7 +48,7 @@ def _binding(demand: Demand, plan: Forecast) -> list[Json]:
     unbounded = {}
     if plan.bound:
         with suppress(UsageError):  # Without limits, a mistyped job is too large to plan.
-            unbounded = forecast(demand, within_limits=False).meters
+            unbounded = forecast(demand, lifted=lambda _: plan.meters).meters
     limits = []
     for name, waiting in _waiting_by_limit(demand, plan).items():
         meter = plan.meters[name]
@@ -59,20 +68,31 @@ def _binding(demand: Demand, plan: Forecast) -> list[Json]:
 
 
 def _waiting_by_limit(demand: Demand, plan: Forecast) -> dict[str, list[str]]:
-    """A plan names only the tightest limit on a job. Lifting those shows the ones behind them."""
-    waiting = {name: plan.waiting_for(name) for name in plan.bound}
-    stuck = {job for jobs in waiting.values() for job in jobs}
-    named, lifted = dict(demand.limits.named), set[str]()
-    while stuck and (tightest := waiting.keys() & named.keys() - lifted):
-        # A closed nodeset's nodes are drained, which is the same obstacle.
-        lifted |= tightest | {name.replace("closed.", "startable_nodes.", 1) for name in tightest}
-        named |= {name: replace(named[name], limit=None) for name in lifted & named.keys()}
-        try:
-            looser = forecast(replace(demand, limits=replace(demand.limits, named=named)))
-        except UsageError:  # As above.
-            break
-        for name in looser.bound:
-            jobs = [job for job in looser.waiting_for(name) if job in stuck]
-            if jobs:
-                waiting[name] = list(dict.fromkeys([*waiting.get(name, ()), *jobs]))
+    """A plan names only the tightest limit on a job. Lifting it for that job shows the next."""
+    met = {job: dict.fromkeys(each.limits) for job, each in plan.jobs.items() if each.limits}
+    waiting: dict[str, list[str]] = {name: [] for name in plan.bound}
+    with suppress(UsageError):  # As above.
+        for _ in plan.meters:
+            if not met or not _meet_more_limits(demand, met):
+                break
+    for job, limits in met.items():
+        for name in limits:
+            waiting.setdefault(name, []).append(job)
     return waiting
+
+
+def _meet_more_limits(demand: Demand, met: dict[str, dict[str, None]]) -> bool:
+    """Add the limits behind those that each job has met, and say whether there were any."""
+    lifted = {job: {*limits, *map(_implied, limits)} for job, limits in met.items()}
+    # A job that did fit must go on taking its share, though others now exceed the limits.
+    every = set[str]().union(*lifted.values())
+    looser = forecast(demand, lifted=lambda job: lifted.get(job, every)).jobs
+    for job, limits in met.items():
+        limits.update(dict.fromkeys(looser[job].limits))
+    return any(looser[job].limits for job in met)
+
+
+def _implied(limit: str) -> str:
+    """A nodeset that is closed or full has no nodes to start, which is the same obstacle."""
+    nodeset = re.fullmatch(r"closed\.(.+)|nodesets\.(.+)\.max_nodes", limit)
+    return f"startable_nodes.{nodeset[1] or nodeset[2]}" if nodeset else limit

@@ -13,7 +13,7 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.queues import Queue, lineage, queue_of
 from slurm_gcp.report import fit
 from slurm_gcp.report.fit import Pool
-from slurm_gcp.report.obstacles import barriers, misfits
+from slurm_gcp.report.misfits import barriers, misfits
 from slurm_gcp.slurm.needs import Inventory, Needs
 
 # Slurm's reasons for waiting that more nodes would not cure.
@@ -81,7 +81,7 @@ class Translator:
         if counts_memory and taken.memory_mb:
             terms["mem"] = f"memory::{taken.memory_mb}m"
         whole_nodes = any(
-            self.inventory.partitions.get(name, {}).get("OverSubscribe") == "EXCLUSIVE"
+            _gives_whole_nodes(self.inventory.partitions.get(name, {}))
             for name in job.partition.split(",")
             if name in pool.shape.partitions
         )
@@ -122,6 +122,11 @@ def translate(
                 planned.append(msgspec.structs.replace(alike, id=job.handle))
                 started[job.array_id] += 1
     return planned, left_out
+
+
+def _gives_whole_nodes(rules: Mapping[str, str]) -> bool:
+    # Slurm 26.05 shows the second in place of the first.
+    return rules.get("OverSubscribe") == "EXCLUSIVE" or rules.get("Exclusive") in ("NODE", "TOPO")
 
 
 def _nodes(needs: Needs, pool: Pool) -> int:

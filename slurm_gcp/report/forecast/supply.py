@@ -10,12 +10,12 @@ from slurm_gcp.fleet import books, closures
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json, last_segment
 from slurm_gcp.model.cluster import Node
-from slurm_gcp.model.errors import CloudError, StateError
+from slurm_gcp.model.errors import Closed, CloudError, StateError
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.queues import Queue
 from slurm_gcp.report import quotas
 from slurm_gcp.report.fit import Pool
-from slurm_gcp.resume.offerings import Closed, Menu
+from slurm_gcp.resume.offerings import Menu
 
 
 def resources(pool: Pool) -> Json:
@@ -58,7 +58,7 @@ class Supply:
             self.warnings.append(f"Nodeset {name} is closed: {self._closed[name]}.")
             first = self._limit(f"closed.{name}", Quota(0), 1)
         off = (self._nodes[node] for node in pool.nodes if self._nodes[node].off)
-        usable = sum(not node.down and not node.drained for node in off)
+        usable = sum(not node.out_of_service for node in off)
         # Of limits that leave the same room the first is named, so a cause precedes its effect.
         last = self._limit(f"startable_nodes.{name}", Quota(usable), 1)
         common: Json = {"nodeset": name, "region": nodeset.region}
@@ -141,7 +141,10 @@ class Supply:
         each = charges.charge(config, kind, offering.model, offering.vcpus, offering.gpus)
         if "cost" in self._ours.values() and config.price(kind, offering.model) is None:
             self.warnings.append(f"{offering.kind} has no price, so max_hourly_cost refuses it.")
-        return {name: _in_units(resource, each[resource]) for name, resource in self._ours.items()}
+        return {
+            name: charges.as_configured(resource, each[resource])
+            for name, resource in self._ours.items()
+        }
 
     def _our_limits(self) -> Iterator[tuple[str, str]]:
         """Record the configuration's limits, and yield the resource that each one counts."""
@@ -159,14 +162,10 @@ class Supply:
             for resource, maximum in amounts.items():
                 name, used = charges.limit_key(queue, resource), usage.get(queue, {})
                 self._named[name] = Quota(
-                    _in_units(resource, maximum),
-                    _in_units(resource, used.get(resource, 0)),
+                    charges.as_configured(resource, maximum),
+                    charges.as_configured(resource, used.get(resource, 0)),
                     selective=len(queue) > 1,
                 )
                 if len(queue) > 1:
                     self.selective.setdefault(queue, []).append(name)
                 yield name, resource
-
-
-def _in_units(resource: str, amount: int) -> float:
-    return amount / charges.MILLION if resource == "cost" else amount

@@ -7,14 +7,14 @@ from slurm_gcp.capacity.inputs import CloudNode, Demand, SchedulerNode
 from slurm_gcp.fleet import vms
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance, Listing
-from slurm_gcp.model.cluster import Job, Node
+from slurm_gcp.model.cluster import Job, JobsByNode, Node
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import counted
 from slurm_gcp.report import fit
 from slurm_gcp.report.fit import Pool
 from slurm_gcp.report.forecast import queue
 from slurm_gcp.report.forecast.supply import Supply, resources
-from slurm_gcp.report.obstacles import not_modelled
+from slurm_gcp.report.misfits import not_modelled
 from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.needs import Inventory, Needs
 
@@ -90,7 +90,7 @@ def _instances(site: Site, pools: Iterable[Pool]) -> tuple[dict[str, Instance], 
 
 
 def _takes_work(node: Node) -> bool:
-    return not (node.off or node.going_down or node.down or node.drained)
+    return not (node.off or node.going_down or node.out_of_service)
 
 
 def _cloud_nodes(
@@ -118,16 +118,13 @@ def _scheduler_nodes(
     cloud: Mapping[str, CloudNode],
     recorded: Mapping[str, str],
 ) -> Iterator[SchedulerNode]:
-    jobs: dict[str, list[str]] = {}
-    for job in running:
-        for name in job.nodes:
-            jobs.setdefault(name, []).append(job.handle)
+    jobs = JobsByNode(running)
     for pool in pools:
         totals = resources(pool)
         for name in sorted(pool.nodes):
             node, use = inventory.nodes[name], inventory.use[name]
             # A node that is not ours may be powered down by Slurm, and is still there to be used.
-            if not (_takes_work(node) if pool.nodeset else not node.down and not node.drained):
+            if not (_takes_work(node) if pool.nodeset else not node.out_of_service):
                 continue
             ours = cloud[name].instance_id if name in cloud else recorded.get(name, "unknown")
             left = {
@@ -141,5 +138,5 @@ def _scheduler_nodes(
                 group=None if pool.nodeset else pool.name,
                 resources=totals,
                 available={key: value for key, value in left.items() if value != totals[key]},
-                jobs=tuple(jobs.get(name, ())),
+                jobs=tuple(job.handle for job in jobs.on([name])),
             )

@@ -7,22 +7,20 @@ from functools import cached_property
 
 from more_itertools import first
 
-from slurm_gcp.fleet.fences import Fence
+from slurm_gcp.fleet.fences import Fence, standing
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.cluster import LAUNCH_ERROR, Job, SlurmReservation
+from slurm_gcp.model.cluster import LAUNCH_ERROR, Job
 from slurm_gcp.model.history import Deferral, Event
+from slurm_gcp.model.text import duration
 from slurm_gcp.report.counts import failure_behind
 from slurm_gcp.report.why import causes
-from slurm_gcp.report.why.causes import Trouble
+from slurm_gcp.report.why.verdict import Trouble
 from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.sync.decide import Decision, decide
-from slurm_gcp.sync.observe import Snapshot, observe
-from slurm_gcp.sync.rules import Action
+from slurm_gcp.sync.observe import observe
 from slurm_gcp.sync.run import recall
-
-_FENCES = tuple(Fence(kind, "", (), 0).name for kind in ("cooldown", "blocked", "detour"))
-_LOSSES = (Action.TAKE_DOWN, Action.FAIL_BOOT, Action.END_JOBS, Action.RELAUNCH, Action.RELEASE)
+from slurm_gcp.sync.snapshot import Snapshot
 
 
 @dataclass
@@ -44,10 +42,9 @@ class Evidence:
         return needs.inventory(self.slurm)
 
     @cached_property
-    def fences(self) -> list[SlurmReservation]:
+    def fences(self) -> list[Fence]:
         """Return the standing fences, the longest first."""
-        ours = (e for e in self.slurm.reservations() if e.name.startswith(_FENCES))
-        return sorted((e for e in ours if e.end > self.now), key=lambda each: -each.end)
+        return sorted(standing(self.slurm), key=lambda each: -each.until)
 
     @cached_property
     def snapshot(self) -> Snapshot | None:
@@ -68,7 +65,7 @@ class Evidence:
 
     def wants(self, job: Job) -> needs.Needs | None:
         """Return what a pending job asks for. One call answers for a whole array or het job."""
-        whole = job.array_id or job.het_id or job.id
+        whole = job.array_id or job.whole_id
         if whole not in self._wants:
             self._wants[whole] = {each.id: its for each, its in needs.pending(self.slurm, whole)}
         found = self._wants[whole]
@@ -84,18 +81,15 @@ class Evidence:
     def loss(self, nodes: Collection[str]) -> Trouble | None:
         """Return what has befallen one of these nodes, that Slurm has yet to hear of."""
         for case, rule in self.decisions(nodes):
-            if rule.action in _LOSSES:
-                trouble = causes.from_text(rule.reason, "vm_lost")
-                return trouble._replace(detail=f"{case.name}: {trouble.detail}")
+            if rule.cause:
+                return Trouble(rule.cause, f"{case.name}: {rule.reason}")
         return None
 
-    def behind(self, fence: SlurmReservation, comment: str = "") -> Trouble:
+    def behind(self, fence: Fence, comment: str = "") -> Trouble:
         """Return the failure that raised a fence. `comment` is that of a job which it holds up."""
-        kind, nodeset = fence.name.split("-", 3)[2:]
-        ours = Fence(kind, nodeset, fence.nodes, fence.end)
-        event = failure_behind(self.site, ours) if self.site else None
+        event = failure_behind(self.site, fence) if self.site else None
         found = causes.from_event(event) if event else None
-        if not found and names_moment(comment, fence.end):
+        if not found and names_moment(comment, fence.until):
             found = causes.from_text(comment)
         if not found:
             reasons = {
@@ -105,6 +99,17 @@ class Evidence:
                 causes.from_text(e) for e in sorted(reasons) if e.startswith(LAUNCH_ERROR)
             )
         return found or Trouble("cooldown", "")
+
+    def flex_request(self, nodes: Collection[str], comment: str = "") -> str:
+        """Describe the queued request for one of these nodes, if there is one."""
+        if self.snapshot is None or self.snapshot.doubts:
+            return comment if comment.startswith("queued for flex-start") else ""
+        for group in self.snapshot.groups:
+            for request in group.requests:
+                if request.queued and not set(nodes).isdisjoint(request.nodes):
+                    waited = duration(self.now - group.created)
+                    return f"Request {request.name} has waited {waited}. {request.trouble}"
+        return ""
 
     def boot_deadline(self, node: str, since: float) -> float | None:
         """Return when Slurm gives up on a node that it has been powering up."""

@@ -8,9 +8,9 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import clock_time, counted, duration
 from slurm_gcp.report.why import causes
-from slurm_gcp.report.why.causes import Trouble, Verdict, because
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.pending import pending
+from slurm_gcp.report.why.verdict import Trouble, Verdict, after, because
 from slurm_gcp.slurm import comments, hostlist
 
 # A resume that Slurm has started shows itself well within this.
@@ -36,8 +36,7 @@ def of_forgotten_job(name: str, events: Sequence[Event], *, slurm_answers: bool)
         else f"Slurm cannot be asked about job {name}"
     )
     if trouble := causes.unresolved(events):
-        sentence = f"{start}; the last launch for it failed because {trouble.clause}."
-        return Verdict(trouble.cause, sentence, trouble.detail)
+        return after(start, trouble, "the last launch for it")
     had_vms = any(each.kind in ("created", "registered", "deleted") for each in events)
     rest = "its last launch gave it VMs" if had_vms else "no VM was created for it"
     cause = "ended" if slurm_answers else "unknown"
@@ -74,7 +73,7 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
     if not absent:
         sentence = f"{start} for Slurm to start it; its nodes are up."
         return Verdict("booting", sentence, next="Slurm looks every 30 seconds.")
-    if queued := flex_request(evidence, absent, comment):
+    if queued := evidence.flex_request(absent, comment):
         sentence = f"{start} in Compute Engine's flex-start queue."
         then = "It starts when the cloud fills the request, which may take hours."
         return Verdict(
@@ -82,10 +81,11 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
         )
     cases = [each.case for each in evidence.decisions(absent)]
     creating = any(each.launching for each in cases)
-    if " Trying until " in comment and (creating or not cases):
+    delay = causes.from_text(comment) if " Trying until " in comment else None
+    if delay and (creating or not cases):
         until = comment.rpartition(" Trying until ")[2]
         then = f"It cannot be requeued, so the launch is tried again until {until}"
-        return because(start, causes.from_text(comment, "transient"), then)
+        return because(start, delay, then)
     waited = evidence.now - (job.started or evidence.now)
     bare = [e.name for e in cases if e.vm is None and not (e.launching or e.vm_unknown)]
     if bare and waited > _LONGEST_TO_CLAIM:
@@ -104,25 +104,12 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
     )
 
 
-def flex_request(evidence: Evidence, nodes: Sequence[str], comment: str = "") -> str:
-    """Describe the queued request for one of these nodes, if there is one."""
-    snapshot = evidence.snapshot
-    if snapshot is None or snapshot.doubts:
-        return comment if comment.startswith("queued for flex-start") else ""
-    for group in snapshot.groups:
-        for request in group.requests:
-            if request.queued and not set(nodes).isdisjoint(request.nodes):
-                waited = duration(evidence.now - group.created)
-                return f"Request {request.name} has waited {waited}. {request.trouble}"
-    return ""
-
-
 def _ended(job: Job, events: Sequence[Event], comment: str) -> Verdict:
     # After a failed launch it may have run on nodes that were up, which leaves no event.
     since = job.started if job.nodes and job.started else 0
     trouble = causes.unresolved([each for each in events if each.time >= since])
     if not job.nodes or job.state in ("NODE_FAIL", "BOOT_FAIL"):
-        trouble = trouble or causes.from_comment(comment)
+        trouble = trouble or causes.from_text(comment)
     if job.state == "COMPLETING":
         if trouble:
             then = "It is requeued in a moment." if job.survives_release else "It ends."
@@ -136,6 +123,5 @@ def _ended(job: Job, events: Sequence[Event], comment: str) -> Verdict:
         )
     when = f" at {clock_time(job.ends)}" if job.ends else ""
     if trouble and job.state in ("CANCELLED", "DEADLINE"):
-        sentence = f"{start}{when}; its last attempt failed because {trouble.clause}."
-        return Verdict(trouble.cause, sentence, trouble.detail)
+        return after(start + when, trouble)
     return Verdict("ended", f"{start}{when}.")

@@ -6,13 +6,12 @@ from more_itertools import first, last
 
 from slurm_gcp.fleet import ownership
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import LAUNCH_ERROR, Node
+from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.history import Event
-from slurm_gcp.model.text import duration
+from slurm_gcp.model.text import duration, vm_kind
 from slurm_gcp.report.why import causes
-from slurm_gcp.report.why.causes import Verdict, because
 from slurm_gcp.report.why.evidence import Evidence
-from slurm_gcp.report.why.job import flex_request
+from slurm_gcp.report.why.verdict import ACCIDENTS, Verdict, after, because
 from slurm_gcp.sync.decide import Decision
 from slurm_gcp.sync.rules import Action
 
@@ -39,7 +38,7 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
         return verdict._replace(advice=verdict.advice.replace("=NODE", f"={name}"))
     if fence and not (node.up or node.booting):
         verdict = because(f"{name} is in a cooldown", evidence.behind(fence), "It takes jobs again")
-        return verdict._replace(due=fence.end)
+        return verdict._replace(due=fence.until)
     if mark:
         last_life = causes.unresolved(events)
         known = last_life if last_life and last_life.cause == mark.cause else mark
@@ -58,8 +57,7 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
 def of_unknown_node(name: str, events: Sequence[Event], *, slurm_answers: bool) -> Verdict:
     start = f"Slurm has no node {name}" if slurm_answers else f"Slurm cannot be asked about {name}"
     if trouble := causes.unresolved(events):
-        sentence = f"{start}; its last attempt failed because {trouble.clause}."
-        return Verdict(trouble.cause, sentence, trouble.detail)
+        return after(start, trouble)
     advice = "If it should have, see `slurm-gcp conf` and `slurm-gcp doctor`."
     return Verdict("unknown", f"{start}.", advice=advice if slurm_answers else "")
 
@@ -67,7 +65,7 @@ def of_unknown_node(name: str, events: Sequence[Event], *, slurm_answers: bool) 
 def _on(evidence: Evidence, vm: Instance | None) -> str:
     if vm is None:
         return ""
-    kind = f"{'Spot ' if vm.model == 'SPOT' else ''}{vm.machine_type}"
+    kind = vm_kind(vm.machine_type, vm.model)
     return f" ({kind} in {vm.zone}, created {duration(evidence.now - vm.created)} ago)"
 
 
@@ -87,21 +85,17 @@ def _off(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
     trouble = causes.unresolved(events)
     # The reason that took it down is fresh while it goes down, and may be very old after that.
     if not evidence.site and node.going_down and node.reason:
-        read = causes.from_text(
-            node.reason, "invalid" if node.reason.startswith(LAUNCH_ERROR) else ""
-        )
-        trouble = read if read.cause else None
+        trouble = causes.from_text(node.reason)
     if not trouble:
         return Verdict("off", f"{start}, and nothing is wrong with it.", next=then)
-    sentence = f"{start}; its last attempt failed because {trouble.clause}."
-    advice = trouble.advice if trouble.cause in causes.ACCIDENTS else ""
-    return Verdict(trouble.cause, sentence, trouble.detail, then, advice=advice)
+    advice = trouble.advice if trouble.cause in ACCIDENTS else ""
+    return after(start, trouble)._replace(next=then, advice=advice)
 
 
 def _booting(
     evidence: Evidence, name: str, decision: Decision | None, events: Sequence[Event]
 ) -> Verdict:
-    if queued := flex_request(evidence, [name]):
+    if queued := evidence.flex_request([name]):
         sentence = f"{name} is waiting in Compute Engine's flex-start queue."
         return Verdict("flex_start", sentence, queued, "It boots when the cloud fills the request.")
     vm = decision and decision.case.vm

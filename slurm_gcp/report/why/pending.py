@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from more_itertools import map_reduce
 
+from slurm_gcp.fleet import closures
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
 from slurm_gcp.report import fit
-from slurm_gcp.report.obstacles import misfits
+from slurm_gcp.report.misfits import misfits
 from slurm_gcp.report.why import causes
-from slurm_gcp.report.why.causes import Trouble, Verdict
 from slurm_gcp.report.why.evidence import Evidence, names_moment
+from slurm_gcp.report.why.verdict import ACCIDENTS, CLOSURES, Trouble, Verdict, because
 from slurm_gcp.resume.settle import LIMIT_WAIT
 from slurm_gcp.slurm import comments, hostlist
 
@@ -37,7 +38,6 @@ _SLURMS_WORDS = {
     "JobArrayTaskLimit": "its array runs as many tasks as it may",
     "": "the scheduler has yet to look at it",
 }
-_CLOSURES = ("pause", "stopped", "window")
 # A VM that is up has been charged already, perhaps to another partition or account.
 _OVER_THE_LIMIT = (
     "It waits for a higher limit, unless Slurm can give it other nodes, such as ones that are up."
@@ -58,16 +58,16 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     wait = later - (job.submitted or 0) if later else 0
     deferred = later and last and _is_deferred(evidence, job, last, comment, wait)
     # A closed nodeset's notice takes the place of the text that would show whose delay this is.
-    hidden = not events and comment.startswith("closed nodeset")
+    hidden = not events and comment.startswith(closures.NOTICE)
     if later and not deferred and not (job.restarts and (hidden or wait <= _REQUEUE_DELAY)):
         return _slurms_own(job, "BeginTime")._replace(next="It may start", due=later)
 
     blocked = _blocked(evidence, job, comment)
-    if blocked and (blocked.cause in _CLOSURES or not deferred):
+    if blocked and (blocked.cause in CLOSURES or not deferred):
         if blocked.due and later:
             return blocked._replace(due=max(blocked.due, later))
         # The history knows more of a failed boot than the node's reason does.
-        same = last and last.cause == blocked.cause and last.cause in causes.ACCIDENTS
+        same = last and last.cause == blocked.cause and last.cause in ACCIDENTS
         return blocked._replace(detail=last.detail) if last and same else blocked
     if last and last.cause == "limit" and deferred:
         then = _OVER_THE_LIMIT if last.never_fits else "It starts as soon as there is room."
@@ -78,7 +78,7 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
         sentence = f"Job {job.handle} was requeued, and Slurm keeps it back for a moment."
         return Verdict("slurm", sentence, next="It may start", due=later)
     just_requeued = evidence.now - (job.submitted or 0) <= _REQUEUE_DELAY
-    if last and last.cause in causes.ACCIDENTS and just_requeued and job.reason != "Priority":
+    if last and last.cause in ACCIDENTS and just_requeued and job.reason != "Priority":
         return _waiting(job, last, "Slurm starts it again as soon as it has nodes for it.")
     # Slurm's reason lags by a scheduler pass.
     return _slurms_own(job, "" if job.reason == "BeginTime" else job.reason)
@@ -89,7 +89,7 @@ def _last_failure(job: Job, events: Sequence[Event], comment: str) -> Trouble | 
     if not job.restarts:
         return None
     recent = [each for each in events if each.time >= (job.submitted or 0) - _REQUEUE_DELAY]
-    return causes.unresolved(recent) or causes.from_comment(comment)
+    return causes.unresolved(recent) or causes.from_text(comment)
 
 
 def _is_deferred(evidence: Evidence, job: Job, last: Trouble, comment: str, wait: float) -> bool:
@@ -102,8 +102,8 @@ def _is_deferred(evidence: Evidence, job: Job, last: Trouble, comment: str, wait
 
 
 def _waiting(job: Job, trouble: Trouble, then: str, due: float | None = None) -> Verdict:
-    verb = "was requeued" if trouble.cause in causes.ACCIDENTS and job.restarts else "is waiting"
-    return causes.because(f"Job {job.handle} {verb}", trouble, then)._replace(due=due)
+    verb = "was requeued" if trouble.cause in ACCIDENTS and job.restarts else "is waiting"
+    return because(f"Job {job.handle} {verb}", trouble, then)._replace(due=due)
 
 
 def _slurms_own(job: Job, reason: str) -> Verdict:
@@ -136,7 +136,7 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         if (kind := (node.state, node.reason)) not in marks:
             marks[kind] = causes.from_node(node)
         mark = marks[kind]
-        lasting = mark and mark.cause in (*_CLOSURES, "drain", "hold")
+        lasting = mark and mark.cause in (*CLOSURES, "drain", "hold")
         return mark if lasting else fenced.get(name, mark)
 
     groups = map_reduce(sorted(suitable), barrier)
@@ -148,14 +148,14 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         culprits = {
             why: names
             for why, names in groups.items()
-            if len(usable) < count or isinstance(why, str) or (why and why.cause in _CLOSURES)
+            if len(usable) < count or isinstance(why, str) or (why and why.cause in CLOSURES)
         }
     if not culprits:
         return None
     why = max(culprits, key=lambda each: (isinstance(each, str), len(culprits[each])))
     if not isinstance(why, Trouble):
         fence = next(each for each in evidence.fences if each.name == why)
-        return _waiting(job, evidence.behind(fence, comment), "It is tried again", fence.end)
+        return _waiting(job, evidence.behind(fence, comment), "It is tried again", fence.until)
     hosts = hostlist.fold(required.intersection(culprits[why]) or culprits[why])
     then = _UNTIL.get(why.cause, "It waits until an administrator acts.")
     verdict = _waiting(job, why._replace(detail=f"{hosts}: {why.detail or why.clause}"), then)

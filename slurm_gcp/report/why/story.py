@@ -16,11 +16,11 @@ from slurm_gcp.model.history import Event
 from slurm_gcp.model.queues import queue_of
 from slurm_gcp.model.text import one_line
 from slurm_gcp.report.counts import limit_use
-from slurm_gcp.report.obstacles import obstacles
 from slurm_gcp.report.why import job as why_job
 from slurm_gcp.report.why import node as why_node
-from slurm_gcp.report.why.causes import Verdict
 from slurm_gcp.report.why.evidence import Evidence
+from slurm_gcp.report.why.obstacles import obstacles
+from slurm_gcp.report.why.verdict import Verdict
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.events import MAX_AGE
@@ -153,7 +153,7 @@ def _node(evidence: Evidence, host: str) -> Json:
     elif "cloud" not in node.state and not (site and nodeset_of(site.config, name)) and not events:
         state = "+".join(sorted(node.state))
         sentence = f"{node.name} is not a cloud node, so slurm-gcp leaves it alone; it is {state}."
-        verdict = Verdict("not_ours", sentence, node.reason if node.down or node.drained else "")
+        verdict = Verdict("not_ours", sentence, node.reason if node.out_of_service else "")
     else:
         verdict = why_node.of_node(evidence, node, events)
     report = _report(evidence, "node", name, verdict, events)

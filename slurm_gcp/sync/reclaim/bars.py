@@ -33,7 +33,7 @@ def _kept_up(site: Site, now: float) -> Mapping[str, str]:
     """Return the nodes that Slurm has been told to keep, with the setting that says so."""
     slurm = site.slurm
     kept: dict[str, str] = {}
-    ours = {each.name for each in fences.standing(site)}
+    ours = {each.name for each in fences.standing(site.slurm)}
     for each in slurm.reservations():
         if each.end > now and each.name not in ours:
             kept |= dict.fromkeys(each.nodes, f"it is in Slurm reservation {each.name}")

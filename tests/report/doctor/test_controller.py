@@ -388,3 +388,17 @@ def test_the_topology_file_is_judged_where_it_really_lies():
         *_, after = folders(config, etc / "slurm.conf", SlurmUser("nobody"))
     assert (before.status, after.status) == ("failed", "ok")
     assert "slurm-gcp conf" in before.fix
+
+
+def test_a_backup_controller_is_not_blamed_for_leaving_sync_to_the_primary(clinic):
+    clinic.slurm_conf("SlurmctldHost=spare(10.0.0.3)")
+    clinic.answer("ping", "Slurmctld(primary) at ctl is UP", "Slurmctld(backup) at spare is UP")
+    clinic.synced(last=4000, good=4000)
+    assert clinic.problems() == []
+
+
+@pytest.mark.parametrize("cpus", ["²", "9" * 5000], ids=["superscript", "endless"])
+def test_a_node_conf_that_is_no_number_does_not_stop_the_checks(clinic, cpus):
+    clinic.world.setup(node_conf={"CPUs": cpus})
+    findings = clinic.world.cli("doctor", "--json").json["findings"]
+    assert "node-size" in [each["check"] for each in findings]

@@ -1,6 +1,5 @@
 """Slips in a constraint that is valid, but hardly what its writer meant. Pure."""
 
-import difflib
 import re
 from collections.abc import Collection, Iterable, Iterator
 
@@ -9,6 +8,7 @@ from slurm_gcp.capacity.constraints import Constraint
 from slurm_gcp.capacity.language import FORMS
 from slurm_gcp.capacity.node import PROPERTIES, Node
 from slurm_gcp.capacity.values import show
+from slurm_gcp.config.problem import nearest
 
 _COUNTS = ("ncpus", "ngpus")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgtp])i?)?b?", re.ASCII | re.IGNORECASE)
@@ -46,8 +46,6 @@ def _of_name(name: str, known: Collection[str]) -> Iterator[str]:
         yield f"{name!r} is read as one name. Put a space after the colon: {key}: {value}"
     if key in known or key in FORMS or key.startswith("node."):
         return
-    near = difflib.get_close_matches(key.lower(), [*known, *FORMS], n=1, cutoff=0.65)
-    if key in PROPERTIES and key != "memory":
-        near = [f"node.{key}"]
-    if near:
-        yield f"Nothing here has a resource {key!r}. Did you mean {near[0]}?"
+    meant = f"node.{key}" if key in PROPERTIES else nearest(key, [*FORMS, *known], likeness=0.65)
+    if meant:
+        yield f"Nothing here has a resource {key!r}. Did you mean {meant}?"

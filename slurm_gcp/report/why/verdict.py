@@ -1,0 +1,137 @@
+"""Each cause in words, and the verdict that is made of them."""
+
+from typing import NamedTuple
+
+
+class Trouble(NamedTuple):
+    cause: str
+    # In the words of whoever saw it.
+    detail: str
+    # Whether a quota or limit would refuse the job even with nothing else in use.
+    never_fits: bool = False
+
+    @property
+    def clause(self) -> str:
+        return self._words[0]
+
+    @property
+    def advice(self) -> str:
+        return self._words[1]
+
+    @property
+    def _words(self) -> tuple[str, str]:
+        return (WORDS | _TOO_SMALL if self.never_fits else WORDS)[self.cause]
+
+
+class Verdict(NamedTuple):
+    cause: str
+    sentence: str
+    detail: str = ""
+    next: str = ""
+    # When what comes next is due, if that is known.
+    due: float | None = None
+    advice: str = ""
+    # Trouble that is over, but that cost time.
+    earlier: Trouble | None = None
+
+
+_REOPEN = "then run `slurm-gcp reopen`"
+# By cause: what completes "because ...", and what to do.
+WORDS = {
+    "stockout": (
+        "Compute Engine had no capacity",
+        "Nothing, if it can wait. An administrator can allow more zones or add a `fallback`.",
+    ),
+    "quota": (
+        "the project ran out of quota",
+        "Wait for other VMs to end, ask for fewer nodes, or have the quota raised.",
+    ),
+    "limit": (
+        "it would go over one of this cluster's limits",
+        "Wait for other VMs to end, ask for fewer nodes, or have an administrator raise the limit.",
+    ),
+    "invalid": (
+        "the request for VMs is invalid",
+        f"An administrator must fix what the message names (see `slurm-gcp doctor`), {_REOPEN}.",
+    ),
+    "permission": (
+        "the cluster lacks a permission or credentials in Google Cloud",
+        f"An administrator must grant it (`slurm-gcp doctor` checks them all), {_REOPEN}.",
+    ),
+    "transient": (
+        "the launch met a passing error",
+        "Nothing, unless it repeats. Then an administrator should read resume.log.",
+    ),
+    "conflict": (
+        "another VM has the node's name",
+        f"An administrator must delete or rename that VM, {_REOPEN}.",
+    ),
+    "cooldown": (
+        "a launch failed in the nodeset a moment ago",
+        "An administrator can see the cause with `slurm-gcp status`.",
+    ),
+    "pause": (
+        "an administrator has paused launches",
+        "An administrator ends the pause with `slurm-gcp reopen`.",
+    ),
+    "stopped": (
+        "too many VMs in a row failed to boot",
+        f"An administrator must read a saved console, fix the image or startup script, {_REOPEN}.",
+    ),
+    "window": ("the nodeset is outside its reserved window", "Wait, or use another partition."),
+    "boot_failure": (
+        "a VM failed to boot",
+        "An administrator should read the saved console, and check the image and startup script.",
+    ),
+    "preemption": (
+        "a Spot VM was preempted",
+        "Nothing. Work that cannot bear a restart needs a nodeset without Spot VMs.",
+    ),
+    "vm_lost": (
+        "a VM was stopped or deleted while in use",
+        "An administrator can find who or what ended it in the project's audit log.",
+    ),
+    "resume_died": (
+        "the resume that should create the VMs died",
+        "If it repeats, an administrator should read resume.log and run `slurm-gcp doctor`.",
+    ),
+    "drain": (
+        "an administrator has taken it out of service",
+        "An administrator puts it back with `scontrol update nodename=NODE state=RESUME`.",
+    ),
+    "hold": ("a VM is held for debugging", "An administrator ends that with `slurm-gcp release`."),
+    "node_down": (
+        "Slurm has marked a node down",
+        "Nothing, if it is a cloud node: sync replaces its VM.",
+    ),
+}
+# In place of the above, where waiting for other VMs to end would make no room.
+_TOO_SMALL = {
+    "stockout": (
+        "Compute Engine had no capacity for one choice, and a quota is too small for another",
+        "Have that quota raised, or ask for fewer nodes. Otherwise it must wait for capacity.",
+    ),
+    "quota": (
+        "the project's quota is too small for the job",
+        "Have that quota raised, or ask for fewer nodes. It is too small even with no other VM.",
+    ),
+    "limit": (
+        "the job is larger than one of this cluster's limits",
+        "Ask for fewer nodes, or have an administrator raise the limit.",
+    ),
+}
+# These strike one VM. The others would strike the next launch too.
+ACCIDENTS = ("boot_failure", "preemption", "vm_lost", "resume_died")
+
+CLOSURES = ("pause", "stopped", "window")
+
+
+def because(start: str, trouble: Trouble, then: str) -> Verdict:
+    sentence = f"{start} because {trouble.clause}."
+    return Verdict(trouble.cause, sentence, trouble.detail, then, advice=trouble.advice)
+
+
+def after(start: str, trouble: Trouble, what: str = "its last attempt") -> Verdict:
+    """Give a failure that is in the past, so that nothing comes next."""
+    sentence = f"{start}; {what} failed because {trouble.clause}."
+    return Verdict(trouble.cause, sentence, trouble.detail)
