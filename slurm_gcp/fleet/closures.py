@@ -12,8 +12,9 @@ from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import FutureReservation
 from slurm_gcp.model.cluster import OUR_MARK, Job, Node
 from slurm_gcp.model.history import EVERYWHERE, Stop
-from slurm_gcp.model.text import clock_time, one_line
+from slurm_gcp.model.text import clock_time
 from slurm_gcp.slurm import comments
+from slurm_gcp.slurm.controller import as_reason
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +57,7 @@ def cause_of(closure: str) -> str:
 
 
 def node_reason(closure: str) -> str:
-    # As Slurm will give it back, so that the two can be compared.
-    return one_line(CLOSED + closure, 300).replace('"', "'")
+    return as_reason(CLOSED + closure)
 
 
 def notices(

@@ -16,6 +16,7 @@ VANISHED = "Unbacked instance"
 _OUR_REASONS = (OUR_MARK, LAUNCH_ERROR, PREEMPTED, STOPPED, VANISHED, "Instance stopped/deleted")
 RESUME_TIMEOUT = "ResumeTimeout reached"
 _SLURMS_REASONS = (RESUME_TIMEOUT, "Not responding", "Node unexpectedly rebooted")
+HOLDING_NODES = ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 _FAULTY_REGISTRATION = re.compile(
     r"$|Low |gres/|Invalid |Bad core|CoreSpec|Reported |ResumeTimeout|Not responding"
 )
@@ -148,7 +149,7 @@ class Job:
 
     @property
     def holds_nodes(self) -> bool:
-        return self.state in ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")
+        return self.state in HOLDING_NODES
 
 
 class JobsByNode:

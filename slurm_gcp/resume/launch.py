@@ -1,9 +1,10 @@
 """A group walks its offerings until each node has a VM or nothing is left to try."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice, takewhile
 
 from more_itertools import map_reduce
 
@@ -45,16 +46,48 @@ class Launch:
         free = [share for share in shares if not held.companions(share)]
         if len(free) > 1 and any(share.fussy for share in free):
             # Capacity is usually there, and then one call serves every job.
-            self._walk(free, first_step_only=True)
-        # Otherwise each fussy job walks by itself, and the rest together, in Slurm's order.
-        for party in map_reduce(shares, lambda share: share.fussy and id(share)).values():
-            self._conclude(party, self._walk(party))
+            self._walk(free, self._steps(free), one_call=True)
+        # Otherwise each fussy job is a party by itself, and the rest are one.
+        parties = map_reduce(shares, lambda share: share.fussy and id(share)).values()
+        self._in_order(deque(filter(held.wanted, parties)))
         return held.final()
 
-    def _walk(self, shares: Sequence[Share], *, first_step_only: bool = False) -> Trail:
+    def _in_order(self, parties: deque[list[Share]]) -> None:
+        """Serve the parties in Slurm's order."""
+        while parties:
+            party = parties.popleft()
+            trail = self._walk(party, self._steps(party))
+            self._conclude(party, trail)
+            if trail.served_by and not trail.pinned:
+                self._follow(parties, trail.served_by, len(party[0].nodes))
+
+    def _follow(self, parties: deque[list[Share]], step: Offering, leader_size: int) -> None:
+        """Serve the next jobs where the last found VMs: two in a call, then four, and so on.
+
+        A call for each would outlast ResumeTimeout.
+        """
+
+        def may_follow(share: Share) -> bool:
+            # What was too little for the leader may do for a smaller job, and be cheaper.
+            no_better = not step.entry or len(share.nodes) >= leader_size
+            return share.fussy and no_better and not self._held.companions(share)
+
+        width = 2
+        while len(shares := [*takewhile(may_follow, (p[0] for p in islice(parties, width)))]) > 1:
+            self._walk(shares, [step])
+            if self._held.wanted(shares):
+                width = len(shares) // 2
+            else:
+                width = len(shares) * 2
+                for _ in shares:
+                    parties.popleft()
+
+    def _walk(
+        self, shares: Sequence[Share], steps: Iterable[Offering], *, one_call: bool = False
+    ) -> Trail:
         lessons, deadlines, turns = self._lessons, self._deadlines, self._survey.turns
         trail = Trail(misses=[lessons.fatal] if lessons.fatal else [])
-        for step in self._steps(shares):
+        for step in steps:
             if lessons.fatal or not self._held.wanted(shares):
                 break
             # A first try is worth making until Slurm gives up, but is not worth waiting for.
@@ -63,7 +96,7 @@ class Launch:
                 trail.out_of_time = True
                 break
             try:
-                if self._try(shares, step, trail) and first_step_only:
+                if self._try(shares, step, trail) and one_call:
                     break
             finally:
                 turns.release()
@@ -139,6 +172,7 @@ class Launch:
         if delivery.unsure:
             held.outcome.unsure |= dict.fromkeys(missing, str(error))
         elif error is None:
+            trail.served_by = step
             self._lessons.unlearn(step, delivery.made)
         elif isinstance(error, AlreadyExists) and held.clear_namesakes(missing, step.zones):
             return self._try(shares, step, trail)

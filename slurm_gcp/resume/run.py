@@ -13,7 +13,7 @@ from more_itertools import map_reduce
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.cluster import HOLDING_NODES, Job
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.resume import plan, settle
@@ -33,7 +33,7 @@ from slurm_gcp.resume.survey import (
 from slurm_gcp.slurm import hostlist
 
 _THREADS = 128
-_HOLDING_NODES = "CONFIGURING,RUNNING,SUSPENDED"
+_HOLDING_NODES = ",".join(HOLDING_NODES)
 
 
 def resume(site: Site, nodes: Sequence[str], jobs: Sequence[Job], *, by_slurm: bool) -> Outcome:

@@ -7,6 +7,7 @@ from more_itertools import map_reduce
 
 from slurm_gcp.model.cluster import NEVER_FITS
 from slurm_gcp.model.errors import QuotaExceeded, Stockout
+from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
 from slurm_gcp.resume.outcome import Failure, Scope, failure_of
 from slurm_gcp.resume.walk import Miss
@@ -15,6 +16,7 @@ from slurm_gcp.resume.walk import Miss
 @dataclass
 class Trail:
     misses: list[Miss] = field(default_factory=list)
+    served_by: Offering | None = None
     # By node, the first refusal by a limit.
     refusals: dict[str, Failure] = field(default_factory=dict)
     # Whether the job's older nodes tied it to a zone.

@@ -63,11 +63,6 @@ def _is_free(port: int) -> bool:
     return True
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((LOOPBACK, port)) == 0
-
-
 def can_bind_to_loopback() -> bool:
     """Slurm listens either everywhere or on the host name's address, and only this one works."""
     try:

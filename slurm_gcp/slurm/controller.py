@@ -108,15 +108,14 @@ class Slurm:
         return output.rows(answer, fields, delimiter)
 
     def set_state(self, names: Collection[str], state: str, reason: str | None = None) -> None:
-        # scontrol would take a double quote at either end for quoting, and drop it.
-        words = one_line(reason or "", _LONGEST_REASON).replace('"', "'")
+        because = [f"reason={as_reason(reason)}"] if reason else []
+        # IDLE is refused to a node that has been given a job since we looked.
+        harmless = "Invalid node state" if state == "IDLE" else None
         if state == "POWER_DOWN_FORCE":
             with suppress(SlurmError):
                 self._lend_addresses(names)
         for hosts in _hostlists(names):
-            self._update(
-                f"nodename={hosts}", f"state={state}", *([f"reason={words}"] if words else [])
-            )
+            self._update(f"nodename={hosts}", f"state={state}", *because, harmless=harmless)
 
     def tell(self, jobs: Iterable[Job], text: str) -> None:
         """Put our text in each job's AdminComment, or with no text take it out."""
@@ -195,6 +194,12 @@ class Slurm:
         # A job may have started or ended since we looked.
         for some in _job_lists(job.handle for job in jobs):
             self._update(f"jobid={some}", term, harmless="no longer pending|already finished")
+
+
+def as_reason(text: str) -> str:
+    """Return a node's reason as Slurm is given it, and will give it back."""
+    # scontrol would take a double quote at either end for quoting, and drop it.
+    return one_line(text, _LONGEST_REASON).replace('"', "'")
 
 
 def _time(moment: float | None) -> str:

@@ -8,6 +8,7 @@ with accounting(tmp_path / "accounting", install) as database:
 
 import contextlib
 import os
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +76,7 @@ def accounting(folder, install):
         conf = folder / "slurm.conf"
         _write(conf, common, SlurmctldHost="localhost", SlurmctldPort=dbd_port, **settings)
         supervisor.start("slurmdbd", [install.sbin_dir / "slurmdbd", "-D"], {"SLURM_CONF": conf})
-        supervisor.wait_until_ready("slurmdbd", lambda: network.is_listening(dbd_port))
+        supervisor.wait_until_ready("slurmdbd", lambda: is_listening(dbd_port))
 
         database = Accounting(settings, install.bin_dir, conf)
         database.sacctmgr("add", "cluster", CLUSTER_NAME)
@@ -118,7 +119,7 @@ def _start_mariadb(supervisor, port):
         "--skip-name-resolve",
     ]
     supervisor.start("mariadbd", server, {})
-    supervisor.wait_until_ready("mariadbd", lambda: network.is_listening(port))
+    supervisor.wait_until_ready("mariadbd", lambda: is_listening(port))
     return password
 
 
@@ -132,3 +133,8 @@ def _run(*argv, **options):
     if done.returncode:
         raise SlurmError(f"{' '.join(map(str, argv))} failed: {done.stdout}{done.stderr}")
     return done.stdout
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((network.LOOPBACK, port)) == 0

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from slurm_gcp.model.cluster import HOLDING_NODES
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.sandbox.cluster import Nodes, Partition, PrivateCluster
 from slurm_gcp.slurm import needs
@@ -101,3 +102,9 @@ def test_a_users_text_changes_nothing_that_the_job_asks_for(cluster, slurm, opti
     job = held(cluster, "-N2-3", "--mem-per-cpu=10", option, text)
     ((_, asked),) = needs.pending(slurm, job)
     assert (asked.max_nodes, asked.memory_is_per_cpu) == (3, True)
+
+
+def test_a_node_that_has_just_got_a_job_keeps_it_when_set_idle(cluster, slurm):
+    job = configuring(cluster, "-w", "n7")
+    slurm.set_state(["n7"], "IDLE", "too late")
+    assert job in [each.id for each in slurm.jobs(states=",".join(HOLDING_NODES))]

@@ -88,7 +88,7 @@ def test_the_sites_comment_and_an_administrators_drain_survive(world):
     world.scontrol("release", str(job))
     requeued(world, job)
     comment = world.field(job, "admin_comment")
-    assert comment.startswith("ticket 7 [slurm-gcp: nodeset n: no capacity for 1 VM")
+    assert comment.startswith("ticket 7 [slurm-gcp: nodeset n: stockout: no capacity for 1 VM")
     assert A in comment and "tried again" in comment
     world.cloud.restock()
     assert world.cli("reopen", "n").status == 0

@@ -268,3 +268,21 @@ def test_a_dry_zone_does_not_hide_that_the_quota_is_too_small(world):
     world.cloud.inject("*.bulkInsert", Fault(503, "insufficientCapacity", f"zones/{A} is dry"))
     world.cloud.set_quota("C2_CPUS", 8)
     assert world.resume("c-n-[0-1]", "--json", jobs=PAIR).json["failed"][0]["cause"] == "quota"
+
+
+def test_many_jobs_that_fit_no_single_call_do_not_take_a_call_each(world, cloud):
+    world.setup(node_count_dynamic_max=400)
+    for zone in (A, B, C, F):
+        cloud.exhaust(zone, remaining=301 if zone == B else 0)
+    jobs = {job + 1: f"c-n-[{2 * job}-{2 * job + 1}]" for job in range(200)}
+    world.resume("c-n-[0-399]", jobs=jobs)
+    assert set(cloud.names()) == {f"c-n-{number}" for number in range(300)}
+    assert len(world.inserts()) < 30
+
+
+def test_small_jobs_do_not_follow_a_large_one_to_a_fallback(world, cloud):
+    world.setup(zone_policy_allow=[A], fallback=[{"machine_type": "n2-standard-8"}])
+    cloud.exhaust(A, machine_type="c2-standard-8", remaining=4)
+    world.resume("c-n-[0-8]", jobs={1: "c-n-[0-4]", 2: "c-n-[5-6]", 3: "c-n-[7-8]"})
+    families = [vm["machineType"].rpartition("/")[2][:2] for vm in cloud.instances()]
+    assert sorted(families) == ["c2"] * 4 + ["n2"] * 5
