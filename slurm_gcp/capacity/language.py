@@ -49,8 +49,7 @@ class InvalidConstraint(UsageError):
 class Parser:
     """One parse. It counts as it goes, since YAML aliases can make a small file endless."""
 
-    def __init__(self, forms: Mapping[str, Form], root: str) -> None:
-        self._forms = forms
+    def __init__(self, root: str) -> None:
         self._root = root
         self._depth = 0
         self._parts = 0
@@ -88,7 +87,7 @@ class Parser:
     def _term(self, data: object, value: object, parent: str) -> Constraint:
         key = _text(data, parent)
         path = f"{parent}.{key}"
-        if form := self._forms.get(key):
+        if form := FORMS.get(key):
             return form(self, value, path)
         if key.startswith("node."):
             if key[5:] not in PROPERTIES:
@@ -205,9 +204,9 @@ FORMS: Mapping[str, Form] = MappingProxyType(
 """The keys with a meaning of their own. Any other names a resource, or a `node.` property."""
 
 
-def parse(data: object, path: str = "constraint", forms: Mapping[str, Form] = FORMS) -> Constraint:
+def parse(data: object, path: str = "constraint") -> Constraint:
     """Parse an object, or a list of objects that must all hold. Messages begin with `path`."""
-    parser = Parser(forms, path)
+    parser = Parser(path)
     try:
         if isinstance(data, (list, tuple)):
             return And(parser.constraints(data, path))

@@ -9,7 +9,6 @@ import argparse
 import shlex
 import shutil
 import sys
-import textwrap
 
 from rich.text import Text
 
@@ -85,5 +84,4 @@ def _tell(seconds: float, who: str, what: str) -> None:
 
 
 def _wrapped(words: str, margin: int) -> list[str]:
-    width = max(shutil.get_terminal_size().columns - margin, 20)
-    return textwrap.wrap(one_line(words), width, break_on_hyphens=False, break_long_words=False)
+    return output.wrap(words, shutil.get_terminal_size().columns - margin)

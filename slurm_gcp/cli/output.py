@@ -14,6 +14,8 @@ from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import one_line, vm_kind
 from slurm_gcp.slurm import hostlist
 
+_NARROWEST = 20
+
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
@@ -21,11 +23,17 @@ def print_json(value: object) -> None:
 
 def say(text: str, indent: int = 0) -> None:
     """Print a line, which on a terminal is wrapped between words."""
-    line = " " * indent + one_line(text)
+    lines = [one_line(text)]
     if sys.stdout.isatty():
-        width, hanging = shutil.get_terminal_size().columns, " " * (indent + 2)
-        line = textwrap.fill(line, width, subsequent_indent=hanging, break_on_hyphens=False)
-    print(line)
+        lines = wrap(text, shutil.get_terminal_size().columns - indent - 2)
+    print(" " * indent + f"\n{' ' * (indent + 2)}".join(lines))
+
+
+def wrap(text: str, width: int) -> list[str]:
+    """Break only at spaces, so that a path or a hostlist can be copied whole."""
+    return textwrap.wrap(
+        one_line(text), max(width, _NARROWEST), break_on_hyphens=False, break_long_words=False
+    )
 
 
 def by_reason(reasons: Mapping[str, str]) -> list[Json]:

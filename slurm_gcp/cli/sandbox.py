@@ -13,7 +13,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -24,7 +23,6 @@ from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.model.text import one_line
 from slurm_gcp.sandbox import control, layout, mishaps, scenery
 from slurm_gcp.sandbox.install import find_slurm
 from slurm_gcp.sandbox.replica import scale_down
@@ -216,15 +214,8 @@ def _report(config: Config, invented: list[str], scaled: list[str], left_out: li
 
 
 def _note(words: str, indent: int = 0) -> None:
-    text = textwrap.fill(
-        one_line(words),
-        max(shutil.get_terminal_size().columns, 40),
-        initial_indent=" " * indent,
-        subsequent_indent=" " * 2 * indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
-    print(text, file=sys.stderr)
+    lines = output.wrap(words, shutil.get_terminal_size().columns - 2 * indent)
+    print(" " * indent + f"\n{' ' * 2 * indent}".join(lines), file=sys.stderr)
 
 
 def _run_inside(stage: Stage, argv: Sequence[str]) -> int:

@@ -5,7 +5,6 @@ import pytest
 
 from slurm_gcp.capacity.constraints import obstacles, preference, take
 from slurm_gcp.capacity.language import FORMS, MAX_DEPTH, InvalidConstraint, parse
-from slurm_gcp.capacity.leaves import Never
 from slurm_gcp.capacity.node import Asker, Node
 
 GIB = 1024**3
@@ -110,12 +109,6 @@ def test_every_obstacle_names_the_node_the_key_and_both_values():
         "cpu-3: node.family is 'n2'; wanted 'c2' or 'c3'",
         "cpu-3: ncpus is 8, less than the 12 wanted in all",
     ]
-
-
-def test_a_site_can_add_a_form():
-    forms = {**FORMS, "frozen": lambda parser, data, path: Never(f"frozen until {data}")}
-    verdict = parse({"frozen": "May"}, forms=forms).evaluate(node(), asker())
-    assert verdict.reasons == ("cpu-3: frozen until May",)
 
 
 @pytest.mark.parametrize(

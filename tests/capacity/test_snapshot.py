@@ -1,4 +1,7 @@
+import contextlib
+import copy
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -159,3 +162,24 @@ def test_a_reason_stays_short_however_large_the_node(node):
 def test_each_character_of_a_pattern_counts_as_a_part():
     with pytest.raises(InvalidConstraint, match="more than 100,000 parts"):
         match_snapshot({"constraint": {"os": ["[" * 900] * 200}, "node": {}})
+
+
+def places(tree):
+    for key in list(tree) if isinstance(tree, dict) else range(len(tree)):
+        yield tree, key
+        if isinstance(tree[key], dict | list) and key != "expect":
+            yield from places(tree[key])
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_an_odd_value_anywhere_gives_an_answer_or_a_usage_error(name):
+    odd = [None, "", [], {}, True, -1, 0, 10**400, 5e-324, float("nan"), "²", "[", [[1]], {"": 1}]
+    chance, originals, answered = random.Random(1), cases(name), 0
+    for _ in range(300):
+        case = copy.deepcopy(chance.choice(originals))
+        parent, key = chance.choice(list(places(case)))
+        parent[key] = chance.choice(odd)
+        with contextlib.suppress(UsageError):
+            json.dumps(READERS[name](case), allow_nan=False)
+            answered += 1
+    assert 0 < answered < 300
