@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from slurm_gcp.gce import client
+from slurm_gcp.gce import transport
 from slurm_gcp.sandbox.emulator import Fault
 from slurm_gcp.slurm import commands
 from tests.harness import OURS, A
@@ -40,7 +40,7 @@ def test_a_hung_scontrol_stops_no_launch_and_lets_sync_delete_nothing(world, mon
 
 @pytest.fixture
 def short_timeouts(monkeypatch):
-    monkeypatch.setattr(client, "ANSWER_TIMEOUT", 1)
+    monkeypatch.setattr(transport, "ANSWER_TIMEOUT", 1)
 
 
 def break_for_good(cloud, where, fault):

@@ -19,6 +19,7 @@ from slurm_gcp.state.store import State
 
 if TYPE_CHECKING:
     from slurm_gcp.fleet.site import Site
+    from slurm_gcp.gce.credentials import Token
 
 log = logging.getLogger(__name__)
 
@@ -86,13 +87,19 @@ class Context:
         return State(self.loaded[0], self.files, rehearsal=self.leave_no_trace)
 
     @cached_property
+    def token(self) -> "Token":
+        from slurm_gcp.gce.credentials import Token  # Slow to import.
+
+        return Token(self.config, self.patience)
+
+    @cached_property
     def site(self) -> "Site":
         # The Google client is most of a hook's start-up, so it waits until it is needed.
         from slurm_gcp.fleet.site import Site
         from slurm_gcp.gce.cloud import Cloud
 
         config = self.config
-        cloud = Cloud(config, patience=self.patience)
+        cloud = Cloud(config, self.token, patience=self.patience)
         invocation, dry_run = self.start.invocation, self.arguments.dry_run
         return Site(config, cloud, self.slurm, self.state, invocation, dry_run)
 

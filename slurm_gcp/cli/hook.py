@@ -20,13 +20,13 @@ log = logging.getLogger(__name__)
 
 
 def run(command: str) -> NoReturn:
-    # Start-up makes many objects and no garbage, and taking them apart again only delays Slurm.
-    gc.set_threshold(20_000)
+    # Start-up and a pass make many objects and no garbage. A batch of calls leaves much.
+    gc.set_threshold(300_000 if command == "sync" else 20_000)
     status = _run(command)
     with suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
-    os._exit(status)
+    os._exit(status)  # Taking the objects apart would only delay Slurm.
 
 
 def _run(command: str) -> int:

@@ -47,7 +47,7 @@ def run(context: Context) -> int:
     # The claim comes before the slow imports, so that sync does not think us dead.
     with claim if context.changes and nodes else nullcontext():
         if nodes:
-            context.site.cloud.warm_up()
+            context.token.fetch_in_background()
         from slurm_gcp.resume.run import resume
 
         jobs, by_slurm = _jobs(data), start.by_slurm or data is not None

@@ -23,7 +23,7 @@ def run(context: Context) -> int:
     arguments = context.arguments
     nodes, others = context.our_nodes(arguments.hostlist)
     if nodes:
-        context.site.cloud.warm_up()
+        context.token.fetch_in_background()
     from slurm_gcp.suspend import suspend
 
     with output.progress(f"Suspending {hostlist.compress(nodes)}"):

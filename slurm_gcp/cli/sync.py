@@ -7,7 +7,9 @@ in doubt it leaves alone. A second one at the same time exits 0.
 
 import argparse
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from more_itertools import map_reduce
@@ -35,10 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(context: Context) -> int:
     arguments = context.arguments
     context.patience = min(context.patience, _PATIENCE)
-    site = context.site
-    lock = site.state.locks.exclusive("sync", wait=False) if context.changes else nullcontext(True)
+    token, locks = context.token, context.state.locks
+    lock = locks.exclusive("sync", wait=False) if context.changes else nullcontext(True)
     with lock as alone:
-        active = site.slurm.standing_by() if alone else None
+        active = context.slurm.standing_by() if alone else None
         if not alone or active:
             why = f"{active} is the active controller" if active else "another pass is running"
             log.debug("Skipped: %s.", why)
@@ -47,21 +49,29 @@ def run(context: Context) -> int:
             else:
                 output.say(f"Skipped: {why}.")
             return 0
-        site.cloud.warm_up()
-        from slurm_gcp.report import metrics
-        from slurm_gcp.sync.run import sync
-
-        with output.progress("Comparing Slurm with the cloud"):
-            result = sync(site)
-        if context.changes:
-            with site.attempting("write the metrics"):
-                metrics.write(site, result)
+        token.fetch_in_background()
+        result = _one_pass(context)
+    site = context.site
     report = _report(result) | {"dry_run": arguments.dry_run, "problems": site.problems}
     if arguments.json:
         output.print_json(report)
     elif arguments.dry_run or not context.start.command:
         _print(report)
     return 1 if site.problems else 0
+
+
+def _one_pass(context: Context) -> "Pass":
+    from slurm_gcp.sync.run import sync
+
+    site = context.site
+    with ThreadPoolExecutor(1) as pool, output.progress("Comparing Slurm with the cloud"):
+        # It loads while the pass waits for the cloud.
+        metrics = pool.submit(import_module, "slurm_gcp.report.metrics")
+        result = sync(site)
+    if context.changes:
+        with site.attempting("write the metrics"):
+            metrics.result().write(site, result)
+    return result
 
 
 def _report(result: "Pass") -> Json:

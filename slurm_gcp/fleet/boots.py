@@ -15,6 +15,7 @@ from slurm_gcp.model.cloud import Instance, Json
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import CloudError, StateError
 from slurm_gcp.model.history import Stop, Usage
+from slurm_gcp.slurm import comments
 from slurm_gcp.state import consoles
 
 log = logging.getLogger(__name__)
@@ -101,15 +102,16 @@ def note_failures(site: Site, instances: Collection[Instance], reason: str) -> N
         for each in new:
             state.counters.add(FAILURES_IN_A_ROW, nodeset=usage[each.id].nodeset)
             state.counters.add("boot_failures", nodeset=usage[each.id].nodeset)
+    words = f"{comments.FAILED_TO_BOOT}: {reason}"
     groups = map_reduce(new, lambda e: (paths.get(e.id), usage[e.id].job if e.id in usage else ""))
     for (path, job), failed in groups.items():
-        message = f"failed to boot: {reason}" + (f"; its console is in {path}" if path else "")
+        message = f"{words}; its console is in {path}" if path else words
         names = [each.name for each in failed]
         detail: Json = {"cause": "boot_failure", "console": path}
         site.record("boot_failed", names, message, level=logging.ERROR, job_id=job, **detail)
     with site.attempting("tell the jobs of a boot failure"):
         jobs = site.slurm.jobs(states="PENDING", ids={job for _, job in groups if job})
-        site.slurm.tell(jobs, f"it lost a node: failed to boot: {reason}")
+        site.slurm.tell(jobs, comments.LOST_A_NODE + words)
     for name in {site.nodeset_name(each.name) for each in new}:
         _stop_if_hopeless(site, name, reason)
 

@@ -67,9 +67,9 @@ def queued_entries(site: Site, groups: Iterable[InstanceGroup], jobs: Iterable[J
     return found
 
 
-def with_queued(live: Iterable[Entry], queued: Iterable[Entry]) -> list[Entry]:
+def with_queued(live: list[Entry], queued: list[Entry]) -> list[Entry]:
     """Join the two. A request that has just been filled shows in both, and its VM counts."""
-    return list({each.key: each for each in (*queued, *live)}.values())
+    return list({each.key: each for each in (*queued, *live)}.values()) if queued else live
 
 
 def usual_charge(site: Site, nodeset: Nodeset) -> dict[str, int]:

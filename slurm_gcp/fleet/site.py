@@ -6,12 +6,13 @@ import socket
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 
 from more_itertools import map_reduce
+from msgspec.structs import asdict
 
 from slurm_gcp.config.names import short_name, split_name
 from slurm_gcp.config.schema import Config, Nodeset

@@ -10,10 +10,11 @@ import uuid
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import httplib2
+import msgspec
 from googleapiclient import discovery
 from googleapiclient.errors import BatchError, HttpError
 from googleapiclient.model import JsonModel
@@ -22,7 +23,7 @@ from more_itertools import chunked
 from slurm_gcp.config.schema import Config
 from slurm_gcp.gce import errors, methods
 from slurm_gcp.gce.credentials import Token
-from slurm_gcp.gce.transport import SignedConnection
+from slurm_gcp.gce.transport import ANSWER_TIMEOUT, SignedConnection, answer_timeout, api_root
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import CloudError, Throttled, Transient
 
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 
 Key = TypeVar("Key", bound=Hashable)
 
-ANSWER_TIMEOUT = 30
 # The server holds an operation's `wait` for up to two minutes.
 _WAIT_TIMEOUT = 130
 _LONGEST_PAUSE = 16
@@ -42,6 +42,9 @@ _BATCHES_AT_ONCE = 2
 class _Model(JsonModel):  # type: ignore[misc]
     # The client reads a 204 as {}, which is how the API says that a zone has no VMs.
     no_content_response = None
+
+    def deserialize(self, content: bytes) -> object:
+        return msgspec.json.decode(content)  # In half the time, and sharing the keys.
 
 
 def back_off(attempt: int) -> float:
@@ -56,31 +59,19 @@ class Client:
     allowance only refills on the minute.
     """
 
-    def __init__(self, config: Config, *, patience: float = 45) -> None:
+    def __init__(self, config: Config, token: Token | None = None, *, patience: float = 45) -> None:
         self.project = config.project
         self.patience = patience
         self._throttle_patience = 3 * patience
-        self._answer_timeout = min(ANSWER_TIMEOUT, max(patience, 5))
+        self._answer_timeout = answer_timeout(patience)
         self.counts: Counter[str] = Counter()
-        root = config.compute_endpoint or f"https://compute.{config.universe_domain}"
-        self._root = f"{root.rstrip('/')}/"
+        self._root = api_root(config)
         self._version = config.endpoint_versions.compute or "v1"
         self._proxy = config.https_proxy
-        self._token = Token(
-            config.google_app_cred_path, self._root, self._answer_timeout, self._proxy
-        )
+        self._token = token or Token(config, patience)
         self._threads = threading.local()
         self._lock = threading.Lock()
         self._built: dict[tuple[str, str], tuple[Any, Any]] = {}
-
-    def warm_up(self) -> None:
-        """Fetch a token in the background, while the caller imports the rest of its code."""
-
-        def fetch() -> None:
-            with suppress(CloudError):  # The first call meets it again.
-                self._token.headers()
-
-        threading.Thread(target=fetch, daemon=True).start()
 
     def with_patience(self, patience: float) -> "Client":
         """Return a client that shares this one's token and connections, and gives up sooner."""
@@ -211,7 +202,7 @@ class Client:
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except (BatchError, UnicodeDecodeError) as error:
+        except (BatchError, UnicodeDecodeError, msgspec.DecodeError) as error:
             raise errors.foreign() from error
         except HttpError as error:
             failure = errors.from_answer(error.resp.status, error.content)

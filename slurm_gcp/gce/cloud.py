@@ -3,6 +3,7 @@
 from slurm_gcp.config.schema import Config
 from slurm_gcp.gce.catalog import Catalog
 from slurm_gcp.gce.client import Client
+from slurm_gcp.gce.credentials import Token
 from slurm_gcp.gce.groups import Groups
 from slurm_gcp.gce.instances import Instances
 from slurm_gcp.gce.operations import Operations
@@ -10,10 +11,9 @@ from slurm_gcp.gce.policies import Policies
 
 
 class Cloud:
-    def __init__(self, config: Config, *, patience: float = 45) -> None:
-        client = Client(config, patience=patience)
+    def __init__(self, config: Config, token: Token | None = None, *, patience: float = 45) -> None:
+        client = Client(config, token, patience=patience)
         self.counts = client.counts
-        self.warm_up = client.warm_up
         self.catalog = Catalog(client)
         self.groups = Groups(client)
         self.instances = Instances(client)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 from typing import Any
 
 import google.auth
@@ -10,8 +11,9 @@ import google_auth_httplib2
 from google.auth.exceptions import GoogleAuthError
 from google.oauth2 import service_account
 
+from slurm_gcp.config.schema import Config
 from slurm_gcp.gce import errors
-from slurm_gcp.gce.transport import Connection, Headers
+from slurm_gcp.gce.transport import Connection, Headers, answer_timeout, api_root
 from slurm_gcp.model.errors import CloudError, Forbidden, Transient
 from slurm_gcp.model.text import one_line
 
@@ -24,14 +26,21 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 class Token:
     """An access token that threads share. Nothing is looked up until the first call needs it."""
 
-    def __init__(self, key_file: str | None, root: str, timeout: float, proxy: str | None) -> None:
-        self._key_file = key_file
-        self._root = root
-        self._timeout = timeout
-        self._proxy = proxy
+    def __init__(self, config: Config, patience: float) -> None:
+        self._key_file = config.google_app_cred_path
+        self._root = api_root(config)
+        self._timeout = answer_timeout(patience)
+        self._proxy = config.https_proxy
         self._credentials: Any = None
         self._last_failure: CloudError | None = None
         self._lock = threading.Lock()
+
+    def fetch_in_background(self) -> None:
+        def fetch() -> None:
+            with suppress(CloudError):  # The first call meets it again.
+                self.headers()
+
+        threading.Thread(target=fetch, daemon=True).start()
 
     def headers(self, rejected: Headers | None = None) -> Headers:
         """Return the headers that authorise a call, with a new token if these were rejected."""

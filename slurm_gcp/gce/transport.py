@@ -14,18 +14,29 @@ from urllib.parse import unquote, urlsplit
 
 import httplib2
 
+from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import Transient
 
 trace = logging.getLogger("slurm_gcp.trace")
 
 Headers = dict[str, str]
 
+ANSWER_TIMEOUT = 30
 _LONGEST_TRACE = 20_000
 # A site's template may hold secrets in its metadata, and keys for its disks.
 _PRIVATE = re.compile(r'("(?:value|contents|rawKey|rsaEncryptedKey)":\s*)"[^"\\]*(?:\\.[^"\\]*)*"')
 _LOCAL_NAMES = ("localhost", "metadata", "metadata.google.internal", "fd20:ce::254")
 # JSON holds no bare line break, so this can only be the status line of a batch's part.
 _REJECTED_PART = b"\nHTTP/1.1 401 "
+
+
+def api_root(config: Config) -> str:
+    root = config.compute_endpoint or f"https://compute.{config.universe_domain}"
+    return f"{root.rstrip('/')}/"
+
+
+def answer_timeout(patience: float) -> float:
+    return min(ANSWER_TIMEOUT, max(patience, 5))
 
 
 class Proxy(httplib2.ProxyInfo):  # type: ignore[misc]

@@ -1,8 +1,9 @@
 """What Compute Engine holds, as far as we care. Times are seconds since the epoch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from slurm_gcp.model.errors import CloudError
 
@@ -36,26 +37,27 @@ def family_of(machine_type: str) -> str:
     return "n1" if family == "custom" else family
 
 
-@dataclass(frozen=True, slots=True)
-class Maintenance:
+class Maintenance(Struct, frozen=True):
     start: float
     end: float
     ongoing: bool
     can_reschedule: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Instance:
+class Instance(Struct, frozen=True):
     name: str
     id: str
     zone: str
     status: str
     created: float
-    labels: Mapping[str, str] = field(hash=False)
+    labels: Mapping[str, str]
     machine_type: str = ""
     model: str = "STANDARD"
     physical_host: str | None = None
     maintenance: Maintenance | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     @property
     def stopping(self) -> bool:
@@ -67,8 +69,7 @@ class Instance:
         return self.status in _STOPPED
 
 
-@dataclass(frozen=True, slots=True)
-class Template:
+class Template(Struct, frozen=True):
     link: str
     properties: Mapping[str, Any]
 
@@ -110,8 +111,7 @@ def model_of(scheduling: Mapping[str, Any]) -> str:
     return str(scheduling.get("provisioningModel") or "STANDARD")
 
 
-@dataclass(frozen=True, slots=True)
-class MachineType:
+class MachineType(Struct, frozen=True):
     name: str
     vcpus: int
     memory_mb: int
@@ -124,8 +124,7 @@ class MachineType:
         return family_of(self.name)
 
 
-@dataclass(frozen=True, slots=True)
-class Reservation:
+class Reservation(Struct, frozen=True):
     """A reservation as VMs name it. Without the right to read it, only `name` is known."""
 
     name: str
@@ -144,8 +143,7 @@ class Reservation:
         return self.name.rpartition("reservations/")[2].partition("/")[0]
 
 
-@dataclass(frozen=True, slots=True)
-class FutureReservation:
+class FutureReservation(Struct, frozen=True):
     name: str
     zone: str
     start: float
@@ -163,8 +161,7 @@ class FutureReservation:
         return self.start <= now < self.end and self.reservation is not None
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(Struct, frozen=True):
     """A compact placement policy."""
 
     name: str
@@ -175,8 +172,7 @@ class Placement:
     for_group: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
+class Policy(Struct, frozen=True):
     """A placement policy that exists. `signature` is its description."""
 
     name: str
@@ -185,8 +181,7 @@ class Policy:
     created: float
 
 
-@dataclass(frozen=True, slots=True)
-class ResizeRequest:
+class ResizeRequest(Struct, frozen=True):
     name: str
     state: str
     nodes: tuple[str, ...]
@@ -198,8 +193,7 @@ class ResizeRequest:
         return self.state in ("CREATING", "ACCEPTED")
 
 
-@dataclass(frozen=True, slots=True)
-class InstanceGroup:
+class InstanceGroup(Struct, frozen=True):
     name: str
     location: str
     signature: str
@@ -208,20 +202,17 @@ class InstanceGroup:
     requests: tuple[ResizeRequest, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Quota:
+class Quota(Struct, frozen=True):
     limit: float
     usage: float
 
 
-@dataclass(frozen=True, slots=True)
-class Region:
+class Region(Struct, frozen=True):
     zones: tuple[str, ...]
     quotas: Mapping[str, Quota]
 
 
-@dataclass(frozen=True, slots=True)
-class Operation:
+class Operation(Struct, frozen=True):
     """`location` is `zones/Z` or `regions/R`."""
 
     name: str
@@ -234,9 +225,8 @@ class Operation:
     created: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Listing:
+class Listing(Struct, frozen=True):
     """VMs, and the zones that did not answer: a VM missing from those is unknown, not gone."""
 
-    instances: list[Instance] = field(default_factory=list)
-    unreachable: Mapping[str, CloudError] = field(default_factory=dict)
+    instances: list[Instance]
+    unreachable: Mapping[str, CloudError]

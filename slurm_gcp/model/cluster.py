@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 OUR_MARK = "slurm-gcp: "
 # Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
@@ -22,8 +23,7 @@ _FAULTY_REGISTRATION = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(Struct, frozen=True):
     name: str
     # The base state and its flags, in lower case.
     state: frozenset[str]
@@ -95,8 +95,7 @@ class Node:
         return self.drained or (self.down and not self.reason.startswith(_SLURMS_REASONS))
 
 
-@dataclass(frozen=True, slots=True)
-class NodeResources:
+class NodeResources(Struct, frozen=True):
     """A node's size and use."""
 
     name: str
@@ -110,8 +109,7 @@ class NodeResources:
     partitions: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(Struct, frozen=True):
     id: int
     # How to name it to scontrol. The bare number of an array would mean every task.
     handle: str
@@ -168,8 +166,7 @@ class JobsByNode:
         return [self._jobs[place] for place in sorted(places)]
 
 
-@dataclass(frozen=True, slots=True)
-class SlurmReservation:
+class SlurmReservation(Struct, frozen=True):
     name: str
     nodes: tuple[str, ...]
     start: float

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import lru_cache
 
 CLUSTER = "slurm_cluster_name"
 ROLE = "slurm_instance_role"
@@ -29,6 +30,7 @@ _VALID = re.compile(r"[a-z0-9_-]{0,63}")
 _LOOKS_HASHED = re.compile(rf".*--[0-9a-f]{{{_HASH_DIGITS}}}")
 
 
+@lru_cache
 def label_value(text: str) -> str:
     """Make text valid as a label. Text that must change gets a hash, so that no two collide.
 

@@ -16,7 +16,7 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import Event
-from slurm_gcp.model.queues import EVERY_PARTITION, ROOT, Queue
+from slurm_gcp.model.queues import Queue, lineage
 
 PHASES = ("up", "booting", "going_down", "off", "drained", "failed")
 # Between a failed launch and the fence that it raises.
@@ -66,10 +66,11 @@ def nodes_by_phase(config: Config, nodes: Mapping[str, Node]) -> dict[str, dict[
 
 
 def vms_by_kind(site: Site, instances: Iterable[Instance]) -> Counter[VmKind]:
-    return Counter(
-        VmKind(site.nodeset_name(vm.name), vm.zone, vm.machine_type, vm.model, vm.stopped)
+    kinds = Counter(
+        (site.nodeset_name(vm.name), vm.zone, vm.machine_type, vm.model, vm.stopped)
         for vm in instances
     )
+    return Counter({VmKind(*kind): count for kind, count in kinds.items()})
 
 
 def failure_behind(site: Site, fence: Fence) -> Event | None:
@@ -86,7 +87,7 @@ def limit_use(site: Site, queues: Iterable[Queue] | None = None) -> list[LimitUs
     maxima = charges.maxima(site.config)
     if not maxima:
         return []
-    binding = set(maxima) if queues is None else {e for queue in queues for e in _levels(queue)}
+    binding = set(maxima) if queues is None else {e for queue in queues for e in lineage(queue)}
     with suppress(StateError), site.state.ledger(maxima) as ledger:
         usage = ledger.usage()
         found = [
@@ -101,7 +102,3 @@ def limit_use(site: Site, queues: Iterable[Queue] | None = None) -> list[LimitUs
         ]
         return sorted(found, key=lambda each: -each.used / each.maximum if each.maximum else -1)
     return []
-
-
-def _levels(queue: Queue) -> list[Queue]:
-    return [queue[:1], queue[:2], queue, (ROOT, EVERY_PARTITION, *queue[2:])]

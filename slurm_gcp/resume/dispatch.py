@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from more_itertools import chunked, map_reduce
+from msgspec import structs
 
 from slurm_gcp.fleet import ownership
 from slurm_gcp.fleet.charging import queue_for
@@ -105,7 +106,7 @@ class Dispatch:
         if policy is None or not self.policy_zones or zone in self.policy_zones:
             return policy
         number = self.site.region_zones(policy.region).index(zone) + 1
-        return replace(policy, name=ownership.stand_in_name(policy.name, number))
+        return structs.replace(policy, name=ownership.stand_in_name(policy.name, number))
 
     def _calls(
         self, offering: Offering, nodes: Sequence[str]

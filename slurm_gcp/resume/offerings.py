@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import structs
+
 from slurm_gcp.capacity import sizing
 from slurm_gcp.config.schema import Fallback, Nodeset
 from slurm_gcp.fleet import closures, flex
@@ -154,7 +156,7 @@ class Menu:
             if why := closures.by_window(future, time.time()):
                 raise Closed(why)
             reservation = catalog.reservation(future.reservation or "", zone)
-            return replace(reservation, calendar=reservation.calendar or future.calendar)
+            return structs.replace(reservation, calendar=reservation.calendar or future.calendar)
         return (
             catalog.reservation(nodeset.reservation_name, zone)
             if nodeset.reservation_name

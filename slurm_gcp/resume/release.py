@@ -9,6 +9,7 @@ from more_itertools import map_reduce
 from slurm_gcp.config.names import node_names, node_number, nodeset_of
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet import fences, vms
+from slurm_gcp.fleet.requeue import requeue_other_parts, restart
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import LAUNCH_ERROR, OUR_MARK, Job, JobsByNode, Node
@@ -16,7 +17,6 @@ from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import Deferral
 from slurm_gcp.resume import settle
 from slurm_gcp.resume.outcome import Failure, Outcome
-from slurm_gcp.resume.requeue import requeue_other_parts, restart
 
 log = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ from slurm_gcp.resume.survey import (
     wait_for_earlier_resumes,
     waiting_jobs,
 )
-from slurm_gcp.slurm import hostlist
+from slurm_gcp.slurm import comments, hostlist
 
 _THREADS = 128
 _HOLDING_NODES = ",".join(HOLDING_NODES)
@@ -156,7 +156,7 @@ class _Round:
             outcome.delayed |= dict.fromkeys(outcome.skipped.intersection(job.nodes), delayed[node])
             if not self.number:
                 until = clock_time(time.time() + self._time_left(node))
-                text = f"{delayed[node].told} Trying until {until}."
+                text = f"{delayed[node].told} {comments.TRYING_UNTIL} {until}."
                 with site.attempting("tell the job"):
                     site.slurm.tell([job], text)
                     site.slurm.notify(job, text)

@@ -1,6 +1,6 @@
 """What a failed launch means for jobs and for the nodeset. Pure."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_gcp.config.schema import Nodeset
@@ -8,6 +8,7 @@ from slurm_gcp.fleet.fences import Fence
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.resume.outcome import Failure
+from slurm_gcp.slurm import comments
 
 # Long enough for a scheduler pass to place the job elsewhere.
 DETOUR_SECONDS = 20
@@ -112,32 +113,19 @@ def next_start(
 def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None, now: float) -> str:
     """Tell a job why it lost its nodes, and what happens next."""
     if not job.survives_release:
-        then = "The job cannot be requeued, so it ends."
+        then = comments.ENDS
     elif why.kind == "limit":
         condition = "the limit is raised" if why.never_fits else "there is room"
-        then = f"It starts as soon as {condition}."
+        then = f"{comments.STARTS_AS_SOON} {condition}"
     elif start is None or nodeset is None:
-        then = "It is tried again in about two minutes."
+        then = f"{comments.TRIED_AGAIN} in about two minutes"
     else:
         others = "on other nodes now, and here " if start <= now else ""
-        then = f"It is tried again {others}at {clock_time(now + cooldown(nodeset))}."
+        then = f"{comments.TRIED_AGAIN} {others}at {clock_time(now + cooldown(nodeset))}"
     where = f"nodeset {nodeset.nodeset_name}: " if nodeset else ""
-    return f"{where}{why.told} {then}"
+    return f"{where}{why.told} {then}."
 
 
 def has_elsewhere(job: Job, nodeset_size: int, partition_sizes: Mapping[str, int]) -> bool:
     """Whether the job's partition has enough nodes outside the nodeset that failed it."""
     return partition_sizes.get(job.partition, 0) - nodeset_size >= len(job.nodes)
-
-
-def requeued(before: Collection[Job], after: Iterable[Job]) -> tuple[list[Job], bool]:
-    """Return the jobs that are back in the queue, and whether any is still on its way there."""
-    restarts = {job.id: job.restarts for job in before}
-    ours = [job for job in after if job.id in restarts]
-    back = [job for job in ours if job.state == "PENDING" and job.restarts > restarts[job.id]]
-    on_the_way = any(
-        job.state in ("COMPLETING", "REQUEUED")
-        or (job.holds_nodes and job.restarts == restarts[job.id])
-        for job in ours
-    )
-    return back, on_the_way

@@ -4,6 +4,15 @@ import re
 
 from slurm_gcp.model.text import one_line
 
+# A job's owner has only this text, so `why` knows these words.
+LOST_A_NODE = "it lost a node: "
+FAILED_TO_BOOT = "failed to boot"
+QUEUED = "queued for flex-start capacity"
+TRYING_UNTIL = "Trying until"
+TRIED_AGAIN = "It is tried again"
+STARTS_AS_SOON = "It starts as soon as"
+ENDS = "The job cannot be requeued, so it ends"
+
 _OURS = re.compile(r" ?\[slurm-gcp: ([^\[\]]*)\]")
 _LONGEST = 900
 

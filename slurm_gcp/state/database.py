@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -136,9 +135,6 @@ class Database:
         connection.execute("PRAGMA synchronous = NORMAL")
 
     def _connect(self, path: Path | str) -> sqlite3.Connection:
-        connection = sqlite3.connect(
+        return sqlite3.connect(
             path, timeout=self._lock_timeout, isolation_level=None, check_same_thread=False
         )
-        # Thousands of rows repeat a few zones, types and names, which need be in memory only once.
-        connection.text_factory = lru_cache(maxsize=256)(bytes.decode)
-        return connection

@@ -10,6 +10,8 @@ import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from slurm_gcp.model.queues import Queue, lineage
 
 Resources = Mapping[str, int]
@@ -48,8 +50,6 @@ SCHEMA: tuple[str, ...] = (
         UPDATE ledger_charges SET entries = entries - 1 WHERE id = old.charge;
     END""",
 )
-
-_MAX_PARAMETERS = 999  # SQLite before 3.32 allows no more in one statement.
 
 EntryId = tuple[str, str]
 """An entry's key and owner."""
@@ -152,11 +152,8 @@ class Tables:
 
     def owned_entries(self, keys: Collection[str]) -> dict[EntryId, Charge]:
         """Find the entries with these keys, whoever owns them, leaving out foreign ones."""
-        found: dict[EntryId, Charge] = {}
-        ordered = sorted(keys)
-        for start in range(0, len(ordered), _MAX_PARAMETERS):
-            chunk = ordered[start : start + _MAX_PARAMETERS]
-            found |= self._select(f"WHERE key IN ({','.join('?' * len(chunk))})", tuple(chunk))
+        named = "WHERE key IN (SELECT value FROM json_each(?))"
+        found = self._select(named, (json.dumps(list(keys)),))
         return {entry: charge for entry, charge in found.items() if entry[1] != NOBODY}
 
     def write(
@@ -174,10 +171,14 @@ class Tables:
         self._post()
 
     def _select(self, where: str, parameters: tuple[str, ...]) -> dict[EntryId, Charge]:
-        query = "SELECT key, owner, terms FROM ledger_entries JOIN ledger_charges ON id = charge "
-        rows = self._db.execute(query + where, parameters).fetchall()
-        charges = {terms: _charge(terms) for terms in {row[2] for row in rows}}
-        return {(key, owner): charges[terms] for key, owner, terms in rows}
+        query = (
+            "SELECT terms, json_group_array(json_array(key, owner))"
+            f" FROM ledger_entries JOIN ledger_charges ON id = charge {where} GROUP BY id"
+        )
+        found: dict[EntryId, Charge] = {}
+        for terms, entries in self._db.execute(query, parameters).fetchall():
+            found |= dict.fromkeys(msgspec.json.decode(entries, type=list[EntryId]), _charge(terms))
+        return found
 
     def _charge_id(self, charge: Charge) -> int:
         terms = (json.dumps(charge),)

@@ -3,12 +3,15 @@
 import json
 from collections.abc import Collection, Iterable
 
+import msgspec
+
 from slurm_gcp.model.history import Usage
 from slurm_gcp.state.memory import Table
 
 MAX_AGE = 400 * 86400
 
 _DYING = "gone = 0 AND ended IS NOT NULL"
+_COLUMNS = ", ".join(Usage._fields)
 _ROW = ", ".join("?" * len(Usage._fields))
 
 
@@ -24,9 +27,8 @@ class UsageLog(Table):
 
     def nodes_besides(self, instance_ids: Collection[str]) -> set[str]:
         """Return the nodes of the live VMs that are not among these."""
-        known = set(instance_ids)
-        rows = self._database.read("SELECT instance_id, node FROM usage WHERE gone = 0")
-        return {node for key, node in rows if key not in known}
+        others = "gone = 0 AND instance_id NOT IN (SELECT value FROM json_each(?))"
+        return {each.node for each in self._select(others, json.dumps(list(instance_ids)))}
 
     def dying(self) -> list[Usage]:
         """Return the VMs that have stopped or been told to go, and may still exist."""
@@ -81,5 +83,7 @@ class UsageLog(Table):
         self._database.write(f"UPDATE usage SET {change} WHERE instance_id = ?1", rows)
 
     def _select(self, condition: str, *parameters: object) -> list[Usage]:
-        rows = self._database.read(f"SELECT * FROM usage WHERE {condition}", parameters)
-        return [Usage(*row) for row in rows]
+        # As one text, because Python's sqlite3 gives up the interpreter for every cell.
+        query = f"SELECT json_group_array(json_array({_COLUMNS})) FROM usage WHERE {condition}"
+        texts = self._database.read(query, parameters)
+        return msgspec.json.decode(texts[0][0], type=list[Usage], strict=False) if texts else []

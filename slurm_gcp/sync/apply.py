@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from more_itertools import map_reduce
 
 from slurm_gcp.fleet import boots, vms
+from slurm_gcp.fleet.requeue import requeue_other_parts, restart
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import BYGONE, OUR_MARK, RESUME_TIMEOUT, Job, Node
-from slurm_gcp.resume.requeue import requeue_other_parts, restart
+from slurm_gcp.slurm import comments
 from slurm_gcp.sync.decide import Decision
 from slurm_gcp.sync.rules import Action, Rule
 from slurm_gcp.sync.snapshot import Snapshot
@@ -76,7 +77,7 @@ def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[J
             with site.attempting("note a boot failure"):
                 boots.note_failures(site, instances, ": ".join(filter(None, (rule.reason, words))))
     with site.attempting("tell the jobs"):
-        slurm.tell(jobs, f"it lost a node: {rule.reason}")
+        slurm.tell(jobs, comments.LOST_A_NODE + rule.reason)
     if rule.action is Action.END_JOBS:
         for words, marked in _by_reason(some).items():
             slurm.set_state(marked, "DOWN", words or reason)

@@ -13,7 +13,7 @@ from slurm_gcp.sync.snapshot import Snapshot
 
 
 def unused_policies(config: Config, signature: str, snapshot: Snapshot) -> list[Policy]:
-    if snapshot.slurm_error or snapshot.launching is None:
+    if snapshot.slurm_error or snapshot.launching is None or not snapshot.policies:
         return []
     instances = snapshot.all_instances()
     used = {each.labels.get(labels.PLACEMENT) for each in instances}

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from slurm_gcp.config.names import managed_nodesets, split_name
 from slurm_gcp.config.schema import Config
 from slurm_gcp.fleet import closures, flex, ownership
@@ -11,7 +13,7 @@ from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.model.cloud import Instance, region_of
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.sync import rules
-from slurm_gcp.sync.rules import UNKNOWN, Action, Case, Rule
+from slurm_gcp.sync.rules import IN_ORDER, UNKNOWN, Action, Case, Rule
 from slurm_gcp.sync.snapshot import Snapshot
 
 # A resume that Slurm has just started takes a moment to stake its claim.
@@ -48,15 +50,19 @@ class Decision(NamedTuple):
 def decide(
     config: Config, snapshot: Snapshot, past: Hindsight, names: Collection[str] | None = None
 ) -> list[Decision]:
-    """Decide about every node that is ours or has a VM of ours, or only about `names`."""
+    """Decide about `names`, or else about every node of ours that is not plainly in order."""
     # Most of a large cluster is alike, and the table cares only for kinds of things.
-    verdicts: dict[tuple[object, ...], Rule] = {}
+    verdicts: dict[tuple[object, ...], tuple[Rule, bool]] = {}
     decisions = []
     for case in _cases(config, snapshot, past, names):
-        kind = (case.node.state, case.node.reason, case.vm and case.vm.status, *case[3:])
-        if kind not in verdicts:
-            verdicts[kind] = rules.decide(case)
-        decisions.append(Decision(case, verdicts[kind]))
+        node = case.node
+        kind = (node.state, node.reason, case.vm and case.vm.status, astuple(case)[3:])
+        if not (verdict := verdicts.get(kind)):
+            rule = rules.decide(case)
+            verdict = verdicts[kind] = rule, rule is IN_ORDER and not (node.booting or node.down)
+        rule, plain = verdict
+        if names is not None or not plain:
+            decisions.append(Decision(case, rule))
     return decisions
 
 
@@ -83,11 +89,9 @@ def _cases(
     now, cluster = snapshot.now, config.slurm_cluster_name
     nodesets = {each.nodeset_name: each for each in managed_nodesets(config)}
     regions = {name: each.region for name, each in nodesets.items()}
-    complete = not snapshot.slurm_error and all(
-        f"{cluster}-{name}-{number}" in snapshot.nodes
-        for name, each in nodesets.items()
-        for number in range(each.size)
-    )
+    sizes = {name: (each.node_count_static, each.size) for name, each in nodesets.items()}
+    held_nodes = {vm.name for vm in snapshot.all_instances() if ownership.held_until(vm, now)}
+    patience = min(_LONGEST_TO_CLAIM, config.orphan_grace or 1)
     with_job = {node for job in snapshot.jobs if job.state != "PENDING" for node in job.nodes}
     queued = flex.queued_nodes(*snapshot.groups)
     orphaned = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
@@ -99,26 +103,24 @@ def _cases(
         parts = split_name(cluster, name)
         if parts is None:
             continue
-        nodeset = nodesets.get(parts.nodeset)
-        configured = nodeset is not None and parts.number < nodeset.size
+        nodeset, number = parts
+        static_count, size = sizes.get(nodeset, (0, 0))
         node, twins = snapshot.nodes.get(name, UNKNOWN), snapshot.instances.get(name, ())
-        if not configured and not twins:
+        if number >= size and not twins:
             continue
         vm, twin = _pair(twins)
-        life = lives.get(name)
-        held = bool(vm and ownership.held_until(vm, now)) or bool(
-            twin and ownership.held_until(twin, now)
-        )
+        life, held = lives.get(name), name in held_nodes
+        mark = marks.get(nodeset) if marks and (node.off or node.going_down) else None
         suspect_for = now - past.suspect_since.get(name, now)
         in_doubt = bool(snapshot.doubts) and not snapshot.doubts.keys().isdisjoint(
-            (regions.get(parts.nodeset), life and region_of(life.zone))
+            (regions.get(nodeset), life and region_of(life.zone))
         )
         yield Case(
             name,
             node,
             vm,
-            configured=configured,
-            static=nodeset is not None and parts.number < nodeset.node_count_static,
+            configured=number < size,
+            static=number < static_count,
             has_job=name in with_job,
             launching=(
                 name in queued
@@ -128,30 +130,25 @@ def _cases(
                 not (vm and life and vm.id == life.instance_id)
                 and (name in snapshot.strangers or in_doubt)
             ),
-            slurm_complete=complete,
+            slurm_complete=snapshot.slurm_complete,
             young=vm is not None and now - vm.created < config.orphan_grace,
             held=held,
             preempted=(vm.id if vm else life and life.instance_id) in snapshot.preempted,
             had_vm=life is not None and life.registered is None and not life.boot_failed,
             twin=twin,
             twin_is_surplus=not held and _is_surplus(twin, node, now - config.orphan_grace),
-            abandoned=name in orphaned
-            or suspect_for >= min(_LONGEST_TO_CLAIM, config.orphan_grace or 1),
+            abandoned=name in orphaned or suspect_for >= patience,
             may_relaunch=(
                 past.relaunches.get(name, 0) < _MOST_RELAUNCHES
-                and not (node.out_of_service or parts.nodeset in marks)
+                and not (node.out_of_service or nodeset in marks)
             ),
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,
             just_lost=0 <= now - past.lost_at.get(name, 0) < _SIGNAL_LINGERS,
-            mark=closures.HELD
-            if held
-            else marks.get(parts.nodeset)
-            if node.off or node.going_down
-            else None,
-            mark_unknown=parts.nodeset in snapshot.unknown_closures,
+            mark=closures.HELD if held else mark,
+            mark_unknown=nodeset in snapshot.unknown_closures,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
-            window_closed=parts.nodeset in snapshot.closed_windows,
+            window_closed=nodeset in snapshot.closed_windows,
         )
 
 

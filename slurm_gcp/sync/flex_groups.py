@@ -11,8 +11,6 @@ from slurm_gcp.gce.groups import region_of_location
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import InstanceGroup
 from slurm_gcp.model.cluster import Node
-from slurm_gcp.resume.outcome import Failure, Outcome
-from slurm_gcp.resume.release import Release
 from slurm_gcp.sync.snapshot import Snapshot
 
 
@@ -96,6 +94,10 @@ def end_group(site: Site, snapshot: Snapshot, ending: Ending) -> None:
     if any(each.busy for each in site.slurm.nodes(cancelled).values()):
         return
     if ending.waiting:
+        # Slow to import, and seldom needed.
+        from slurm_gcp.resume.outcome import Failure, Outcome
+        from slurm_gcp.resume.release import Release
+
         failure = Failure("stockout" if ending.failed else "closed", ending.reason)
         jobs = [job for job in snapshot.jobs if job.holds_nodes]
         Release(site, Outcome(failures=dict.fromkeys(ending.waiting, failure)), jobs, ()).run()

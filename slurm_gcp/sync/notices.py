@@ -19,5 +19,5 @@ def update(site: Site, snapshot: Snapshot) -> None:
     queued = [(group, each) for group in snapshot.groups for each in group.requests if each.queued]
     waiting = JobsByNode(job for job in snapshot.jobs if queued and job.state == "CONFIGURING")
     for group, request in queued:
-        text = f"queued for flex-start capacity as {group.name}. {request.trouble}"
+        text = f"{comments.QUEUED} as {group.name}. {request.trouble}"
         site.slurm.tell(waiting.on(request.nodes), text)

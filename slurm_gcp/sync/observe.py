@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
-from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.config.names import managed_nodesets, nodeset_of
+from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet import closures, fences, flex, vms
 from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.fleet.site import Site
@@ -28,13 +29,17 @@ _REQUEST_IN_TRANSIT = 10
 
 def observe(site: Site) -> Snapshot:
     """Read everything. It changes nothing but caches."""
-    snapshot = Snapshot(time.time(), site.state.events.last(), usage=site.state.usage.live())
+    snapshot = Snapshot(time.time(), site.state.events.last())
     # Launches are read first and last, so that one which ends or starts meanwhile is not missed.
     before = _launches(site, snapshot)
     with ThreadPoolExecutor(8) as pool:
-        tasks = [
-            pool.submit(read, site, snapshot) for read in (_slurm, _cloud, _policies, _closures)
-        ]
+        tasks = [pool.submit(read, site, snapshot) for read in (_slurm, _closures)]
+        listed = pool.submit(_usual_zones, site, snapshot)
+        swept = pool.submit(_sweep, site, snapshot)
+        snapshot.usage = site.state.usage.live()
+        known = {each.zone for each in snapshot.usage.values()}
+        _policies(site, snapshot, set(map(region_of, known)))
+        _absorb(site, snapshot, vms.in_zones(site, (known | swept.result()) - listed.result()))
     for task in tasks:
         task.result()
     _confirm_missing(site, snapshot)
@@ -79,13 +84,16 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
         snapshot.fenced = [each for each in every if each.until > snapshot.now]
         snapshot.has_spent_fences = len(every) > len(snapshot.fenced)
         snapshot.nodes = nodes
+        reported = sum(isinstance(nodeset_of(site.config, name), Nodeset) for name in nodes)
+        snapshot.slurm_complete = reported == sum(e.size for e in managed_nodesets(site.config))
     except SlurmError as error:
         snapshot.slurm_error = str(error)
 
 
-def _cloud(site: Site, snapshot: Snapshot) -> None:
+def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
+    """List the groups and VMs in the nodesets' regions, and return the zones."""
     nodesets = managed_nodesets(site.config)
-    zones = {each.zone for each in snapshot.usage.values()}
+    zones: set[str] = set()
     for region in {each.region for each in nodesets}:
         try:
             zones.update(site.region_zones(region))
@@ -96,10 +104,8 @@ def _cloud(site: Site, snapshot: Snapshot) -> None:
         snapshot.groups = flex.our_groups(site, nodesets)
     except CloudError as error:
         snapshot.doubts |= {e.region: str(error) for e in nodesets if flex.queues_for_capacity(e)}
-    with ThreadPoolExecutor(1) as pool:
-        sweep = pool.submit(_sweep, site, snapshot)
-        _absorb(site, snapshot, vms.in_zones(site, zones))
-        _absorb(site, snapshot, vms.in_zones(site, sweep.result() - zones))
+    _absorb(site, snapshot, vms.in_zones(site, zones))
+    return zones
 
 
 def _sweep(site: Site, snapshot: Snapshot) -> set[str]:
@@ -118,11 +124,12 @@ def _sweep(site: Site, snapshot: Snapshot) -> set[str]:
 
 def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:
     for each in listing.instances:
-        if vms.is_ours(site, each):
-            twins = snapshot.instances.setdefault(each.name, [])
+        if not vms.is_ours(site, each):
+            snapshot.strangers[each.name] = each
+        elif twins := snapshot.instances.get(each.name):
             twins[:] = [*(twin for twin in twins if twin.id != each.id), each]
         else:
-            snapshot.strangers[each.name] = each
+            snapshot.instances[each.name] = [each]
     for zone, error in listing.unreachable.items():
         snapshot.doubts[region_of(zone)] = f"{zone} cannot be listed: {error}"
 
@@ -138,9 +145,9 @@ def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
     _absorb(site, snapshot, site.cloud.instances.at(missing))
 
 
-def _policies(site: Site, snapshot: Snapshot) -> None:
+def _policies(site: Site, snapshot: Snapshot, with_vms: set[str]) -> None:
     regions = {each.region for each in managed_nodesets(site.config)}
-    for region in sorted(regions | {region_of(each.zone) for each in snapshot.usage.values()}):
+    for region in sorted(regions | with_vms):
         try:
             snapshot.policies += site.cloud.policies.in_region(region)
         except CloudError as error:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import PREEMPTED, STOPPED, VANISHED, Node
 
@@ -38,7 +40,7 @@ class Action(Enum):
         return self.value in ("delete", "take_down", "fail_boot", "end_jobs", "release", "relaunch")
 
 
-class Case(NamedTuple):
+class Case(Struct, frozen=True):
     name: str
     node: Node
     vm: Instance | None

@@ -20,7 +20,11 @@ def capped(most: int, decisions: list[Decision], seed: float | None) -> list[Dec
         deletions.sort(key=lambda each: each.case.name)
         random.Random(seed or 0).shuffle(deletions)
         deletions.sort(key=lambda each: bool(each.target and each.target.stopped))
-    return [*others, *deletions[:most], *(e._replace(rule=_OVER_THE_CAP) for e in deletions[most:])]
+    return [
+        *others,
+        *deletions[:most],
+        *(Decision(e.case, _OVER_THE_CAP) for e in deletions[most:]),
+    ]
 
 
 def confirmed(
@@ -38,9 +42,9 @@ def confirmed(
     def judged(first: Decision) -> Decision:
         second = again.get(first.case.name)
         if second is None or second.rule.action is not first.rule.action:
-            return first._replace(rule=_CHANGED)
+            return Decision(first.case, _CHANGED)
         same_vm = second.target is None or (first.target and first.target.id == second.target.id)
-        return second if same_vm else first._replace(rule=_CHANGED)
+        return second if same_vm else Decision(first.case, _CHANGED)
 
     return [judged(each) if each.case.name in names else each for each in decisions]
 

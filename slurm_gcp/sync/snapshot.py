@@ -17,6 +17,8 @@ class Snapshot:
     # Why Slurm's side is missing, if it is.
     slurm_error: str | None = None
     nodes: dict[str, Node] = field(default_factory=dict)
+    # Whether they include every configured node.
+    slurm_complete: bool = False
     jobs: list[Job] = field(default_factory=list)
     fenced: list[fences.Fence] = field(default_factory=list)
     has_spent_fences: bool = False

@@ -149,42 +149,54 @@ def settings(world, work):
     return path
 
 
-def medians(work, size, rounds, clients=("bare", "ours")):
+def rounds_of(work, size, rounds, clients=("bare", "ours")):
+    """Return each client's runs. They take turns, so that both meet the same noise."""
     with new_world() as world:
         prepare(world, work, size)
         if work.action == "sync":
             world.program("slurmsync.py")
         runs = [[run_once(world, work, who) for who in clients] for _ in range(rounds)]
-    return [
-        Run(*map(statistics.median, zip(*each, strict=True))) for each in zip(*runs, strict=True)
-    ]
+    return list(zip(*runs, strict=True))
 
 
-def main(only="", rounds=5, tenfold=True):
-    print("Workload: wall s, CPU s, MB, calls (ours | bare client), ratio of wall times")
+def median(runs):
+    return Run(*map(statistics.median, zip(*runs, strict=True)))
+
+
+def main(only="", rounds=15, tenfold=True):
+    print(
+        "Workload: wall s, CPU s, MB, calls (ours | bare client), ratio of wall times (quartiles)"
+    )
     small = {}
     for work in (each for each in WORKLOADS if only in each.name):
-        bare, ours = medians(work, 5000, rounds)
-        small[work], ratio = ours, ours.wall / bare.wall
+        bare, ours = rounds_of(work, 5000, rounds)
+        small[work] = median(ours)
+        ratios = [mine.wall / theirs.wall for mine, theirs in zip(ours, bare, strict=True)]
+        low, ratio, high = statistics.quantiles(ratios)
         figures = " | ".join(
-            f"{r.wall:5.2f} {r.cpu:5.2f} {r.megabytes:4.0f} {r.calls:5.0f}" for r in (ours, bare)
+            f"{r.wall:5.2f} {r.cpu:5.2f} {r.megabytes:4.0f} {r.calls:5.0f}"
+            for r in (small[work], median(bare))
         )
         print(
-            f"{work.name:32} {figures}  {ratio:.2f} of {work.bound} {verdict(ratio <= work.bound)}"
-            f", memory {verdict(ours.megabytes < MOST_MEGABYTES)}"
+            f"{work.name:32} {figures}  {ratio:.2f} ({low:.2f} to {high:.2f}) of {work.bound} "
+            f"{verdict(ratio <= work.bound)}, "
+            f"memory {verdict(max(each.megabytes for each in ours) < MOST_MEGABYTES)}",
+            flush=True,
         )
     if not tenfold:
         return
     print("\nAt ten times the size, on 50,000 nodes: CPU s, MB, and their growth")
     for work, before in small.items():
-        (ours,) = medians(work.tenfold(), 50_000, 3 if work.nodes == 1 else 1, ["ours"])
+        (runs,) = rounds_of(work.tenfold(), 50_000, 7 if work.nodes == 1 else 3, ["ours"])
+        ours = median(runs)
         cpu, memory = ours.cpu / before.cpu, ours.megabytes / before.megabytes
         bound = 1.25 if work.nodes == 1 else 12
         print(
             f"{work.name:32} {ours.cpu:5.2f} {ours.megabytes:4.0f}  x{cpu:.1f} x{memory:.1f} "
-            f"{verdict(max(cpu, memory) <= bound)}"
+            f"{verdict(max(cpu, memory) <= bound)}",
+            flush=True,
         )
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2], rounds=3, tenfold=False)
+    main(*sys.argv[1:2], tenfold=False)

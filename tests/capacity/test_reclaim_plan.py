@@ -1,8 +1,7 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from slurm_gcp.capacity.reclaim import rank
 from slurm_gcp.capacity.reclaim_plan import Goal, Work, choose, node_seconds

@@ -45,7 +45,7 @@ def test_quotes_and_newlines_in_the_clouds_words_still_reach_the_node(world):
     world.start()
     job = world.submit()
     world.until(lambda: world.field(job, "RestartCnt") == "1", "a requeue")
-    assert world.reason("c-n-0") == "GCP Error: it's 'bad' State=IDLE; $(x)"
+    assert world.reason("c-n-0") == "GCP Error: invalid: it's 'bad' State=IDLE; $(x)"
 
 
 def test_by_hand_nothing_harms_a_running_job_unless_forced(world):

@@ -3,14 +3,14 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import msgspec
 import pytest
 from google.auth import compute_engine
+from msgspec.structs import replace
 
 from slurm_gcp.config.load import load
-from slurm_gcp.gce import client
+from slurm_gcp.gce import transport
 from slurm_gcp.gce.cloud import Cloud
 from slurm_gcp.model.errors import Forbidden, Invalid, Transient
 from slurm_gcp.sandbox.emulator import Fault
@@ -50,7 +50,7 @@ def test_a_token_that_expires_early_is_renewed_for_a_batch(world):
 
 
 def test_threads_share_the_wait_for_a_silent_token_server(world, monkeypatch):
-    monkeypatch.setattr(client, "ANSWER_TIMEOUT", 2)
+    monkeypatch.setattr(transport, "ANSWER_TIMEOUT", 2)
     world.cloud.inject("token", "hang")
     instances, together = connect(world).instances, threading.Barrier(4)
 
@@ -82,7 +82,7 @@ def test_a_broken_key_file_is_called_so(world, text):
 
 
 def test_batches_for_a_silent_zone_wait_once_and_other_zones_are_still_asked(world, monkeypatch):
-    monkeypatch.setattr(client, "ANSWER_TIMEOUT", 2)
+    monkeypatch.setattr(transport, "ANSWER_TIMEOUT", 2)
     world.cloud.add_instance("c-n-0", B, labels=OURS)
     world.cloud.inject("batch", "hang", "hang")
     places = [*((A, f"c-n-{number}") for number in range(1000)), (B, "c-n-0")]

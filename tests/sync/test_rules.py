@@ -1,10 +1,10 @@
 """Every combination of node state, VM state and knowledge, held against the promises."""
 
 import itertools
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import astuple, replace
 
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
@@ -88,7 +88,10 @@ def test_nothing_leaks_and_nothing_stays_stuck(decided):
     plain = Case("", UNKNOWN, None)
     for case, (_, action, *_) in decided:
         node = case.node
-        if case[5:] != plain._replace(has_job=node.busy)[5:] or not case.configured:
+        if (
+            astuple(case)[5:] != astuple(replace(plain, has_job=node.busy))[5:]
+            or not case.configured
+        ):
             continue
         if node.off and case.vm:
             assert action is (Action.NONE if case.vm.status in GOING else Action.DELETE), case

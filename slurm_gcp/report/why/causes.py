@@ -9,11 +9,12 @@ from slurm_gcp.fleet import closures
 from slurm_gcp.model.cluster import LAUNCH_ERROR, NEVER_FITS, OUR_MARK, RESUME_TIMEOUT, Node
 from slurm_gcp.model.history import Event
 from slurm_gcp.report.why.verdict import WORDS, Trouble
+from slurm_gcp.slurm import comments
 from slurm_gcp.sync.rules import RULES
 
-_LEAD_IN = re.compile(rf"(?:{OUR_MARK}|{LAUNCH_ERROR}|nodeset \S+: |it lost a node: )?")
+_LEAD_IN = re.compile(rf"(?:{OUR_MARK}|{LAUNCH_ERROR}|nodeset \S+: |{comments.LOST_A_NODE})?")
 _WHAT_NEXT = re.compile(
-    r" (?:It is tried again|It starts as soon as|The job cannot be requeued|Trying until)"
+    f" (?:{comments.TRIED_AGAIN}|{comments.STARTS_AS_SOON}|{comments.ENDS}|{comments.TRYING_UNTIL})"
     r"[^.]*\.$|; launches wait for `[^`]*`"
 )
 _ZONE = re.compile(r"\b[a-z]{2,20}-[a-z]{2,20}\d{1,3}-[a-z]\b")
@@ -43,7 +44,7 @@ def from_text(text: str) -> Trouble | None:
     for rule in RULES:
         if rule.cause and words.startswith(rule.reason):
             return Trouble(rule.cause, words)
-    if cause == "failed to boot" or RESUME_TIMEOUT in words:
+    if cause == comments.FAILED_TO_BOOT or RESUME_TIMEOUT in words:
         return Trouble("boot_failure", words)
     return None
 

@@ -15,7 +15,7 @@ from slurm_gcp.model.text import duration
 from slurm_gcp.report.counts import failure_behind
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.verdict import Trouble
-from slurm_gcp.slurm import needs
+from slurm_gcp.slurm import comments, needs
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.sync.decide import Decision, decide
 from slurm_gcp.sync.observe import observe
@@ -103,7 +103,7 @@ class Evidence:
     def flex_request(self, nodes: Collection[str], comment: str = "") -> str:
         """Describe the queued request for one of these nodes, if there is one."""
         if self.snapshot is None or self.snapshot.doubts:
-            return comment if comment.startswith("queued for flex-start") else ""
+            return comment if comment.startswith(comments.QUEUED) else ""
         for group in self.snapshot.groups:
             for request in group.requests:
                 if request.queued and not set(nodes).isdisjoint(request.nodes):

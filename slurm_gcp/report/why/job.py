@@ -81,9 +81,9 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
         )
     cases = [each.case for each in evidence.decisions(absent)]
     creating = any(each.launching for each in cases)
-    delay = causes.from_text(comment) if " Trying until " in comment else None
+    _, delayed, until = comment.rpartition(f" {comments.TRYING_UNTIL} ")
+    delay = causes.from_text(comment) if delayed else None
     if delay and (creating or not cases):
-        until = comment.rpartition(" Trying until ")[2]
         then = f"It cannot be requeued, so the launch is tried again until {until}"
         return because(start, delay, then)
     waited = evidence.now - (job.started or evidence.now)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from more_itertools import last, map_reduce
+from msgspec import structs
 
 from slurm_gcp.config.names import nodeset_of, short_name
 from slurm_gcp.model.cloud import Json
@@ -94,7 +94,7 @@ def _jobs(slurm: Slurm, name: str) -> list[Job]:
     if "+" in name and all(each.handle != name for each in jobs):
         return []
     parts = [
-        replace(same[0], handle=hostlist.fold(each.handle for each in same))
+        structs.replace(same[0], handle=hostlist.fold(each.handle for each in same))
         if same[1:]
         else same[0]
         for same in map_reduce(jobs, lambda each: each.id).values()

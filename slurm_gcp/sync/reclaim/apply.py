@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from more_itertools import map_reduce
 
 from slurm_gcp.capacity.reclaim_plan import Work
+from slurm_gcp.fleet.requeue import restart
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import Job
-from slurm_gcp.resume.requeue import restart
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.reclaim.bars import barred
 from slurm_gcp.sync.reclaim.plan import REASON, Plan, is_leaving, observe_fully, still_draining

@@ -7,7 +7,6 @@ from more_itertools import map_reduce
 
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import Job
-from slurm_gcp.resume.settle import requeued
 
 # A job with a node that had registered is COMPLETING for about 11 s first.
 _LONGEST_WAIT = 20
@@ -32,7 +31,7 @@ def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> l
     pause, restarted = 0.05, []
     while waiting:
         ids = {job.whole_id for job in waiting.values()}
-        back, more = requeued(waiting.values(), site.slurm.jobs(ids=ids))
+        back, more = _requeued(waiting.values(), site.slurm.jobs(ids=ids))
         now = time.time()
         for moment, some in map_reduce(back, lambda job: starts[job.id]).items():
             with site.attempting("set when the requeued jobs start"):
@@ -45,3 +44,16 @@ def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> l
         time.sleep(pause)
         pause = min(1, pause * 2)
     return restarted
+
+
+def _requeued(before: Collection[Job], after: Iterable[Job]) -> tuple[list[Job], bool]:
+    """Return the jobs that are back in the queue, and whether any is still on its way there."""
+    restarts = {job.id: job.restarts for job in before}
+    ours = [job for job in after if job.id in restarts]
+    back = [job for job in ours if job.state == "PENDING" and job.restarts > restarts[job.id]]
+    on_the_way = any(
+        job.state in ("COMPLETING", "REQUEUED")
+        or (job.holds_nodes and job.restarts == restarts[job.id])
+        for job in ours
+    )
+    return back, on_the_way
