@@ -22,7 +22,7 @@ from slurm_gcp.model.cloud import (
     last_segment,
     model_of,
 )
-from slurm_gcp.model.errors import CloudError, Invalid, NotFound, Transient
+from slurm_gcp.model.errors import CloudError, NotFound, Transient
 
 _FIELDS = (
     "name,id,status,creationTimestamp,labels,machineType,"
@@ -177,12 +177,10 @@ class Instances:
         self._operations.finish(self._client.call("instances.setLabels", body=body, **where))
 
     def console(self, instance: Instance, last_bytes: int) -> str:
-        if instance.stopped:
-            # The API would say "not ready", as if waiting could help.
-            raise Invalid("Compute Engine keeps no console of a stopped VM.")
         answer = self._client.call(
             "instances.getSerialPortOutput",
-            within=10,
+            # Of a stopped VM the API may say "not ready", and waiting would not help.
+            within=0 if instance.stopped else 10,
             zone=instance.zone,
             instance=instance.name,
             start=-last_bytes,

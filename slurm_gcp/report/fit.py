@@ -9,7 +9,8 @@ from more_itertools import map_reduce
 from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.slurm.needs import Inventory, Needs, Shape
+from slurm_gcp.slurm.inventory import Inventory, Shape
+from slurm_gcp.slurm.needs import Needs
 
 _FEATURE_TOKENS = re.compile(r"[&|,()]|[^&|,()]+")
 _MOST_FEATURE_TOKENS = 100

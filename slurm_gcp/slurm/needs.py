@@ -1,4 +1,4 @@
-"""What pending jobs ask for, and what nodes offer, in the detail that fitting them takes."""
+"""What pending jobs ask for, in the detail that fitting them to nodes takes."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from more_itertools import map_reduce
 
-from slurm_gcp.model.cluster import Job, Node, NodeResources
+from slurm_gcp.model.cluster import Job
 from slurm_gcp.slurm import output
 from slurm_gcp.slurm.controller import Slurm
 
@@ -53,47 +53,6 @@ class Needs:
     not_modelled: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
-    """What like nodes have in common. CPUs and memory are what jobs may use."""
-
-    cpus: int
-    threads_per_core: int
-    memory_mb: int
-    gres: tuple[tuple[str, int], ...]
-    features: tuple[str, ...]
-    partitions: tuple[str, ...]
-    weight: int
-
-
-@dataclass(frozen=True, slots=True)
-class Inventory:
-    nodes: Mapping[str, Node]
-    use: Mapping[str, NodeResources]
-    shapes: Mapping[str, Shape]
-    partitions: Mapping[str, Mapping[str, str]]
-    free_licences: Mapping[str, int]
-    # SelectType and SelectTypeParameters, in upper case.
-    selection: str
-    # Slurm 24.11 shows `-n8` as `-N1 -n8` if some node could hold it, which 22.05 does not.
-    guesses_look_given: bool
-
-
-def inventory(slurm: Slurm) -> Inventory:
-    text = slurm.show_nodes_in_detail()
-    use, settings = output.node_resources(text), slurm.settings()
-    free = re.findall(r"^LicenseName=(\S+) .*?Free=(\d{1,15})", slurm.show("licenses"), re.M)
-    return Inventory(
-        nodes=output.nodes(text),
-        use=use,
-        shapes={name: _shape(fields, use[name]) for name, fields, _ in output.node_records(text)},
-        partitions=slurm.partitions(),
-        free_licences={name: int(count) for name, count in free},
-        selection=f"{settings.get('selecttype')} {settings.get('selecttypeparameters')}".upper(),
-        guesses_look_given=not settings.get("slurm_version", "").startswith("22."),
-    )
-
-
 def pending(slurm: Slurm, job: int | None = None) -> list[tuple[Job, Needs]]:
     """Return the pending jobs, or one of them, by falling priority. Each array task is a job."""
     rows = slurm.queue(_FIELDS, "--states=PENDING", f"--jobs={job}" if job else "--array")
@@ -113,18 +72,6 @@ def pending(slurm: Slurm, job: int | None = None) -> list[tuple[Job, Needs]]:
     return sorted(found, key=lambda each: (-each[0].priority, each[0].id))
 
 
-def _shape(fields: str, use: NodeResources) -> Shape:
-    return Shape(
-        cpus=_whole(output.value(fields, "CPUEfctv")) or use.cpus,
-        threads_per_core=_whole(output.value(fields, "ThreadsPerCore")) or 1,
-        memory_mb=use.memory_mb - _whole(output.value(fields, "MemSpecLimit")),
-        gres=tuple(sorted(output.node_gres(output.value(fields, "Gres")).items())),
-        features=use.features,
-        partitions=use.partitions,
-        weight=_whole(output.value(fields, "Weight")),
-    )
-
-
 def _needs(row: Mapping[str, str], record: str) -> Needs:
     """Only scontrol's record tells `-N1 -n8` from `-n8`, and memory a CPU from memory a node."""
     # Of the user's own text, only the name comes before the fields that we read.
@@ -134,10 +81,10 @@ def _needs(row: Mapping[str, str], record: str) -> Needs:
     # From Slurm 26.05, OverSubscribe=NO no longer means --exclusive, which has its own field.
     exclusive = output.value(fields, "Exclusive") or row["OverSubscribe"].replace("NO", "NODE")
     asked = dict(pair.partition("=")[::2] for pair in row["tres-alloc"].split(","))
-    likely = _whole(row["NumNodes"].partition("-")[0]) or 1
-    least = _whole(asked.get("node", "")) or likely
-    most = _whole(output.value(fields, "NumNodes").partition("-")[2])
-    tasks, tasks_per_node = _whole(row["NumTasks"]) or 1, _whole(row["NTPerNode"])
+    likely = output.whole(row["NumNodes"].partition("-")[0]) or 1
+    least = output.whole(asked.get("node", "")) or likely
+    most = output.whole(output.value(fields, "NumNodes").partition("-")[2])
+    tasks, tasks_per_node = output.whole(row["NumTasks"]) or 1, output.whole(row["NTPerNode"])
     divisible = (tasks > 1 and not tasks_per_node) or row["tres-per-job"]
     if divisible and least == 1 < likely == most:
         most = 0  # Newer releases repeat their guess as the maximum.
@@ -150,10 +97,10 @@ def _needs(row: Mapping[str, str], record: str) -> Needs:
         "a choice of licences": "|" in row["Licenses"],
     }
     return Needs(
-        cpus=_whole(asked.get("cpu", "")) or _whole(row["NumCPUs"]) or 1,
-        cpus_per_node=_whole(row["MinCpus"]) or 1,
+        cpus=output.whole(asked.get("cpu", "")) or output.whole(row["NumCPUs"]) or 1,
+        cpus_per_node=output.whole(row["MinCpus"]) or 1,
         tasks=tasks,
-        cpus_per_task=_whole(row["cpus-per-task"]) or 1,
+        cpus_per_task=output.whole(row["cpus-per-task"]) or 1,
         tasks_per_node=tasks_per_node,
         min_nodes=least,
         max_nodes=most or None,
@@ -170,7 +117,7 @@ def _needs(row: Mapping[str, str], record: str) -> Needs:
         licences=() if "|" in row["Licenses"] else output.counts(row["Licenses"].replace(";", ",")),
         required=frozenset(output.hosts(row["ReqNodes"])),
         excluded=frozenset(output.hosts(row["ExcNodes"])),
-        throttle=_whole(output.value(head, "ArrayTaskThrottle")),
+        throttle=output.whole(output.value(head, "ArrayTaskThrottle")),
         not_modelled=tuple(name for name, present in unusual.items() if present),
     )
 
@@ -182,9 +129,3 @@ def _gres(text: str) -> tuple[tuple[str, int], ...]:
 def _megabytes(text: str) -> int:
     size = _MEMORY.fullmatch(text)
     return math.ceil(float(size[1]) * 1024 ** "MGTP".index(size[2] or "M")) if size else 0
-
-
-def _whole(text: str) -> int:
-    """Read a count. Slurm writes large ones as 2K, and absent ones in several ways."""
-    count = re.fullmatch(r"(\d{1,15})(K?)", text, re.ASCII)
-    return int(count[1]) * (1024 if count[2] else 1) if count else 0

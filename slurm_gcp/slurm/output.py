@@ -178,6 +178,12 @@ def value(record: str, key: str) -> str:
     return _text(record[start:end] if end >= 0 else record[start:])
 
 
+def whole(text: str) -> int:
+    """Read a count. Slurm writes large ones as 2K, and absent ones in several ways."""
+    count = re.fullmatch(r"(\d{1,15})(K?)", text, re.ASCII)
+    return int(count[1]) * (1024 if count[2] else 1) if count else 0
+
+
 def hosts(text: str) -> tuple[str, ...]:
     try:
         return tuple(hostlist.expand(text)) if text else ()

@@ -10,6 +10,7 @@ from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.sandbox.cluster import Nodes, Partition, PrivateCluster
 from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.controller import Slurm
+from slurm_gcp.slurm.inventory import take_inventory
 
 pytestmark = pytest.mark.cluster
 
@@ -92,7 +93,7 @@ def test_times_are_right_in_the_hour_that_repeats_when_the_clocks_go_back(cluste
 def test_gpus_in_use_are_counted_without_accounting(cluster, slurm):
     job = cluster.sbatch("--gres=gpu:2", "--wrap", "sleep 600")
     cluster.wait_until(lambda: cluster.job_state(job) == "RUNNING", "the job runs")
-    use = needs.inventory(slurm).use["g"]
+    use = take_inventory(slurm).use["g"]
     assert (use.gpus, use.gpus_in_use) == (3, 2)
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from slurm_gcp.config.load import load
 from slurm_gcp.gce import transport
 from slurm_gcp.gce.cloud import Cloud
-from slurm_gcp.model.errors import Forbidden, Invalid, Transient
+from slurm_gcp.model.errors import Forbidden, Transient
 from slurm_gcp.sandbox.emulator import Fault
 from tests.harness import OURS, A, B
 
@@ -117,8 +117,9 @@ def test_an_operation_that_is_gone_does_not_say_that_its_vm_is(world):
 
 def test_a_stopped_vms_console_is_not_waited_for(world):
     cloud = connect(world)
-    with pytest.raises(Invalid, match="stopped"):
+    with pytest.raises(Transient, match="not ready"):
         cloud.instances.console(add_vm(world, cloud, status="TERMINATED"), 100)
+    assert world.cloud.count("instances.getSerialPortOutput") == 1
 
 
 def test_more_members_are_deleted_than_one_call_takes(world):

@@ -14,7 +14,8 @@ from slurm_gcp.model.queues import Queue, lineage, queue_of
 from slurm_gcp.report import fit
 from slurm_gcp.report.fit import Pool
 from slurm_gcp.report.misfits import barriers, misfits
-from slurm_gcp.slurm.needs import Inventory, Needs
+from slurm_gcp.slurm.inventory import Inventory
+from slurm_gcp.slurm.needs import Needs
 
 # Slurm's reasons for waiting that more nodes would not cure.
 _NOT_FOR_NODES = re.compile(

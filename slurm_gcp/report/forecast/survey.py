@@ -16,7 +16,8 @@ from slurm_gcp.report.forecast import queue
 from slurm_gcp.report.forecast.supply import Supply, resources
 from slurm_gcp.report.misfits import not_modelled
 from slurm_gcp.slurm import needs
-from slurm_gcp.slurm.needs import Inventory, Needs
+from slurm_gcp.slurm.inventory import Inventory, take_inventory
+from slurm_gcp.slurm.needs import Needs
 
 
 class Survey(NamedTuple):
@@ -29,7 +30,7 @@ class Survey(NamedTuple):
 def survey(site: Site, *, everything: bool) -> Survey:
     """With `everything`, include the jobs that wait for something other than nodes."""
     pending = needs.pending(site.slurm)
-    inventory = needs.inventory(site.slurm)
+    inventory = take_inventory(site.slurm)
     running = site.slurm.jobs(states="CONFIGURING,RUNNING,SUSPENDED,COMPLETING")
     # A job that started between the two questions already shows in its nodes' use.
     started = {job.handle for job in running}

@@ -17,6 +17,7 @@ from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.verdict import Trouble
 from slurm_gcp.slurm import comments, needs
 from slurm_gcp.slurm.controller import Slurm
+from slurm_gcp.slurm.inventory import Inventory, take_inventory
 from slurm_gcp.sync.decide import Decision, decide
 from slurm_gcp.sync.observe import observe
 from slurm_gcp.sync.run import recall
@@ -38,8 +39,8 @@ class Evidence:
     _boot_failures: dict[str, list[Event]] = field(default_factory=dict)
 
     @cached_property
-    def inventory(self) -> needs.Inventory:
-        return needs.inventory(self.slurm)
+    def inventory(self) -> Inventory:
+        return take_inventory(self.slurm)
 
     @cached_property
     def fences(self) -> list[Fence]:

@@ -10,7 +10,8 @@ from slurm_gcp.report import fit
 from slurm_gcp.report.fit import Pool
 from slurm_gcp.report.misfits import barriers, misfits, not_modelled
 from slurm_gcp.slurm import hostlist, needs
-from slurm_gcp.slurm.needs import Inventory, Needs
+from slurm_gcp.slurm.inventory import Inventory, take_inventory
+from slurm_gcp.slurm.needs import Needs
 
 
 def obstacles(site: Site, job: Job) -> dict[str, list[str]]:
@@ -22,7 +23,7 @@ def obstacles(site: Site, job: Job) -> dict[str, list[str]]:
     if not found:
         return {}
     job, wanted = next((each for each in found if each[0].id == job.id), found[0])
-    inventory = needs.inventory(site.slurm)
+    inventory = take_inventory(site.slurm)
     asked = job.partition.split(",")
     everywhere = [*_licences(wanted, inventory), *not_modelled(wanted)]
     reasons = {
