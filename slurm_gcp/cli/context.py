@@ -106,14 +106,14 @@ class Context:
     def our_nodes(self, expression: str) -> tuple[list[str], list[str]]:
         """Split a hostlist into the nodes that are ours to power, and the rest."""
         config = self.config
-        names = dict.fromkeys(hostlist.expand(expression))
-        others = [name for name in names if not nodeset_of(config, short_name(name))]
+        short = {name: short_name(name) for name in hostlist.expand(expression)}
+        ours = {name: None for name in short.values() if nodeset_of(config, name)}
+        others = [name for name in short if short[name] not in ours]
         if others:
             # Slurm may mix in other nodes. A person has more likely mistyped.
             level = logging.INFO if self.start.by_slurm else logging.WARNING
             log.log(level, "In no nodeset, so left alone: %s", hostlist.fold(others))
-        ours = dict.fromkeys(map(short_name, names))
-        return [name for name in ours if nodeset_of(config, name)], others
+        return list(ours), others
 
     def named_nodes(self, expression: str) -> list[str]:
         """Return the nodes of a hostlist, all of which must be ours."""

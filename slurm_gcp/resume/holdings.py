@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 
 from slurm_gcp.fleet import vms
 from slurm_gcp.fleet.site import Site
@@ -31,11 +32,8 @@ class Holdings:
         """Return the shares less their settled nodes, and less the jobs that cannot start."""
         wanted = []
         for share in shares:
-            nodes = tuple(
-                node
-                for node in share.nodes
-                if self.outcome.is_open(node) and node not in self._blocked
-            )
+            free = filterfalse(self._blocked.__contains__, share.nodes)
+            nodes = tuple(filter(self.outcome.is_open, free))
             if nodes and not (share.whole and not self._blocked.isdisjoint(share.nodes)):
                 wanted.append(replace(share, nodes=nodes))
         return wanted

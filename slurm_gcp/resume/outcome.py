@@ -69,8 +69,8 @@ class Outcome:
     groups: list[Json] = field(default_factory=list)
 
     def is_open(self, node: str) -> bool:
-        settled = (self.made, self.queued, self.kept, self.unsure)
-        return not any(node in each for each in settled)
+        has_vm = node in self.made or node in self.kept
+        return not (has_vm or node in self.queued or node in self.unsure)
 
     def absorb(self, other: "Outcome") -> None:
         self.made |= other.made

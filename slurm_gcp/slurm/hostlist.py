@@ -75,7 +75,7 @@ def compress(names: Iterable[str]) -> str:
     >>> compress(["n3", "n1", "n2", "login"])
     'n[3,1-2],login'
     """
-    return _write(map(_split, names))
+    return _write(_split(names))
 
 
 def fold(names: Iterable[str]) -> str:
@@ -84,7 +84,7 @@ def fold(names: Iterable[str]) -> str:
     >>> fold(["n10", "n9", "login", "n9"])
     'login,n[9-10]'
     """
-    parts = set(map(_split, names))
+    parts = _split(set(names))
     order = {prefix: _natural_order(prefix) for prefix in {prefix for prefix, _ in parts}}
     return _write(sorted(parts, key=lambda part: (order[part[0]], len(part[1]), part[1])))
 
@@ -136,13 +136,17 @@ def _names(pattern: _Pattern) -> list[str]:
     return [prefix + rest for prefix in prefixes for rest in inner]
 
 
-def _split(name: str) -> tuple[str, str]:
-    """Separate a name from the number that ends it, if any."""
-    if not name or _NOT_IN_A_NAME.search(name):
+def _split(names: Iterable[str]) -> list[tuple[str, str]]:
+    """Separate each name from the number that ends it, if any."""
+    names = list(names)
+    if not all(names) or _NOT_IN_A_NAME.search("".join(names)):
+        name = next(each for each in names if not each or _NOT_IN_A_NAME.search(each))
         raise UsageError(f'"{one_line(name, 80)}" is not one host name.')
-    prefix = name.rstrip("0123456789")
-    digits = name[len(prefix) :]
-    return (prefix, digits) if len(digits) <= _MAX_DIGITS else (name, "")
+    return [
+        (prefix, digits) if len(digits := name[len(prefix) :]) <= _MAX_DIGITS else (name, "")
+        for name in names
+        for prefix in [name.rstrip("0123456789")]
+    ]
 
 
 def _natural_order(prefix: str) -> str:
