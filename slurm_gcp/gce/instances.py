@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import msgspec
+from more_itertools import chunked, flatten
 
 from slurm_gcp.gce import operations
 from slurm_gcp.gce.client import Client
@@ -29,6 +30,7 @@ _FIELDS = (
     "scheduling(provisioningModel,preemptible),resourceStatus(physicalHost,upcomingMaintenance)"
 )
 _ZONES_AT_ONCE = 8
+_PAGE = 500
 
 
 class _Window(msgspec.Struct, rename="camel"):
@@ -68,8 +70,14 @@ class Instances:
             items = self._client.items("instances.list", _FIELDS, zone=zone, filter=query)
             # VMs of one launch have equal labels. Sharing them keeps a large listing small.
             shared: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
+
+            def parse(page: list[Json]) -> list[Instance]:
+                return [_parse(item, zone, shared) for item in page]
+
             try:
-                found = [_parse(item, zone, shared) for item in items]
+                # One page is read while the next is on its way.
+                with ThreadPoolExecutor(1) as reader:
+                    found = list(flatten(reader.map(parse, chunked(items, _PAGE))))
             except CloudError as error:
                 return error
             return [each for each in found if not label or each.labels.get(label[0]) == label[1]]

@@ -82,12 +82,16 @@ def bring_up(world, size):
     """Have Slurm hold every node as up, which thousands of slurmds on one machine could not."""
     cluster = world.cluster
     cluster.stop_controller()
-    text = cluster.conf.read_text().replace("State=CLOUD", "State=IDLE NodeAddr=127.0.0.1")
+    text = cluster.conf.read_text().replace("State=CLOUD", "State=FUTURE")
     cluster.conf.write_text(text + "\nSuspendTime=-1\n")
     for saved in Path(text.partition("StateSaveLocation=")[2].split()[0]).glob("node_state*"):
         saved.unlink()
     cluster.start_controller()
-    assert "POWERED_DOWN" not in cluster.node_state(f"c-n-{size - 1}")
+    # As it starts, slurmctld would call each node that is up, from a thread of its own.
+    time.sleep(5)
+    for state in ("DOWN", "IDLE"):
+        world.scontrol("update", f"nodename=c-n-[0-{size - 1}]", f"state={state}", "reason=none")
+    assert cluster.node_state(f"c-n-{size - 1}") == {"IDLE"}
 
 
 def run_once(world, work, who):
