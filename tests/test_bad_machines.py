@@ -1,6 +1,8 @@
 """Nothing hangs, leaks or deletes wrongly when the machine or the network misbehaves."""
 
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -106,3 +108,14 @@ def test_a_cloud_that_cannot_be_read_takes_no_node_down(world, short_timeouts, w
     assert world.sync().status == 1
     assert (world.cluster.job_state(job), world.field(job, "RestartCnt")) == ("RUNNING", "0")
     assert world.cloud.deleted == []
+
+
+def test_a_damaged_row_stops_no_launch_and_sync_sets_it_aside(world):
+    world.resume("c-n-0")
+    world.cli("suspend", "c-n-0", "--wait")
+    with closing(sqlite3.connect(world.state_dir / "state.db")) as database, database:
+        database.execute("UPDATE usage SET exclusive = 7")
+    assert world.resume("c-n-0").status == 0
+    world.sync()
+    assert (world.state_dir / "state.db.corrupt").exists()
+    assert world.cloud.names() == ["c-n-0"]

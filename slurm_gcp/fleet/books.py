@@ -8,11 +8,8 @@ from slurm_gcp.capacity import charges
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.fleet import charging, flex, vms
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.cloud import (
-    Reservation,
-)
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.state.ledger import Entry, Ledger, Report
+from slurm_gcp.state.ledger import Entry, Ledger
 
 _LAST_LOOK = "last_look_for_deleted"
 REPLAYED = "ledger_replayed"
@@ -72,27 +69,3 @@ def forget_deleted(site: Site) -> None:
             taken = state.usage.nodes_besides(()).union(*map(hostlist.expand, launches))
             ledger.remove_keys({each.node for each in gone} - taken)
             state.notes.put(_LAST_LOOK, began)
-
-
-def named_reservations(site: Site) -> set[tuple[str, str]]:
-    """Return each reservation that the configuration names, with its zone."""
-    named = set()
-    for nodeset in managed_nodesets(site.config):
-        own = tuple(z for z in nodeset.zone_policy_allow if z not in nodeset.zone_policy_deny)
-        named.add((nodeset.reservation_name, own))
-        named.update((each.reservation_name, each.zones or own) for each in nodeset.fallback)
-    return {(name, zones[0]) for name, zones in named if name and zones}
-
-
-def resize_pool(ledger: Ledger, reservation: Reservation, zone: str) -> None:
-    """Record a reservation's size, and as foreign whatever is in use that is not ours.
-
-    VMs that are admitted but not yet made hide as many foreign ones. That errs on the side of
-    asking the cloud, which has the last word, and never sends a job to a dearer fallback.
-    """
-    if reservation.capacity is None:
-        return
-    pool = charges.pool_of(reservation.name, zone)
-    ledger.set_pool(pool, {"nodes": reservation.capacity}, open_ended=True)
-    foreign = max(0, reservation.in_use - ledger.pools()[pool].used.get("nodes", 0))
-    ledger.update(Report(pool, {"nodes": foreign}, pool=pool, foreign=True))

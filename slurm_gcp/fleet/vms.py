@@ -22,9 +22,13 @@ def is_ours(site: Site, instance: Instance) -> bool:
     return ownership.is_ours(site.config, site.controller, instance)
 
 
+def cluster_label(site: Site) -> tuple[str, str]:
+    return labels.CLUSTER, site.config.slurm_cluster_name
+
+
 def in_zones(site: Site, zones: Iterable[str]) -> Listing:
     """List the VMs that carry this cluster's label. Not all of them need be ours."""
-    return site.cloud.instances.in_zones(zones, (labels.CLUSTER, site.config.slurm_cluster_name))
+    return site.cloud.instances.in_zones(zones, cluster_label(site))
 
 
 def named(
@@ -37,7 +41,7 @@ def named(
     instances = site.cloud.hasty_instances if hasty else site.cloud.instances
     if len(names) * len(zones) <= _MOST_LOOKUPS:
         return instances.at((zone, name) for zone in zones for name in names)
-    wanted, label = set(names), (labels.CLUSTER, site.config.slurm_cluster_name)
+    wanted, label = set(names), cluster_label(site)
     listing = site.listings.get((*zones, hasty), lambda: instances.in_zones(zones, label))
     return Listing([each for each in listing.instances if each.name in wanted], listing.unreachable)
 

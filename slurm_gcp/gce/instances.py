@@ -108,14 +108,15 @@ class Instances:
                 unreachable[zone] = error
         return Listing(found, unreachable)
 
-    def zones_with(self, label: tuple[str, str]) -> set[str]:
-        """Search the whole project for the zones in which a VM carries this label."""
+    def zones_with(self, label: tuple[str, str]) -> tuple[set[str], set[str]]:
+        """Return the project's zones in which a VM has this label, and those that were silent."""
         pages = self._client.pages(
             "instances.aggregatedList",
             filter=f"labels.{label[0]}={label[1]}",
             fields="items/*/instances(name),items/*/warning(code),unreachables",
         )
         zones: set[str] = set()
+        unreachable: set[str] = set()
         for page in pages:
             scopes = page.get("items", {}).items()
             # Newer versions of the API leave out a silent zone, where older ones fail.
@@ -124,10 +125,9 @@ class Instances:
                 for scope, each in scopes
                 if each.get("warning", {}).get("code") == "UNREACHABLE"
             ]
-            if silent:
-                raise Transient(f"{', '.join(map(last_segment, silent))} cannot be reached.")
+            unreachable.update(map(last_segment, silent))
             zones.update(last_segment(scope) for scope, each in scopes if each.get("instances"))
-        return zones
+        return zones, unreachable
 
     def bulk_insert(self, location: str, body: Json, request_id: str, within: float) -> Operation:
         method, scope = scoped("instances.bulkInsert", "regionInstances.bulkInsert", location)

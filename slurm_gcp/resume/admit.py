@@ -9,6 +9,7 @@ from typing import NamedTuple
 from slurm_gcp.capacity import charges
 from slurm_gcp.config.schema import price_key
 from slurm_gcp.fleet import books, charging
+from slurm_gcp.fleet.pools import resize_pool
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import NEVER_FITS, Job
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError, Stockout
@@ -77,7 +78,7 @@ def _admit(
     refused: dict[str, Failure | Stockout] = {}
     with state.ledger(charges.maxima(site.config)) as ledger:
         if offering.reservation:
-            books.resize_pool(ledger, offering.reservation, offering.zones[0])
+            resize_pool(ledger, offering.reservation, offering.zones[0])
         for share in shares:
             nodes = [node for node in share.nodes if node not in payers]
             others = elsewhere.get(share.job.id, ()) if share.job else ()

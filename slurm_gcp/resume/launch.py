@@ -34,23 +34,23 @@ class Launch:
         self._survey = survey
         self._group = group
         self._deadlines = deadlines
-        self._held = Holdings(site, survey, group, deadlines, caller)
-        self._dispatch = Dispatch(site, survey, group, deadlines, self._held.old_ids)
-        self._lessons = Lessons(site, group.nodeset, survey.shortfalls)
+        self._holdings = Holdings(site, survey, group, deadlines, caller)
+        self._dispatch = Dispatch(site, survey, group, deadlines, self._holdings.old_ids)
+        self._lessons = Lessons(site, group.nodeset, survey.shared_misses)
 
     def run(self) -> Outcome:
-        shares, first, held = self._group.shares, self._survey.menu.first, self._held
-        held.clear_leftovers()
-        if first.compact and held.wanted(shares) and not self._site.dry_run:
+        shares, first, holdings = self._group.shares, self._survey.menu.first, self._holdings
+        holdings.clear_leftovers()
+        if first.compact and holdings.wanted(shares) and not self._site.dry_run:
             self._dispatch.prepare_policies(first)
-        free = [share for share in shares if not held.companions(share)]
+        free = [share for share in shares if not holdings.companions(share)]
         if len(free) > 1 and any(share.fussy for share in free):
             # Capacity is usually there, and then one call serves every job.
             self._walk(free, self._steps(free), one_call=True)
         # Otherwise each fussy job is a party by itself, and the rest are one.
         parties = map_reduce(shares, lambda share: share.fussy and id(share)).values()
-        self._in_order(deque(filter(held.wanted, parties)))
-        return held.final()
+        self._in_order(deque(filter(holdings.wanted, parties)))
+        return holdings.final()
 
     def _in_order(self, parties: deque[list[Share]]) -> None:
         """Serve the parties in Slurm's order."""
@@ -70,12 +70,12 @@ class Launch:
         def may_follow(share: Share) -> bool:
             # What was too little for the leader may do for a smaller job, and be cheaper.
             no_better = not step.entry or len(share.nodes) >= leader_size
-            return share.fussy and no_better and not self._held.companions(share)
+            return share.whole and no_better and not self._holdings.companions(share)
 
         width = 2
         while len(shares := [*takewhile(may_follow, (p[0] for p in islice(parties, width)))]) > 1:
             self._walk(shares, [step])
-            if self._held.wanted(shares):
+            if self._holdings.wanted(shares):
                 width = len(shares) // 2
             else:
                 width = len(shares) * 2
@@ -88,7 +88,7 @@ class Launch:
         lessons, deadlines, turns = self._lessons, self._deadlines, self._survey.turns
         trail = Trail(misses=[lessons.fatal] if lessons.fatal else [])
         for step in steps:
-            if lessons.fatal or not self._held.wanted(shares):
+            if lessons.fatal or not self._holdings.wanted(shares):
                 break
             # A first try is worth making until Slurm gives up, but is not worth waiting for.
             in_time = time.monotonic() < (deadlines.launch if trail.misses else deadlines.resume)
@@ -103,7 +103,7 @@ class Launch:
         return trail
 
     def _steps(self, shares: Sequence[Share]) -> Iterator[Offering]:
-        menu, nodes = self._survey.menu, nodes_of(self._held.wanted(shares))
+        menu, nodes = self._survey.menu, nodes_of(self._holdings.wanted(shares))
         if not nodes:
             return iter(())
         # Calls that go side by side must be told the zone, or each would choose its own.
@@ -119,8 +119,8 @@ class Launch:
 
     def _try(self, shares: Sequence[Share], step: Offering, trail: Trail) -> bool:
         """Ask for the missing VMs at one step. Return False if the step could be passed over."""
-        wanted = self._held.wanted(shares)
-        if len(shares) == 1 and (companions := self._held.companions(shares[0])):
+        wanted = self._holdings.wanted(shares)
+        if len(shares) == 1 and (companions := self._holdings.companions(shares[0])):
             trail.pinned = True
             near = walk.beside(step, companions)
             if near is None:
@@ -165,28 +165,30 @@ class Launch:
     def _create(
         self, shares: Sequence[Share], step: Offering, nodes: list[str], whole: bool, trail: Trail
     ) -> bool:
-        held, delivery = self._held, self._dispatch.make(step, nodes, whole)
-        held.outcome.made |= {each.name: each for each in delivery.made}
-        held.outcome.queued.update(delivery.queued)
-        missing, error = list(filter(held.outcome.is_open, nodes)), delivery.error
+        holdings, delivery = self._holdings, self._dispatch.make(step, nodes, whole)
+        holdings.outcome.made |= {each.name: each for each in delivery.made}
+        holdings.outcome.queued.update(delivery.queued)
+        missing, error = list(filter(holdings.outcome.is_open, nodes)), delivery.error
         if delivery.unsure:
-            held.outcome.unsure |= dict.fromkeys(missing, str(error))
+            holdings.outcome.unsure |= dict.fromkeys(missing, str(error))
         elif error is None:
             trail.served_by = step
             self._lessons.unlearn(step, delivery.made)
-        elif isinstance(error, AlreadyExists) and held.clear_namesakes(missing, step.zones):
+        elif isinstance(error, AlreadyExists) and holdings.clear_namesakes(missing, step.zones):
             return self._try(shares, step, trail)
         else:
             if not delivery.may_follow:
                 give_back(self._site, missing)
             if whole and len(shares) == 1 and delivery.made:
-                self._dispatch.policy_zones -= {vm.zone for vm in held.roll_back(delivery.made)}
+                self._dispatch.policy_zones -= {vm.zone for vm in holdings.roll_back(delivery.made)}
             miss = Miss(step, len(nodes) if whole else 1, error)
-            trail.misses.append(self._lessons.learn(miss, may_follow=delivery.may_follow))
+            # Part of a job is queued for this step, and the rest must not queue for another.
+            final = delivery.may_follow or (bool(delivery.queued) and shares[0].fussy)
+            trail.misses.append(self._lessons.learn(miss, final=final))
         return True
 
     def _rehearse(self, step: Offering, nodes: Sequence[str], whole: bool) -> None:
-        group, menu, outcome = self._group, self._survey.menu, self._held.outcome
+        group, menu, outcome = self._group, self._survey.menu, self._holdings.outcome
         outcome.queued.update(nodes)
         outcome.groups.append(
             {
@@ -201,10 +203,13 @@ class Launch:
         )
 
     def _conclude(self, shares: Sequence[Share], trail: Trail) -> None:
-        if missing := nodes_of(self._held.wanted(shares)):
+        if missing := nodes_of(self._holdings.wanted(shares)):
             group, first = self._group, shares[0]
-            trail.withheld = len(group.entries) < len(group.nodeset.fallback)
-            trail.fatal = self._lessons.fatal is not None
             size = len(first.nodes) + len(first.peers) if first.job and len(shares) == 1 else 1
-            notes = self._survey.menu.refused.values()
-            self._held.outcome.failures |= trail.failures(missing, size, notes)
+            self._holdings.outcome.failures |= trail.failures(
+                missing,
+                size,
+                self._survey.menu.refused.values(),
+                withheld=len(group.entries) < len(group.nodeset.fallback),
+                cut_short=self._lessons.fatal is not None,
+            )

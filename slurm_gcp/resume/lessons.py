@@ -35,10 +35,10 @@ class Lessons:
     def misses(self) -> list[Miss]:
         return [*self._shared, *self._own]
 
-    def learn(self, miss: Miss, *, may_follow: bool) -> Miss:
+    def learn(self, miss: Miss, *, final: bool) -> Miss:
         """Remember a miss, and return it with the zones for which it holds."""
         site, step, error = self._site, miss.offering, miss.error
-        if may_follow or isinstance(error, Throttled):
+        if final or isinstance(error, Throttled):
             # Another offering would make the same VMs a second time, or meet the same limit.
             self.fatal = miss
         elif isinstance(error, Invalid):

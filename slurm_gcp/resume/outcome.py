@@ -37,7 +37,7 @@ class Failure:
     pinned: bool = False
     need: Need | None = None
     never_fits: bool = False
-    # Where the kind has several remedies, which: permission; or pause, stopped or window.
+    # Where the kind has several remedies, which: permission; pause, stopped, window, cancelled.
     particular: str = ""
 
     @property

@@ -39,7 +39,7 @@ class Survey:
     silent_zones: Collection[str]
     # Groups take turns, so that each knows of the shortages that those before it met.
     turns: threading.Semaphore
-    shortfalls: list[Miss] = field(default_factory=list)
+    shared_misses: list[Miss] = field(default_factory=list)
     # By template, so that the boot scripts are read once.
     identities: dict[str, Identity] = field(default_factory=dict)
 

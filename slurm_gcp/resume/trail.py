@@ -21,32 +21,39 @@ class Trail:
     refusals: dict[str, Failure] = field(default_factory=dict)
     # Whether the job's older nodes tied it to a zone.
     pinned: bool = False
-    # Whether only_for kept a fallback entry from it.
-    withheld: bool = False
     out_of_time: bool = False
-    fatal: bool = False
 
     def failures(
-        self, missing: Sequence[str], job_size: int, notes: Iterable[str]
+        self,
+        missing: Sequence[str],
+        job_size: int,
+        notes: Iterable[str],
+        *,
+        withheld: bool,
+        cut_short: bool,
     ) -> dict[str, Failure]:
-        """Say why each node has no VM. `job_size` is how many the job cannot do without."""
-        failure = self._failure(len(missing), job_size)
+        """Say why each node has no VM. `job_size` is how many the job cannot do without.
+
+        `withheld`: only_for kept a fallback entry from it. `cut_short`: a miss ended the walk.
+        """
+        failure = self._failure(
+            len(missing), job_size, "job" if self.pinned or withheld else "nodeset"
+        )
         sentences = [failure.message, *notes]
         if self.out_of_time:
             sentences.append("No time was left to try the rest before ResumeTimeout.")
         failure = replace(failure, message=" ".join(sentences), pinned=self.pinned)
         failures: dict[str, Failure] = {}
         for refusal, nodes in map_reduce(missing, self.refusals.get).items():
-            why = failure if refusal is None or self.fatal else refusal
+            why = failure if refusal is None or cut_short else refusal
             if why is refusal and self.misses and why.kind == "limit":
                 message = f"{why.message} Otherwise: {failure.message}"
                 why = replace(why, passing=True, message=message)
             failures |= dict.fromkeys(nodes, why)
         return failures
 
-    def _failure(self, wanted: int, job_size: int) -> Failure:
+    def _failure(self, wanted: int, job_size: int, scope: Scope) -> Failure:
         if any(isinstance(miss.error, Stockout | QuotaExceeded) for miss in self.misses):
-            scope: Scope = "job" if self.pinned or self.withheld else "nodeset"
             return _shortage(self.misses, wanted, job_size, scope)
         if self.misses:
             return failure_of(self.misses[0].error)

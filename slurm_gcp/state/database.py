@@ -8,13 +8,17 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.state.files import Files
 from slurm_gcp.state.migrations import migrate
 
 log = logging.getLogger(__name__)
+
+Row = TypeVar("Row")
 
 _CORRUPTION = ("malformed", "not a database")
 
@@ -52,6 +56,13 @@ class Database:
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
         with suppress(StateError), self._using() as connection:
             return connection.execute(query, parameters).fetchall()
+        return []
+
+    def read_as(self, kind: type[Row], query: str, parameters: Sequence[object]) -> list[Row]:
+        """Read rows that come as one JSON text, since sqlite3 is slow over each cell."""
+        with suppress(StateError), self._using() as connection:
+            (text,) = connection.execute(query, parameters).fetchone()
+            return msgspec.json.decode(text, type=list[kind], strict=False)  # type: ignore[valid-type]
         return []
 
     def write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
@@ -97,8 +108,10 @@ class Database:
                 yield self._connection
             except sqlite3.Error as error:
                 raise self._note(error) from error
+            except msgspec.DecodeError as error:
+                raise self._note(f"a row is malformed: {error}") from error
 
-    def _note(self, error: Exception) -> StateError:
+    def _note(self, error: Exception | str) -> StateError:
         if not self.trouble:
             self.trouble = StateError(f"the state database {self.path} cannot be used: {error}")
             log.warning("Going on without memory, since %s.", self.trouble)

@@ -3,6 +3,9 @@
 `update` and `replay` record facts and check no maximum. `admit` and `admit_all` ask permission
 and check them all. The caller owns the connection, and wraps each call that writes in a
 transaction begun with BEGIN IMMEDIATE, so that no other process takes the room in between.
+
+Resume admits a job's nodes together. The steps for one entry at a time (`set_owner`, `admit`,
+`stop`, `remove_pool` and their totals) state the rules that the conformance cases hold it to.
 """
 
 import sqlite3

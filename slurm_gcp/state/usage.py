@@ -3,8 +3,6 @@
 import json
 from collections.abc import Collection, Iterable
 
-import msgspec
-
 from slurm_gcp.model.history import Usage
 from slurm_gcp.state.memory import Table
 
@@ -83,7 +81,5 @@ class UsageLog(Table):
         self._database.write(f"UPDATE usage SET {change} WHERE instance_id = ?1", rows)
 
     def _select(self, condition: str, *parameters: object) -> list[Usage]:
-        # As one text, because Python's sqlite3 gives up the interpreter for every cell.
         query = f"SELECT json_group_array(json_array({_COLUMNS})) FROM usage WHERE {condition}"
-        texts = self._database.read(query, parameters)
-        return msgspec.json.decode(texts[0][0], type=list[Usage], strict=False) if texts else []
+        return self._database.read_as(Usage, query, parameters)

@@ -98,7 +98,8 @@ def end_group(site: Site, snapshot: Snapshot, ending: Ending) -> None:
         from slurm_gcp.resume.outcome import Failure, Outcome
         from slurm_gcp.resume.release import Release
 
-        failure = Failure("stockout" if ending.failed else "closed", ending.reason)
+        withdrawn = Failure("closed", ending.reason, particular="cancelled")
+        failure = Failure("stockout", ending.reason) if ending.failed else withdrawn
         jobs = [job for job in snapshot.jobs if job.holds_nodes]
         Release(site, Outcome(failures=dict.fromkeys(ending.waiting, failure)), jobs, ()).run()
     site.cloud.groups.delete(group)

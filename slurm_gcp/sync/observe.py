@@ -12,10 +12,10 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fleet import closures, fences, flex, vms
 from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.fleet.site import Site
-from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Listing, region_of
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError
 from slurm_gcp.model.history import Attempt
+from slurm_gcp.model.text import some_of
 from slurm_gcp.sync.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -109,17 +109,19 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
 
 
 def _sweep(site: Site, snapshot: Snapshot) -> set[str]:
-    found = site.state.notes.get(SWEPT_ZONES, max_age=_SWEEP_EVERY)
-    if found is None:
-        try:
-            found = site.cloud.instances.zones_with(
-                (labels.CLUSTER, site.config.slurm_cluster_name)
-            )
-            site.state.notes.put(SWEPT_ZONES, sorted(found))
-        except CloudError as error:
-            snapshot.unswept = f"the other regions: {error}"
-            log.warning("Could not search %s", snapshot.unswept)
-    return set(found or ())
+    if (known := site.state.notes.get(SWEPT_ZONES, max_age=_SWEEP_EVERY)) is not None:
+        return set(known)
+    try:
+        found, silent = site.cloud.instances.zones_with(vms.cluster_label(site))
+        gap = f"{some_of(sorted(silent))} cannot be reached." if silent else None
+    except CloudError as error:
+        found, gap = set(), str(error)
+    if gap:
+        snapshot.unswept = f"the other regions: {gap}"
+        log.warning("Could not search %s", snapshot.unswept)
+    else:
+        site.state.notes.put(SWEPT_ZONES, sorted(found))
+    return found
 
 
 def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from slurm_gcp.capacity import charges
 from slurm_gcp.fleet import books, boots, charging, vms
 from slurm_gcp.fleet.launches import claimed
+from slurm_gcp.fleet.pools import named_reservations, resize_pool
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance, Reservation, region_of
 from slurm_gcp.model.errors import CloudError
@@ -68,7 +69,7 @@ def update_ledger(site: Site, snapshot: Snapshot) -> None:
             keep |= {each.key for each in ledger.entries()} - snapshot.instances.keys()
         books.replay(site, ledger, live, keep, complete=not snapshot.doubts)
         for reservation, zone in reservations:
-            books.resize_pool(ledger, reservation, zone)
+            resize_pool(ledger, reservation, zone)
 
 
 def _left_by_dead_resumes(site: Site, snapshot: Snapshot) -> tuple[list[Instance], set[str]]:
@@ -88,7 +89,7 @@ def _resumed_since(site: Site, snapshot: Snapshot) -> set[str]:
 
 def _reservations(site: Site) -> list[tuple[Reservation, str]]:
     found = []
-    for name, zone in books.named_reservations(site):
+    for name, zone in named_reservations(site):
         with suppress(CloudError):  # Doctor and the next launch say what is wrong with it.
             found.append((site.cloud.catalog.reservation(name, zone, quiet=True), zone))
     return found

@@ -96,8 +96,8 @@ def test_a_search_that_left_out_a_zone_is_not_taken_for_complete(world, listed):
     world.cloud.switches.partial_by_default = True
     world.cloud.switches.unreachables_listed = listed
     world.cloud.make_unreachable(B)
-    with pytest.raises(Transient, match=B):
-        connect(world).instances.zones_with(LABEL)
+    world.cloud.add_instance("c-n-0", A, labels=OURS)
+    assert connect(world).instances.zones_with(LABEL) == ({A}, {B})
 
 
 def test_an_operation_that_is_not_found_at_first_is_waited_for(world):

@@ -286,3 +286,19 @@ def test_small_jobs_do_not_follow_a_large_one_to_a_fallback(world, cloud):
     world.resume("c-n-[0-8]", jobs={1: "c-n-[0-4]", 2: "c-n-[5-6]", 3: "c-n-[7-8]"})
     families = [vm["machineType"].rpartition("/")[2][:2] for vm in cloud.instances()]
     assert sorted(families) == ["c2"] * 4 + ["n2"] * 5
+
+
+def test_a_job_with_a_node_that_is_up_does_not_follow_others_to_their_zone(world):
+    world.cloud.add_instance("c-n-9", C, labels=OURS)
+    jobs = {1: "c-n-[0-1]", 2: "c-n-[2-3]", 3: "c-n-[4-5],c-n-9", 4: "c-n-[6-7]"}
+    for zone in (A, B, C, F):
+        world.cloud.exhaust(zone, remaining=5)
+    assert world.resume("c-n-[0-7]", jobs=jobs).status == 0
+    assert {world.cloud.instance(f"c-n-{n}")["zone"].rpartition("/")[2] for n in (4, 5)} == {C}
+
+
+def test_a_large_jobs_second_try_is_judged_by_a_new_listing(world):
+    world.setup(node_count_dynamic_max=201, zone_policy_allow=[A])
+    world.cloud.inject("*.bulkInsert", "operation_error")
+    assert world.resume("c-n-[0-200]", jobs={1: "c-n-[0-200]"}).status == 0
+    assert len(world.cloud.names()) == 201

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from slurm_gcp.sandbox.cluster import Nodes
+from slurm_gcp.sandbox.emulator.faults import Fault
 from tests.harness import OURS, A, B
 
 POOL = "projects/demo/reservations/pool"
@@ -264,3 +265,11 @@ def test_a_flex_start_request_is_cut_to_what_a_group_holds(world):
     (group,) = world.resume("c-n-[0-1199]", "--dry-run", "--json").json["groups"]
     bodies = [e["body"] for e in group["requests"] if e["method"] == "resizeRequests.insert"]
     assert [len(each["instances"]) for each in bodies] == [1000, 200]
+
+
+def test_a_job_that_takes_two_flex_start_requests_never_queues_in_two_zones(world):
+    world.setup(node_count_dynamic_max=1200, dws_flex={"enabled": True}, zone_policy_allow=[A, B])
+    world.cloud.exhaust()
+    world.cloud.inject("*ResizeRequests.insert", Fault(503, "ZONE_RESOURCE_POOL_EXHAUSTED"))
+    assert world.resume("c-n-[0-1199]", jobs={1: "c-n-[0-1199]"}).status == 1
+    assert len(world.cloud.resize_requests()) == 1

@@ -244,8 +244,11 @@ def test_a_reservation_is_free_again_as_soon_as_our_vm_has_gone(world):
     assert world.cloud.instance("c-n-1")["labels"]["slurm_reservation"] == "r"
 
 
-def test_a_resume_that_runs_within_one_sync_keeps_its_room(world):
-    limited(world, {"max_nodes": 1}, enable_placement=True)
+@pytest.mark.parametrize("queues", [False, True])
+def test_a_resume_that_runs_within_one_sync_keeps_its_room(world, queues):
+    limited(world, {"max_nodes": 1}, enable_placement=not queues, dws_flex={"enabled": queues})
+    if queues:
+        world.cloud.exhaust()
     world.sync()
     listings = world.cloud.count("instances.list")
     world.cloud.inject("resourcePolicies.list", "hang")

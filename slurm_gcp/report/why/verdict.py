@@ -79,6 +79,10 @@ WORDS = {
         f"An administrator must read a saved console, fix the image or startup script, {_REOPEN}.",
     ),
     "window": ("the nodeset is outside its reserved window", "Wait, or use another partition."),
+    "cancelled": (
+        "its flex-start request was cancelled",
+        "Nothing: a job that still waits gets a new request.",
+    ),
     "boot_failure": (
         "a VM failed to boot",
         "An administrator should read the saved console, and check the image and startup script.",
@@ -121,7 +125,7 @@ _TOO_SMALL = {
     ),
 }
 # These strike one VM. The others would strike the next launch too.
-ACCIDENTS = ("boot_failure", "preemption", "vm_lost", "resume_died")
+ACCIDENTS = ("cancelled", "boot_failure", "preemption", "vm_lost", "resume_died")
 
 CLOSURES = ("pause", "stopped", "window")
 

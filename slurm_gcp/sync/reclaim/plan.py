@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from slurm_gcp.capacity import charges
 from slurm_gcp.capacity.reclaim_plan import Goal, Work, choose
-from slurm_gcp.fleet import books, charging
+from slurm_gcp.fleet import charging
+from slurm_gcp.fleet.pools import named_reservations
 from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import last_segment
 from slurm_gcp.model.cluster import OUR_MARK, Node
@@ -96,7 +97,7 @@ def still_draining(site: Site, snapshot: Snapshot, work: Work, names: Collection
 
 def _require_known_names(site: Site, wish: Wish, entries: list[Entry]) -> None:
     queues = [*charges.maxima(site.config), *(each.queue for each in entries)]
-    pools = [charges.pool_of(*each) for each in books.named_reservations(site)]
+    pools = [charges.pool_of(*each) for each in named_reservations(site)]
     pools += [each.pool or "" for each in entries]
     for kind, name, known in (
         ("account", wish.account and wish.account.lower(), {n for q in queues for n in q[2:]}),
@@ -128,7 +129,7 @@ def _exceeded_limits(site: Site, staying: list[Entry]) -> Iterator[Goal]:
 
 
 def _shrunken_reservations(site: Site, entries: list[Entry], leaving: set[str]) -> Iterator[Goal]:
-    pools = {charges.pool_of(*each): each for each in books.named_reservations(site)}
+    pools = {charges.pool_of(*each): each for each in named_reservations(site)}
     for pool, (name, zone) in sorted(pools.items()):
         ours = {each.key for each in entries if each.pool == pool}
         reservation = site.cloud.catalog.reservation(name, zone) if ours else None
