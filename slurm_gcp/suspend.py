@@ -81,8 +81,11 @@ def _our_vms(site: Site, nodes: Sequence[str], result: Suspension) -> list[Insta
 
 def _states(site: Site, instances: Sequence[Instance]) -> tuple[dict[str, Node], str]:
     """Return the nodes, or why a controller that is there gave no answer."""
+    usage = site.state.usage.of([each.id for each in instances])
+    # When slurmd started matters only for a boot that no sync has seen.
+    read = site.slurm.states if all(e.registered for e in usage.values()) else site.slurm.nodes
     try:
-        return site.slurm.nodes({each.name for each in instances}), ""
+        return read({each.name for each in instances}), ""
     except SlurmError as error:
         log.warning("Could not ask Slurm whether these nodes have jobs: %s", error)
         return {}, "" if isinstance(error, SlurmMissing) else f"{str(error).rstrip('.')}."

@@ -25,6 +25,7 @@ _FIXED = {
     # In a federation, a sibling's jobs may be shown too, and its nodes may be named as ours are.
     "SQUEUE_LOCAL": "1",
     "SCONTROL_LOCAL": "1",
+    "SINFO_LOCAL": "1",
 }
 
 

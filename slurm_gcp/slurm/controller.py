@@ -13,7 +13,7 @@ from more_itertools import chunked, constrained_batches, map_reduce
 
 from slurm_gcp.config.names import short_name
 from slurm_gcp.model.cluster import Job, Node, NodeResources, SlurmReservation
-from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.errors import SlurmError, SlurmMissing
 from slurm_gcp.model.text import one_line
 from slurm_gcp.slurm import comments, conf_file, hostlist, output
 from slurm_gcp.slurm.commands import Commands
@@ -60,6 +60,20 @@ class Slurm:
         for hosts in _hostlists(names):
             found |= output.nodes(self.show("node", hosts, harmless=r"^Node \S+ not found"))
         return found
+
+    def states(self, names: Collection[str]) -> dict[str, Node]:
+        """As `nodes`, but only the states and reasons can be relied on.
+
+        scontrol fetches every node whichever it is asked for, and sinfo can fetch a single one.
+        """
+        if len(names) == 1:
+            (name,) = names
+            with suppress(SlurmMissing):
+                answer = self.commands.run("sinfo", "-ha", "-n", name, "-O", output.STATE_LAYOUT)
+                # It leaves out a node that is in no partition.
+                if answer:
+                    return {name: output.node_state(name, answer)}
+        return self.nodes(names)
 
     def nodes_with_resources(self) -> tuple[dict[str, Node], dict[str, NodeResources]]:
         answer = self.show_nodes_in_detail()

@@ -13,6 +13,7 @@ JOB_FIELDS = (
     "BatchHost", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit",
     "admin_comment", "Name",
 )  # fmt: skip
+STATE_LAYOUT = "StateComplete:|,Reason:"
 _EMPTY = frozenset({"", "(null)", "N/A", "n/a", "None", "NONE", "Unknown"})
 # A reason's first line ends with who set it and when, unless it comes from slurm.conf.
 _STAMP = re.compile(r" \[[^\[\]]{1,100}@\d{1,19}\]")
@@ -33,10 +34,22 @@ def nodes(text: str) -> dict[str, Node]:
         if not state or name in found:
             raise SlurmError(f"scontrol's answer about node {name!r:.80} cannot be trusted.")
         if state not in states:
-            states[state] = frozenset(state.lower().replace("*", "+not_responding").split("+"))
+            states[state] = _flags(state)
         started = _number(value(fields, "SlurmdStartTime"))
         found[name] = Node(name, states[state], reason, started, f" NodeAddr={name} " not in fields)
     return found
+
+
+def node_state(name: str, text: str) -> Node:
+    """Read what sinfo says of one node.
+
+    >>> node_state("n", "down|a|b\\nsecond line\\n").reason, node_state("n", "idle|none\\n").reason
+    ('a|b', '')
+    """
+    state, complete, reason = text.partition("\n")[0].partition("|")
+    if not (state and complete and text.endswith("\n")):
+        raise SlurmError("sinfo's answer is cut short.")
+    return Node(name, _flags(state), "" if reason == "none" else reason)
 
 
 def node_resources(text: str) -> dict[str, NodeResources]:
@@ -209,6 +222,10 @@ def _records(text: str, key: str) -> Iterator[tuple[str, str]]:
         raise SlurmError("scontrol's answer is cut short.")
     for record in re.finditer(rf"^{key}=(\S+).*", text, re.MULTILINE):
         yield record[1], record[0]
+
+
+def _flags(state: str) -> frozenset[str]:
+    return frozenset(state.lower().replace("*", "+not_responding").split("+"))
 
 
 def _reason(text: str) -> str:

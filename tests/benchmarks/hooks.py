@@ -1,9 +1,11 @@
 """Each hook as a whole process, beside the bare client, and then at ten times the size."""
 
 import json
+import os
 import statistics
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,6 +99,7 @@ def bring_up(world, size):
 def run_once(world, work, who):
     cloud, switches, hosts = world.cloud, world.cloud.switches, f"c-n-[0-{work.nodes - 1}]"
     switches.latency, switches.operation_seconds = 0.05, 1
+    os.environ["SLURM_CONF"] = str(world.cluster.conf)
     if who == "bare":
         run = measure(
             world,
@@ -153,54 +156,62 @@ def settings(world, work):
     return path
 
 
-def rounds_of(work, size, rounds, clients=("bare", "ours")):
-    """Return each client's runs. They take turns, so that both meet the same noise."""
+@contextmanager
+def prepared(work, size):
     with new_world() as world:
         prepare(world, work, size)
         if work.action == "sync":
             world.program("slurmsync.py")
-        runs = [[run_once(world, work, who) for who in clients] for _ in range(rounds)]
-    return list(zip(*runs, strict=True))
+        yield world
+
+
+def take_turns(rounds, *runs):
+    """Return each one's results. They alternate, so that all meet the same noise."""
+    return zip(*([run_once(*each) for each in runs] for _ in range(rounds)), strict=True)
 
 
 def median(runs):
     return Run(*map(statistics.median, zip(*runs, strict=True)))
 
 
-def main(only="", rounds=15, tenfold=True):
-    print(
-        "Workload: wall s, CPU s, MB, calls (ours | bare client), ratio of wall times (quartiles)"
+def against_bare_client(work):
+    with prepared(work, 5000) as world:
+        bare, ours = take_turns(15, (world, work, "bare"), (world, work, "ours"))
+    ratios = [mine.wall / theirs.wall for mine, theirs in zip(ours, bare, strict=True)]
+    low, ratio, high = statistics.quantiles(ratios)
+    figures = " | ".join(
+        f"{r.wall:5.2f} {r.cpu:5.2f} {r.megabytes:4.0f} {r.calls:5.0f}"
+        for r in map(median, (ours, bare))
     )
-    small = {}
-    for work in (each for each in WORKLOADS if only in each.name):
-        bare, ours = rounds_of(work, 5000, rounds)
-        small[work] = median(ours)
-        ratios = [mine.wall / theirs.wall for mine, theirs in zip(ours, bare, strict=True)]
-        low, ratio, high = statistics.quantiles(ratios)
-        figures = " | ".join(
-            f"{r.wall:5.2f} {r.cpu:5.2f} {r.megabytes:4.0f} {r.calls:5.0f}"
-            for r in (small[work], median(bare))
-        )
-        print(
-            f"{work.name:32} {figures}  {ratio:.2f} ({low:.2f} to {high:.2f}) of {work.bound} "
-            f"{verdict(ratio <= work.bound)}, "
-            f"memory {verdict(max(each.megabytes for each in ours) < MOST_MEGABYTES)}",
-            flush=True,
-        )
-    if not tenfold:
-        return
-    print("\nAt ten times the size, on 50,000 nodes: CPU s, MB, and their growth")
-    for work, before in small.items():
-        (runs,) = rounds_of(work.tenfold(), 50_000, 7 if work.nodes == 1 else 3, ["ours"])
-        ours = median(runs)
-        cpu, memory = ours.cpu / before.cpu, ours.megabytes / before.megabytes
-        bound = 1.25 if work.nodes == 1 else 12
-        print(
-            f"{work.name:32} {ours.cpu:5.2f} {ours.megabytes:4.0f}  x{cpu:.1f} x{memory:.1f} "
-            f"{verdict(max(cpu, memory) <= bound)}",
-            flush=True,
-        )
+    return (
+        f"{figures}  {ratio:.2f} ({low:.2f} to {high:.2f}) of {work.bound} "
+        f"{verdict(ratio <= work.bound)}, "
+        f"memory {verdict(max(each.megabytes for each in ours) < MOST_MEGABYTES)}"
+    )
+
+
+def at_ten_times(work):
+    more, rounds, bound = work.tenfold(), *((15, 1.15) if work.nodes == 1 else (3, 12))
+    with prepared(work, 5000) as small, prepared(more, 50_000) as large:
+        before, after = take_turns(rounds, (small, work, "ours"), (large, more, "ours"))
+    pairs = list(zip(after, before, strict=True))
+    cpu = statistics.median(big.cpu / little.cpu for big, little in pairs)
+    memory = statistics.median(big.megabytes / little.megabytes for big, little in pairs)
+    return (
+        f"{median(after).cpu:5.2f} {median(after).megabytes:4.0f}  x{cpu:.2f} x{memory:.2f} "
+        f"{verdict(max(cpu, memory) <= bound)}"
+    )
+
+
+def main(only=""):
+    for heading, row in (
+        ("Wall s, CPU s, MB, calls (ours | bare client), ratio (quartiles)", against_bare_client),
+        ("At ten times the size, on 50,000 nodes: CPU s, MB, and their growth", at_ten_times),
+    ):
+        print(heading)
+        for work in (each for each in WORKLOADS if only in each.name):
+            print(f"{work.name:32} {row(work)}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2], tenfold=False)
+    main(*sys.argv[1:2])

@@ -109,3 +109,13 @@ def test_a_node_that_has_just_got_a_job_keeps_it_when_set_idle(cluster, slurm):
     job = configuring(cluster, "-w", "n7")
     slurm.set_state(["n7"], "IDLE", "too late")
     assert job in [each.id for each in slurm.jobs(states=",".join(HOLDING_NODES))]
+
+
+def test_one_nodes_state_reads_the_same_by_the_quick_way(cluster, slurm):
+    configuring(cluster, "-w", "n8")
+    slurm.set_state(["n9"], "DRAIN", "fan | 3 [rack 2]")
+    for name, node in slurm.nodes().items():
+        quick = slurm.states([name])[name]
+        assert (quick.busy, quick.booting, quick.off) == (node.busy, node.booting, node.off)
+        assert (quick.drained, quick.reason) == (node.drained, node.reason)
+    assert slurm.states(["unknown"]) == {}
