@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,6 @@ from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Json, Placement, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, Invalid, StateError
-from slurm_gcp.model.history import Usage
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
 from slurm_gcp.resume.boot_metadata import boot_metadata
@@ -30,6 +29,7 @@ from slurm_gcp.resume.plan import Group
 from slurm_gcp.resume.properties import Identity
 from slurm_gcp.resume.requests import Order
 from slurm_gcp.resume.survey import Survey
+from slurm_gcp.state.usage import Origin
 
 _SHORTEST_RUN = 600
 _CALLS_AT_ONCE = 32
@@ -189,18 +189,14 @@ class Dispatch:
         site, nodeset = self.site, order.nodeset.nodeset_name
         asked = time.time() - (time.monotonic() - self.deadlines.started)
 
-        def lives() -> Iterator[Usage]:
-            # A job's own hash would run through all its nodes.
-            for _, alike in groupby(delivery.made, lambda vm: id(self.payers[vm.name])):
-                made = list(alike)
-                job = self.payers[made[0].name]
-                names = (job.handle, job.user, job.account) if job else ("", "", "")
-                whose = (*names, queue_for(site, nodeset, job)[1], labels.JOB in order.labels)
-                for vm in made:
-                    what = (vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model)
-                    yield Usage(*what, vm.created, *whose, asked=asked)
-
-        site.state.usage.attribute(lives())
+        # A job's own hash would run through all its nodes.
+        for _, alike in groupby(delivery.made, lambda vm: id(self.payers[vm.name])):
+            made = list(alike)
+            job = self.payers[made[0].name]
+            names = (job.handle, job.user, job.account) if job else ("", "", "")
+            partition = queue_for(site, nodeset, job)[1]
+            origin = Origin(*names, partition, labels.JOB in order.labels, asked)
+            site.state.usage.attribute(made, nodeset, origin)
         rest = len(order.nodes) - len(delivery.made)
         count = site.state.counters.add
         count("launches", len(delivery.made), nodeset=nodeset, outcome="created", cause="")

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 import msgspec
+from more_itertools import map_reduce
 
 from slurm_gcp.model.queues import Queue, lineage
 
@@ -162,11 +163,12 @@ class Tables:
         """Drop some entries, add or replace others, and bring the totals up to date."""
         self._db.executemany("DELETE FROM ledger_entries WHERE key = ? AND owner = ?", drop)
         if put:
-            ids = {charge: self._charge_id(charge) for charge in set(put.values())}
+            alike = map_reduce(put, lambda entry: (entry[1], put[entry]), lambda entry: entry[0])
+            ids = {charge: self._charge_id(charge) for charge in {charge for _, charge in alike}}
             self._db.executemany(
-                "INSERT INTO ledger_entries VALUES (?, ?, ?)"
+                "INSERT INTO ledger_entries SELECT value, ?, ? FROM json_each(?) WHERE true"
                 " ON CONFLICT (key, owner) DO UPDATE SET charge = excluded.charge",
-                [(key, owner, ids[charge]) for (key, owner), charge in put.items()],
+                [(owner, ids[charge], json.dumps(keys)) for (owner, charge), keys in alike.items()],
             )
         self._post()
 

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
+from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.history import Usage
 from slurm_gcp.state.memory import Table
 
@@ -11,6 +13,17 @@ MAX_AGE = 400 * 86400
 _DYING = "gone = 0 AND ended IS NOT NULL"
 _COLUMNS = ", ".join(Usage._fields)
 _ROW = ", ".join("?" * len(Usage._fields))
+
+
+class Origin(NamedTuple):
+    """What a resume knows of the VMs that it made for one job. The fields are as in Usage."""
+
+    job: str
+    user: str
+    account: str
+    partition: str
+    exclusive: bool
+    asked: float
 
 
 class UsageLog(Table):
@@ -39,14 +52,20 @@ class UsageLog(Table):
         """Record VMs that are new to us."""
         self._database.write(f"INSERT OR IGNORE INTO usage VALUES ({_ROW})", usages)
 
-    def attribute(self, usages: Iterable[Usage]) -> None:
-        """Record VMs with their job's own names, even if sync has met them by their labels."""
+    def attribute(self, instances: Iterable[Instance], nodeset: str, origin: Origin) -> None:
+        """Record new VMs with their job's own names, even if sync has met them by their labels."""
+        *names, exclusive, asked = origin
+        whose = (*names, int(exclusive), asked)  # sqlite3 is slow to bind a bool or a None.
         self._database.write(
-            f"INSERT INTO usage VALUES ({_ROW}) ON CONFLICT (instance_id) DO UPDATE SET"
+            "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, 0, 0, NULL, 0, ?)"
+            " ON CONFLICT (instance_id) DO UPDATE SET"
             " job = excluded.job, user = excluded.user, account = excluded.account,"
             " partition = excluded.partition, exclusive = excluded.exclusive,"
             " asked = excluded.asked",
-            usages,
+            (
+                (vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model, vm.created, *whose)
+                for vm in instances
+            ),
         )
 
     def registered(self, moments: Iterable[tuple[str, float]]) -> None:
