@@ -40,7 +40,7 @@ _REOPEN = "then run `slurm-gcp reopen`"
 WORDS = {
     "stockout": (
         "Compute Engine had no capacity",
-        "Nothing, if it can wait. An administrator can allow more zones or add a `fallback`.",
+        "Nothing, if it can wait. An administrator can allow more zones or `fallback` entries.",
     ),
     "quota": (
         "the project ran out of quota",
