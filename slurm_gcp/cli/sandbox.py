@@ -73,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     action("restock", "undo every exhaust")
 
     quota = action("quota", "set a quota")
-    quota.add_argument("metric", type=str.upper, metavar="METRIC", help="such as N2_CPUS or C2_CPUS")
+    quota.add_argument("metric", type=str.upper, metavar="METRIC", help="such as N2_CPUS")
     quota.add_argument("limit", type=_count, metavar="LIMIT")
     quota.add_argument("--region", help="default: every region")
 

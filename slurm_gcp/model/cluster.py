@@ -46,6 +46,11 @@ class Node(Struct, frozen=True):
         return "powering_down" in self.state
 
     @property
+    def told_to_go(self) -> bool:
+        """Whether it only looks up, until Slurm's next power-saving pass."""
+        return "power_down" in self.state and not self.busy
+
+    @property
     def up(self) -> bool:
         return self.state.isdisjoint(("powered_down", "powering_up", "powering_down"))
 

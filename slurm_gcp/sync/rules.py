@@ -82,9 +82,7 @@ class Case(Struct, frozen=True):
     @property
     def in_service(self) -> bool:
         node = self.node
-        # A node that was told to power down looks up until Slurm's next power-saving pass.
-        leaving = "power_down" in node.state and not node.busy
-        return (node.up and not leaving) or (node.booting and self.had_vm)
+        return (node.up and not node.told_to_go) or (node.booting and self.had_vm)
 
     @property
     def unwanted(self) -> bool:

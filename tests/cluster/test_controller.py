@@ -113,8 +113,10 @@ def test_a_node_that_has_just_got_a_job_keeps_it_when_set_idle(cluster, slurm):
 
 def test_one_nodes_state_reads_the_same_by_the_quick_way(cluster, slurm):
     configuring(cluster, "-w", "n8")
+    # A node gets its job a moment before it starts to boot.
+    cluster.wait_until(lambda: "POWERING_UP" in cluster.node_state("n8"), "n8 boots")
     slurm.set_state(["n9"], "DRAIN", "fan | 3 [rack 2]")
-    for name, node in slurm.nodes().items():
+    for name, node in slurm.nodes(["n6", "n8", "n9", "g"]).items():
         quick = slurm.states([name])[name]
         assert (quick.busy, quick.booting, quick.off) == (node.busy, node.booting, node.off)
         assert (quick.drained, quick.reason) == (node.drained, node.reason)

@@ -349,3 +349,12 @@ def test_a_reclaimed_job_is_not_told_that_its_launch_failed(world, causes):
     world.cluster.run("scancel", str(job))
     assert "reclaimed" in world.field(job, "admin_comment")
     assert causes(job) == {"ended"}
+
+
+def test_a_node_that_has_been_told_to_power_down_is_not_called_up(world, causes):
+    world.start()
+    world.scontrol("update", "nodename=c-n-0", "state=POWER_UP")
+    world.until_node("c-n-0", "IDLE", without=("POWERED_DOWN", "POWERING_UP", "POWER_UP"))
+    world.scontrol("update", "nodename=c-n-0", "state=POWER_DOWN_FORCE", "reason=test")
+    # Until its VM has gone, the administrator may be told of that instead.
+    assert causes("c-n-0") - {"mismatch"} == {"off"}

@@ -45,7 +45,7 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
         return because(f"{name} is down", known, _SYNC_LIFTS_IT)
     if decision and not (decision.rule.action.routine or decision.rule.action is Action.POWER_UP):
         return _mismatch(decision)
-    if node.off or node.going_down:
+    if node.off or node.going_down or node.told_to_go:
         return _off(evidence, node, events)
     if not node.up:
         return _booting(evidence, name, decision, events)
@@ -84,7 +84,7 @@ def _off(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
     )
     trouble = causes.unresolved(events)
     # The reason that took it down is fresh while it goes down, and may be very old after that.
-    if not evidence.site and node.going_down and node.reason:
+    if not evidence.site and not node.off and node.reason:
         trouble = causes.from_text(node.reason)
     if not trouble:
         return Verdict("off", f"{start}, and nothing is wrong with it.", next=then)
