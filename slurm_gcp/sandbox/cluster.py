@@ -231,8 +231,17 @@ class PrivateCluster:
     def stop_controller(self) -> None:
         """Shut slurmctld down in good order. Nodes, jobs and detached hooks go on."""
         self._gate.is_bypassed = True
-        self._supervisor.stop(self._controller)
-        self.wait_until(lambda: self._supervisor.has_exited(self._controller), "slurmctld ends")
+        next_signal = time.monotonic()
+
+        def has_ended() -> bool:
+            nonlocal next_signal
+            # Slurm 24.11 can miss a signal that comes while it reconfigures.
+            if time.monotonic() >= next_signal:
+                self._supervisor.stop(self._controller)
+                next_signal = time.monotonic() + 5
+            return self._supervisor.has_exited(self._controller)
+
+        self.wait_until(has_ended, "slurmctld ends")
 
     @property
     def _controller(self) -> str:
