@@ -44,7 +44,7 @@ class _Model(JsonModel):  # type: ignore[misc]
     no_content_response = None
 
     def deserialize(self, content: bytes) -> object:
-        return msgspec.json.decode(content)  # In half the time, and sharing the keys.
+        return msgspec.json.decode(content)  # Quicker than json, and it shares the keys.
 
 
 def back_off(attempt: int) -> float:

@@ -1,4 +1,4 @@
 """Frozen values and error types that every layer shares.
 
-Those that a hook makes by the thousand are structs, which cost a tenth of a frozen dataclass.
+Those that a hook makes by the thousand are structs, which are quicker than frozen dataclasses.
 """

@@ -38,8 +38,11 @@ class UsageLog(Table):
 
     def nodes_besides(self, instance_ids: Collection[str]) -> set[str]:
         """Return the nodes of the live VMs that are not among these."""
-        others = "gone = 0 AND instance_id NOT IN (SELECT value FROM json_each(?))"
-        return {each.node for each in self._select(others, json.dumps(list(instance_ids)))}
+        query = (
+            "SELECT json_group_array(node) FROM usage"
+            " WHERE gone = 0 AND instance_id NOT IN (SELECT value FROM json_each(?))"
+        )
+        return set(self._database.read_as(str, query, [json.dumps(list(instance_ids))]))
 
     def dying(self) -> list[Usage]:
         """Return the VMs that have stopped or been told to go, and may still exist."""

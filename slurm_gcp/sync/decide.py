@@ -35,6 +35,10 @@ class Hindsight:
     # When it was taken down under a job.
     lost_at: Mapping[str, float] = field(default_factory=dict)
 
+    def still_signalled(self, now: float) -> dict[str, float]:
+        """Return the part of `lost_at` whose jobs Slurm may still be trying to end."""
+        return {name: at for name, at in self.lost_at.items() if 0 <= now - at < _SIGNAL_LINGERS}
+
 
 class Decision(NamedTuple):
     case: Case
@@ -69,7 +73,7 @@ def decide(
 def hindsight(decisions: Sequence[Decision], past: Hindsight, now: float) -> Hindsight:
     """Return what the next pass should know."""
     suspects, relaunches = {}, {}
-    lost = {name: at for name, at in past.lost_at.items() if 0 <= now - at < _SIGNAL_LINGERS}
+    lost = past.still_signalled(now)
     for case, rule in decisions:
         node, name = case.node, case.name
         if rule.action is Action.TAKE_DOWN and node.working:
@@ -91,6 +95,7 @@ def _cases(
     regions = {name: each.region for name, each in nodesets.items()}
     sizes = {name: (each.node_count_static, each.size) for name, each in nodesets.items()}
     held_nodes = {vm.name for vm in snapshot.all_instances() if ownership.held_until(vm, now)}
+    just_lost = past.still_signalled(now)
     patience = min(_LONGEST_TO_CLAIM, config.orphan_grace or 1)
     with_job = {node for job in snapshot.jobs if job.state != "PENDING" for node in job.nodes}
     queued = flex.queued_nodes(*snapshot.groups)
@@ -144,7 +149,7 @@ def _cases(
             ),
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,
-            just_lost=0 <= now - past.lost_at.get(name, 0) < _SIGNAL_LINGERS,
+            just_lost=name in just_lost,
             mark=closures.HELD if held else mark,
             mark_unknown=nodeset in snapshot.unknown_closures,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
