@@ -10,8 +10,8 @@ from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 from slurm_gcp.sandbox.cluster import PrivateCluster
+from slurm_gcp.sandbox.environment import DEMO_CHOICES, Stage, demo_config
 from slurm_gcp.sandbox.install import find_slurm
-from slurm_gcp.sandbox.stage import DEMO_CHOICES, Stage, demo_config
 
 PICTURE = Path(__file__).with_name("status-and-why.svg")
 COLUMNS = 88

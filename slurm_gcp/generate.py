@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slurm_gcp.capacity.sizing import node_size
 from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.errors import CloudError, SlurmError, UsageError
+from slurm_gcp.policy.sizing import node_size
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import cloud_conf, conf_file, generated, site_conf, switches, version
 from slurm_gcp.slurm.cloud_nodes import Hardware
 from slurm_gcp.slurm.conf_file import SlurmConf

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from more_itertools import map_reduce
 
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet import boots, flex, ownership, vms
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import RESUME_TIMEOUT, Node
 from slurm_gcp.model.errors import SlurmError, SlurmMissing
 from slurm_gcp.model.text import clock_time
+from slurm_gcp.nodes import boot_failures
+from slurm_gcp.policy import ownership
+from slurm_gcp.provision import flex_start, vms
+from slurm_gcp.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -95,24 +97,24 @@ def _note_boots(site: Site, instances: Sequence[Instance], states: Mapping[str, 
     """A VM may come and go between two syncs, so this is the last chance to see how it booted."""
     known = [(vm, states[vm.name]) for vm in instances if vm.name in states]
     now = time.time()
-    moments = {vm.id: at for vm, node in known if (at := boots.registration(node, vm, now))}
+    moments = {vm.id: at for vm, node in known if (at := boot_failures.registration(node, vm, now))}
     usage = site.state.usage.of(moments)
-    boots.note_successes(site, {key: moments[key] for key in usage}, usage)
+    boot_failures.note_successes(site, {key: moments[key] for key in usage}, usage)
     if late := [vm for vm, node in known if node.timed_out]:
-        boots.note_failures(site, late, RESUME_TIMEOUT)
+        boot_failures.note_failures(site, late, RESUME_TIMEOUT)
 
 
 def _cancel_queued(site: Site, nodes: Sequence[str], *, by_slurm: bool) -> None:
     nodesets: list[Nodeset] = [
         site.config.nodeset[name]
         for name in set(map(site.nodeset_name, nodes))
-        if name in site.config.nodeset and flex.queues_for_capacity(site.config.nodeset[name])
+        if name in site.config.nodeset and site.config.nodeset[name].queues_for_capacity
     ]
     if not nodesets:
         return
     with site.attempting("cancel a flex-start request"):
-        for group in flex.our_groups(site, nodesets):
-            queued = flex.queued_nodes(group)
+        for group in flex_start.our_groups(site, nodesets):
+            queued = flex_start.queued_nodes(group)
             if queued.isdisjoint(nodes):
                 continue
             if not (by_slurm and all(each.booting for each in site.slurm.nodes(queued).values())):

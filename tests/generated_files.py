@@ -9,8 +9,8 @@ import yaml
 
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.start import Start
-from slurm_gcp.sync import topology
 from slurm_gcp.sync.observe import observe
+from slurm_gcp.sync.tasks import topology
 
 SAMPLES = Path(__file__).parent / "cases/config"
 MACHINES = {

@@ -18,8 +18,8 @@ from slurm_gcp.state.files import Files
 from slurm_gcp.state.store import State
 
 if TYPE_CHECKING:
-    from slurm_gcp.fleet.site import Site
     from slurm_gcp.gce.credentials import Token
+    from slurm_gcp.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Context:
         config, warnings = load(self.config_path)
         entries = [entry for nodeset in config.nodeset.values() for entry in nodeset.fallback]
         if any(entry.match is not None or entry.only_for is not None for entry in entries):
-            from slurm_gcp.capacity.choice import check_fallbacks  # Slow to import.
+            from slurm_gcp.policy.fallback_choice import check_fallbacks  # Slow to import.
 
             try:
                 check_fallbacks(config)
@@ -95,8 +95,8 @@ class Context:
     @cached_property
     def site(self) -> "Site":
         # The Google client is most of a hook's start-up, so it waits until it is needed.
-        from slurm_gcp.fleet.site import Site
         from slurm_gcp.gce.cloud import Cloud
+        from slurm_gcp.site import Site
 
         config = self.config
         cloud = Cloud(config, self.token, patience=self.patience)

@@ -17,7 +17,7 @@ from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import clock_time, one_line
 from slurm_gcp.report.cost import GROUPINGS, Estimate, Row, caveats, estimate
-from slurm_gcp.report.pulse import Pulse
+from slurm_gcp.report.sync_health import Pulse
 
 EXAMPLE = """\
 slurm-gcp cost --by account,user --since 7d

@@ -16,10 +16,10 @@ from slurm_gcp.cli import output, tables
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.text import one_line
 from slurm_gcp.sandbox.cluster import PrivateCluster
+from slurm_gcp.sandbox.demo import Story, StoryFailed
+from slurm_gcp.sandbox.environment import DEMO_CHOICES, Stage, demo_config
 from slurm_gcp.sandbox.install import SlurmUnavailable, find_slurm
 from slurm_gcp.sandbox.signals import interruptible
-from slurm_gcp.sandbox.stage import DEMO_CHOICES, Stage, demo_config
-from slurm_gcp.sandbox.story import Story, StoryFailed
 from slurm_gcp.sandbox.supervisor import tail
 
 EXAMPLE = "slurm-gcp demo"

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from more_itertools import map_reduce
 
-from slurm_gcp.capacity.snapshot import read_demand, write_demand
 from slurm_gcp.cli import output, tables
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.snapshots import read_snapshot
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import counted, one_line, some_of, vm_kind
+from slurm_gcp.policy.saved_inputs import read_demand, write_demand
 from slurm_gcp.report.forecast.outlook import report
 
 EXAMPLE = """\

@@ -11,8 +11,8 @@ import time
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.values import seconds
-from slurm_gcp.fleet import holds
 from slurm_gcp.model.text import clock_time, duration
+from slurm_gcp.nodes import holds
 from slurm_gcp.slurm import hostlist
 
 EXAMPLE = "slurm-gcp hold hpc-cpu-3 --for 2h"

@@ -7,12 +7,12 @@ import argparse
 import os
 import re
 
-from slurm_gcp.capacity.language import InvalidConstraint, parse
-from slurm_gcp.capacity.snapshot import match_snapshot
 from slurm_gcp.cli import output, snapshots, tables
 from slurm_gcp.cli.context import Context
+from slurm_gcp.constraints.language import InvalidConstraint, parse
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
+from slurm_gcp.policy.saved_inputs import match_snapshot
 
 EXAMPLE = """\
 slurm-gcp match '{ncpus: 32, mem: "memory::100g"}'

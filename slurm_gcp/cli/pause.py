@@ -9,9 +9,9 @@ import time
 
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
-from slurm_gcp.fleet import closures
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.model.text import counted, one_line
+from slurm_gcp.nodes import pauses
 from slurm_gcp.slurm import hostlist
 
 EXAMPLE = "slurm-gcp pause gpu --reason 'new image on its way'"
@@ -27,7 +27,7 @@ def run(context: Context) -> int:
     names = context.named_nodesets(arguments.nodesets) or [EVERYWHERE]
     reason = ": ".join(filter(None, ("paused", one_line(arguments.reason, 150))))
     stops = [Stop(name, "pause", reason, time.time()) for name in names]
-    drained = {node for stop in stops for node in closures.close(site, stop)}
+    drained = {node for stop in stops for node in pauses.close(site, stop)}
     if arguments.json:
         output.print_json(
             {"dry_run": arguments.dry_run, "paused": names, "drained": hostlist.fold(drained)}

@@ -11,9 +11,6 @@ import sys
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
-from slurm_gcp.capacity import charges
-from slurm_gcp.capacity.reclaim_plan import node_seconds
-from slurm_gcp.capacity.snapshot import reclaim_snapshot
 from slurm_gcp.cli import output, tables
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.snapshots import read_snapshot
@@ -21,11 +18,14 @@ from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import counted, duration
+from slurm_gcp.policy import charges
+from slurm_gcp.policy.reclaim_choice import node_seconds
+from slurm_gcp.policy.saved_inputs import reclaim_snapshot
 from slurm_gcp.slurm import hostlist
 
 if TYPE_CHECKING:
-    from slurm_gcp.sync.reclaim.apply import Result
-    from slurm_gcp.sync.reclaim.plan import Plan
+    from slurm_gcp.reclaim.apply import Result
+    from slurm_gcp.reclaim.plan import Plan
 
 EXAMPLE = """\
 slurm-gcp reclaim --dry-run
@@ -56,8 +56,8 @@ def run(context: Context) -> int:
     if arguments.snapshot is not None:
         return _rank_snapshot(arguments)
     # Slow to import.
-    from slurm_gcp.sync.reclaim.apply import Result, carry_out
-    from slurm_gcp.sync.reclaim.plan import Wish, plan
+    from slurm_gcp.reclaim.apply import Result, carry_out
+    from slurm_gcp.reclaim.plan import Wish, plan
 
     site = context.site
     context.named_nodesets([arguments.nodeset] if arguments.nodeset is not None else [])

@@ -8,7 +8,7 @@ import argparse
 
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.hold import show
-from slurm_gcp.fleet import holds
+from slurm_gcp.nodes import holds
 
 EXAMPLE = "slurm-gcp release hpc-cpu-3"
 

@@ -8,8 +8,8 @@ import argparse
 
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
-from slurm_gcp.fleet.reopening import reopen
 from slurm_gcp.model.history import EVERYWHERE
+from slurm_gcp.nodes.reopen import reopen
 from slurm_gcp.slurm import hostlist
 
 EXAMPLE = "slurm-gcp reopen gpu"

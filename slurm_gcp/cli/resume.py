@@ -22,7 +22,7 @@ from slurm_gcp.model.text import some_of
 from slurm_gcp.slurm import hostlist, resume_file
 
 if TYPE_CHECKING:
-    from slurm_gcp.resume.outcome import Outcome
+    from slurm_gcp.model.launch import Outcome
 
 log = logging.getLogger(__name__)
 

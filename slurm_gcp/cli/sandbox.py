@@ -23,18 +23,18 @@ from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.sandbox import control, layout, mishaps, scenery
-from slurm_gcp.sandbox.install import find_slurm
-from slurm_gcp.sandbox.replica import scale_down
-from slurm_gcp.sandbox.scenery import Choices
-from slurm_gcp.sandbox.signals import interruptible
-from slurm_gcp.sandbox.stage import (
+from slurm_gcp.sandbox import control, faults, fixtures, layout
+from slurm_gcp.sandbox.environment import (
     DEMO_CHOICES,
     FOLDER_VARIABLE,
     SYNC_INTERVAL,
     Stage,
     demo_config,
 )
+from slurm_gcp.sandbox.fixtures import Choices
+from slurm_gcp.sandbox.install import find_slurm
+from slurm_gcp.sandbox.scale_down import scale_down
+from slurm_gcp.sandbox.signals import interruptible
 
 EXAMPLE = """\
 slurm-gcp sandbox --config site.yaml --machine-type gpu=a2-highgpu-4g
@@ -154,7 +154,7 @@ def run(context: Context) -> int:
     with interruptible(), _stage(context) as stage:
         with output.progress("Starting Slurm (the first run may have to download it)"):
             cluster = stage.start_slurm(find_slurm())
-        with control.serving(stage.folder, partial(mishaps.inflict, stage=stage, cluster=cluster)):
+        with control.serving(stage.folder, partial(faults.inflict, stage=stage, cluster=cluster)):
             _note(
                 f"A private Slurm {cluster.install.version_text} is up, and sync runs every "
                 f"{SYNC_INTERVAL} s. {cluster.exposure}"
@@ -166,19 +166,19 @@ def run(context: Context) -> int:
             return _shell(stage) if sys.stdin.isatty() and sys.stdout.isatty() else _wait(stage)
 
 
-def _mishap(arguments: argparse.Namespace) -> mishaps.Mishap | None:
+def _mishap(arguments: argparse.Namespace) -> faults.Mishap | None:
     match arguments.action:
         case "exhaust":
             kind = (arguments.scarce_type, arguments.scarce_model)
-            return mishaps.Exhaust(arguments.zone, *kind, arguments.remaining)
+            return faults.Exhaust(arguments.zone, *kind, arguments.remaining)
         case "restock":
-            return mishaps.Restock()
+            return faults.Restock()
         case "quota":
-            return mishaps.Quota(arguments.metric, arguments.limit, arguments.region)
+            return faults.Quota(arguments.metric, arguments.limit, arguments.region)
         case "preempt":
-            return mishaps.Preempt(arguments.target)
+            return faults.Preempt(arguments.target)
         case "break-boot" | "repair-boot":
-            return mishaps.Boot(arguments.action == "break-boot", arguments.target)
+            return faults.Boot(arguments.action == "break-boot", arguments.target)
     return None
 
 
@@ -188,7 +188,7 @@ def _stage(context: Context) -> Stage:
     most_nodes = given.get("nodes", _USUAL_NODES)
     if context.arguments.config is None:
         _note("The prices in this sandbox are invented.")
-        usual = {} if scenery.EVERY_NODESET in types else DEMO_CHOICES.machine_types
+        usual = {} if fixtures.EVERY_NODESET in types else DEMO_CHOICES.machine_types
         return Stage(scale_down(demo_config(), most_nodes)[0], Choices({**usual, **types}, models))
 
     site, warnings = context.loaded
@@ -202,7 +202,7 @@ def _stage(context: Context) -> Stage:
 
 def _report(config: Config, invented: list[str], scaled: list[str], left_out: list[str]) -> None:
     timings = f"ResumeTimeout is {layout.RESUME_TIMEOUT} s and SuspendTime {layout.SUSPEND_TIME} s"
-    unsold = [f"{name}: the emulator does not sell it" for name in scenery.unsold_types(config)]
+    unsold = [f"{name}: the emulator does not sell it" for name in fixtures.unsold_types(config)]
     for title, lines in (
         ("Invented (correct the templates with --machine-type and --model):", invented),
         ("Scaled:", [*scaled, timings]),

@@ -13,7 +13,7 @@ from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.sync.teardown import Inventory, inventory, tear_down
+from slurm_gcp.teardown import Inventory, inventory, tear_down
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.gce.cloud import Cloud
 from slurm_gcp.model.errors import ConfigError
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.story import why
+from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller import Slurm
 
 EXAMPLE = "slurm-gcp why 4211\nslurm-gcp why 4211_7\nslurm-gcp why hpc-gpu-3"

@@ -78,6 +78,11 @@ class Nodeset(Settings, frozen=True, kw_only=True):
     def size(self) -> int:
         return self.node_count_static + self.node_count_dynamic_max
 
+    @property
+    def queues_for_capacity(self) -> bool:
+        """Whether its VMs wait in Compute Engine's flex-start queue."""
+        return self.dws_flex.enabled and not self.dws_flex.use_bulk_insert
+
     def node_setting(self, key: str) -> str:
         """Return a value of `node_conf`, in whose keys Slurm ignores case."""
         return next((v for k, v in self.node_conf.items() if k.lower() == key.lower()), "")

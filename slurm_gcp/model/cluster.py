@@ -1,7 +1,8 @@
 """What Slurm holds, as far as we care. Times are seconds since the epoch."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -176,3 +177,14 @@ class SlurmReservation(Struct, frozen=True):
     nodes: tuple[str, ...]
     start: float
     end: float
+
+
+class Fence(NamedTuple):
+    kind: str
+    nodeset: str
+    nodes: Collection[str]
+    until: float
+
+    @property
+    def name(self) -> str:
+        return f"slurm-gcp-{self.kind}-{self.nodeset}"

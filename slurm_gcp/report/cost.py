@@ -8,7 +8,7 @@ from more_itertools import map_reduce
 from slurm_gcp.config.schema import Config, price_key
 from slurm_gcp.model.history import Usage
 from slurm_gcp.model.text import duration
-from slurm_gcp.report.pulse import Pulse
+from slurm_gcp.report.sync_health import Pulse
 from slurm_gcp.state.usage import MAX_AGE
 
 GROUPINGS = ("account", "user", "partition", "nodeset", "job")

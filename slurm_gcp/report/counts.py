@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 from more_itertools import last
 
-from slurm_gcp.capacity import charges
 from slurm_gcp.config.names import managed_nodesets, node_names
 from slurm_gcp.config.schema import Config
-from slurm_gcp.fleet.fences import Fence
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import Node
+from slurm_gcp.model.cluster import Fence, Node
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import Event
-from slurm_gcp.model.queues import Queue, lineage
+from slurm_gcp.model.limit_scopes import Queue, lineage
+from slurm_gcp.policy import charges
+from slurm_gcp.site import Site
 
 PHASES = ("up", "booting", "going_down", "off", "drained", "failed")
 # Between a failed launch and the fence that it raises.

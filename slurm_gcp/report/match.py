@@ -3,18 +3,19 @@
 import time
 from collections.abc import Sequence
 
-from slurm_gcp.capacity import constraints, sizing
-from slurm_gcp.capacity.choice import machine_node
-from slurm_gcp.capacity.constraints import Constraint
-from slurm_gcp.capacity.hints import hints
-from slurm_gcp.capacity.node import Asker, Node
-from slurm_gcp.capacity.values import MIB
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet.site import Site
+from slurm_gcp.constraints import tree
+from slurm_gcp.constraints.hints import hints
+from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.tree import Constraint
+from slurm_gcp.constraints.values import MIB
 from slurm_gcp.model.cloud import Json, Template, last_segment, region_of
 from slurm_gcp.model.errors import Closed, CloudError, Forbidden, Invalid, UsageError
+from slurm_gcp.policy import sizing
+from slurm_gcp.policy.fallback_choice import machine_node
 from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.site import Site
 
 
 def on_nodesets(site: Site, constraint: Constraint) -> Json:
@@ -73,10 +74,10 @@ def _tried(constraint: Constraint, nodes: Sequence[Node]) -> Json:
         about = {"name": node.label, "machine_type": node.machine_type}
         verdict = constraint.evaluate(node, Asker())
         if verdict.satisfied:
-            liking = constraints.preference(constraint, node, Asker())
+            liking = tree.preference(constraint, node, Asker())
             fits.append(about | {"preference": liking, "slots": verdict.slots})
         else:
-            reasons = constraints.objections(constraint, node)
+            reasons = tree.objections(constraint, node)
             misfits.append(about | {"status": verdict.status, "reasons": reasons})
     return {
         "fits": sorted(fits, key=lambda each: -each["preference"]),

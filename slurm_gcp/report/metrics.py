@@ -9,10 +9,12 @@ from typing import NamedTuple
 from prometheus_client import Metric, generate_latest
 
 from slurm_gcp.config.names import managed_nodesets
-from slurm_gcp.fleet import boots, flex, ownership
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.history import EVERYWHERE
+from slurm_gcp.nodes import boot_failures
+from slurm_gcp.policy import ownership
+from slurm_gcp.provision import flex_start
 from slurm_gcp.report import counts
+from slurm_gcp.site import Site
 from slurm_gcp.sync.rules import Action
 from slurm_gcp.sync.run import LAST_GOOD_PASS, Pass
 
@@ -136,7 +138,7 @@ def _of_cloud(site: Site, result: Pass) -> Iterator[Family]:
         ],
     )
     held = (vm.name for vm in instances if ownership.held_until(vm, snapshot.now))
-    queued = (node for group in snapshot.groups for node in flex.queued_nodes(group))
+    queued = (node for group in snapshot.groups for node in flex_start.queued_nodes(group))
     for name, words, nodes in (
         ("held_vms", "VMs kept for debugging.", held),
         ("flex_queued_nodes", "Nodes whose request waits for flex-start capacity.", queued),
@@ -217,7 +219,7 @@ def _totals(site: Site) -> Iterator[Family]:
             Sample(
                 own | {"le": bound.replace("inf", "+Inf")}, buckets.get((name, bound), 0), "_bucket"
             )
-            for bound in (*map(str, boots.BOOT_SECONDS_BUCKETS), "inf")
+            for bound in (*map(str, boot_failures.BOOT_SECONDS_BUCKETS), "inf")
         ]
         samples.append(Sample(own, sums.get((name,), 0), "_sum"))
         samples.append(Sample(own, buckets.get((name, "inf"), 0), "_count"))

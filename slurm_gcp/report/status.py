@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from more_itertools import map_reduce
 
 from slurm_gcp.config.names import managed_nodesets
-from slurm_gcp.fleet import closures, ownership
-from slurm_gcp.fleet.fences import Fence
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Json
+from slurm_gcp.model.cluster import Fence
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import counted, duration
+from slurm_gcp.nodes import pauses
+from slurm_gcp.policy import ownership
 from slurm_gcp.report import counts
-from slurm_gcp.report.pulse import Pulse, left_to
+from slurm_gcp.report.sync_health import Pulse, left_to
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.decide import Decision, decide
 from slurm_gcp.sync.observe import observe
@@ -125,7 +126,7 @@ def _out_of_service(snapshot: Snapshot, phases: dict[str, dict[str, list[str]]])
     return [
         {**_some(names), "state": phase, "reason": reason}
         for (phase, reason), names in groups.items()
-        if phase == "failed" or not reason.startswith((closures.CLOSED, closures.HELD))
+        if phase == "failed" or not reason.startswith((pauses.CLOSED, pauses.HELD))
     ]
 
 

@@ -11,24 +11,24 @@ from itertools import groupby
 from more_itertools import chunked, map_reduce
 from msgspec import structs
 
-from slurm_gcp.fleet import ownership
-from slurm_gcp.fleet.charging import queue_for
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.gce.policies import policy_body
+from slurm_gcp.limits.charging import queue_for
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Json, Placement, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, Invalid, StateError
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
-from slurm_gcp.resume.boot_metadata import boot_metadata
-from slurm_gcp.resume.creators import Delivery, creator_for
-from slurm_gcp.resume.deadlines import Deadlines
-from slurm_gcp.resume.plan import Group
-from slurm_gcp.resume.properties import Identity
-from slurm_gcp.resume.requests import Order
-from slurm_gcp.resume.survey import Survey
+from slurm_gcp.policy import ownership
+from slurm_gcp.policy.launch_plan import Group
+from slurm_gcp.provision.boot_metadata import boot_metadata
+from slurm_gcp.provision.creators import Delivery, creator_for
+from slurm_gcp.provision.deadlines import Deadlines
+from slurm_gcp.provision.properties import Identity
+from slurm_gcp.provision.requests import Order
+from slurm_gcp.resume.prepare import Survey
+from slurm_gcp.site import Site
 from slurm_gcp.state.usage import Origin
 
 _SHORTEST_RUN = 600

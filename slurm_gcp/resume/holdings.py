@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 
-from slurm_gcp.fleet import vms
-from slurm_gcp.fleet.site import Site
+from slurm_gcp.limits.admission import give_back
 from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.launch import Outcome
+from slurm_gcp.policy.launch_plan import Group, Share
+from slurm_gcp.provision import vms
+from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.resume import leftovers
-from slurm_gcp.resume.admit import give_back
-from slurm_gcp.resume.deadlines import Deadlines
-from slurm_gcp.resume.outcome import Outcome
-from slurm_gcp.resume.plan import Group, Share
-from slurm_gcp.resume.survey import Survey
+from slurm_gcp.resume.prepare import Survey
+from slurm_gcp.site import Site
 
 
 @dataclass

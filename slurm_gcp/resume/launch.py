@@ -8,21 +8,21 @@ from itertools import chain, islice, takewhile
 
 from more_itertools import map_reduce
 
-from slurm_gcp.fleet.site import Site
+from slurm_gcp.limits.admission import admit, give_back
 from slurm_gcp.model.errors import AlreadyExists, Stockout
+from slurm_gcp.model.launch import Failure, Outcome
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.resume import walk
-from slurm_gcp.resume.admit import admit, give_back
-from slurm_gcp.resume.deadlines import Deadlines
+from slurm_gcp.policy import failover
+from slurm_gcp.policy.failover import Miss
+from slurm_gcp.policy.failure_message import Trail
+from slurm_gcp.policy.launch_plan import Group, Share, nodes_of
+from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.resume.dispatch import Dispatch
 from slurm_gcp.resume.holdings import Holdings
 from slurm_gcp.resume.leftovers import Caller
 from slurm_gcp.resume.lessons import Lessons
-from slurm_gcp.resume.outcome import Failure, Outcome
-from slurm_gcp.resume.plan import Group, Share, nodes_of
-from slurm_gcp.resume.survey import Survey
-from slurm_gcp.resume.trail import Trail
-from slurm_gcp.resume.walk import Miss
+from slurm_gcp.resume.prepare import Survey
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
 
@@ -114,7 +114,9 @@ class Launch:
         occupied = (zone for zone in menu.first.zones if zone in self._dispatch.policy_zones)
         return chain(
             (replace(menu.first, zones=(zone,)) for zone in occupied),
-            walk.steps(offerings, size, shortages, self._survey.silent_zones, regional=regional),
+            failover.steps(
+                offerings, size, shortages, self._survey.silent_zones, regional=regional
+            ),
         )
 
     def _try(self, shares: Sequence[Share], step: Offering, trail: Trail) -> bool:
@@ -122,14 +124,16 @@ class Launch:
         wanted = self._holdings.wanted(shares)
         if len(shares) == 1 and (companions := self._holdings.companions(shares[0])):
             trail.pinned = True
-            near = walk.beside(step, companions)
+            near = failover.beside(step, companions)
             if near is None:
                 return False
             step = near
         if step.compact and len(step.zones) > 1 and self._dispatch.policy_zones:
             return False  # Which policy to use depends on the zone.
         whole = any(share.whole for share in wanted) and not self._piecewise(shares, step)
-        narrowed = walk.narrowed(step, len(nodes_of(wanted)) if whole else 1, self._lessons.misses)
+        narrowed = failover.narrowed(
+            step, len(nodes_of(wanted)) if whole else 1, self._lessons.misses
+        )
         if isinstance(narrowed, Miss):
             trail.misses.append(narrowed)
             return False

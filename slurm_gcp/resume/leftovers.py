@@ -4,13 +4,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from slurm_gcp.fleet import ownership, vms
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.launch import Failure, Outcome
 from slurm_gcp.model.text import clock_time
-from slurm_gcp.resume.outcome import Failure, Outcome
+from slurm_gcp.policy import ownership
+from slurm_gcp.provision import vms
+from slurm_gcp.site import Site
 
 
 class Caller(NamedTuple):

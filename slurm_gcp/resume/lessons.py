@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import (
     CloudError,
@@ -17,8 +16,9 @@ from slurm_gcp.model.errors import (
     Throttled,
 )
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.resume import walk
-from slurm_gcp.resume.walk import Miss
+from slurm_gcp.policy import failover
+from slurm_gcp.policy.failover import Miss
+from slurm_gcp.site import Site
 
 
 class Lessons:
@@ -50,7 +50,7 @@ class Lessons:
             miss = miss._replace(offering=replace(step, zones=zones))
         (self._shared if isinstance(error, Stockout | QuotaExceeded) else self._own).append(miss)
         until = time.time() + self._nodeset.capacity_cooldown
-        site.state.shortages.add(walk.shortages(miss, until))
+        site.state.shortages.add(failover.shortages(miss, until))
         return miss
 
     def unlearn(self, step: Offering, made: Sequence[Instance]) -> None:

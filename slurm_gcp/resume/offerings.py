@@ -8,15 +8,15 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from slurm_gcp.capacity import sizing
 from slurm_gcp.config.schema import Fallback, Nodeset
-from slurm_gcp.fleet import closures, flex
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import MachineType, Reservation, Template
 from slurm_gcp.model.errors import Closed, CloudError, Invalid
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.resume import placement
-from slurm_gcp.resume.properties import takes_our_policy
+from slurm_gcp.nodes import pauses
+from slurm_gcp.policy import placement, sizing
+from slurm_gcp.provision import flex_start
+from slurm_gcp.provision.properties import takes_our_policy
+from slurm_gcp.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -106,8 +106,8 @@ class Menu:
         )
 
     def _model(self, configured: Template, entry: Fallback) -> str:
-        if flex.queues_for_capacity(self._nodeset):
-            return flex.MODEL
+        if self._nodeset.queues_for_capacity:
+            return flex_start.MODEL
         unbound = entry.reservation_name == "" and configured.model == "RESERVATION_BOUND"
         return "STANDARD" if unbound else configured.model
 
@@ -118,11 +118,11 @@ class Menu:
             and placement.supports_placement(nodeset, machine_type)
             and (reservation is None or takes_our_policy(nodeset, reservation))
             # A flex-start nodeset's policies are for groups, and a bulk insert cannot use them.
-            and (model == flex.MODEL or not flex.queues_for_capacity(nodeset))
+            and (model == flex_start.MODEL or not nodeset.queues_for_capacity)
         )
 
     def _matches(self, entry: Fallback, base: Offering) -> list[Offering]:
-        from slurm_gcp.capacity.choice import matching_machines  # Slow to import.
+        from slurm_gcp.policy.fallback_choice import matching_machines  # Slow to import.
 
         zones_of: dict[MachineType, list[str]] = {}
         for zone in base.zones:
@@ -153,7 +153,7 @@ class Menu:
         nodeset, catalog = self._nodeset, self._site.cloud.catalog
         if nodeset.future_reservation:
             future = catalog.future_reservation(nodeset.future_reservation)
-            if why := closures.by_window(future, time.time()):
+            if why := pauses.by_window(future, time.time()):
                 raise Closed(why)
             reservation = catalog.reservation(future.reservation or "", zone)
             return structs.replace(reservation, calendar=reservation.calendar or future.calendar)

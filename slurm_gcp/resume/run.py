@@ -12,17 +12,17 @@ from functools import partial
 from more_itertools import map_reduce
 
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet.site import Site
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import HOLDING_NODES, Job
 from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.launch import Failure, Outcome, failure_of
 from slurm_gcp.model.text import clock_time
-from slurm_gcp.resume import plan, settle
-from slurm_gcp.resume.deadlines import Deadlines
+from slurm_gcp.nodes.fail import Release
+from slurm_gcp.policy import after_failure, launch_plan
+from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.resume.launch import Launch
 from slurm_gcp.resume.leftovers import Caller
-from slurm_gcp.resume.outcome import Failure, Outcome, failure_of
-from slurm_gcp.resume.release import Release
-from slurm_gcp.resume.survey import (
+from slurm_gcp.resume.prepare import (
     Survey,
     jobs_on,
     live_jobs,
@@ -30,7 +30,8 @@ from slurm_gcp.resume.survey import (
     wait_for_earlier_resumes,
     waiting_jobs,
 )
-from slurm_gcp.slurm import comments, hostlist
+from slurm_gcp.site import Site
+from slurm_gcp.slurm import hostlist
 
 _THREADS = 128
 _HOLDING_NODES = ",".join(HOLDING_NODES)
@@ -73,7 +74,9 @@ class _Round:
                 return self._launch(mine, {name: surveys[name].result() for name in names}, jobs)
 
             # A nodeset that is slow to answer holds up only those that share a job with it.
-            tied = plan.linked([*nodesets], lambda n: plan.job_ties(jobs_on(nodesets[n], jobs)))
+            tied = launch_plan.linked(
+                [*nodesets], lambda n: launch_plan.job_ties(jobs_on(nodesets[n], jobs))
+            )
             return _side_by_side(partial(launch, names) for names in tied)
 
     def _launch(
@@ -88,12 +91,12 @@ class _Round:
             else:
                 early.queued |= each.queued
         # No VM is made for a job that has already lost a node.
-        early.skipped = settle.casualties(early.failures, jobs).spare.keys() & nodes
+        early.skipped = after_failure.casualties(early.failures, jobs).spare.keys() & nodes
         settled = early.queued | early.skipped
         groups = [
             group
             for name, each in usable.items()
-            for group in plan.plan_nodeset(
+            for group in launch_plan.plan_nodeset(
                 site.config,
                 site.config.nodeset[name],
                 [node for node in nodesets[name] if node not in settled],
@@ -102,19 +105,19 @@ class _Round:
             )
         ]
 
-        def launch(group: plan.Group) -> Outcome:
+        def launch(group: launch_plan.Group) -> Outcome:
             known = usable[group.nodeset.nodeset_name]
             try:
                 return Launch(site, known, group, self._deadlines(group.nodeset), self.caller).run()
             except Exception as error:
                 return Outcome(failures=dict.fromkeys(group.nodes, failure_of(error)))
 
-        def launch_all(linked: list[plan.Group]) -> Outcome:
+        def launch_all(linked: list[launch_plan.Group]) -> Outcome:
             return _side_by_side(partial(launch, group) for group in linked)
 
         total = Outcome()
         with ThreadPoolExecutor(_THREADS) as pool:
-            sets = plan.linked(groups, lambda group: plan.job_ties(group.jobs))
+            sets = launch_plan.linked(groups, lambda group: launch_plan.job_ties(group.jobs))
             running = {pool.submit(launch_all, each) for each in sets}
             total.absorb(self._settle(early, jobs))
             while running:
@@ -148,7 +151,9 @@ class _Round:
         """Put off the failures of jobs that a release would end, while there is time."""
         site, failures = self.site, outcome.failures
         retry = [
-            n for n in settle.worth_retrying(failures, live) if self._time_left(n) > self.pause
+            n
+            for n in after_failure.worth_retrying(failures, live)
+            if self._time_left(n) > self.pause
         ]
         delayed = {node: failures.pop(node) for node in retry}
         for job in jobs_on(delayed, live):
@@ -156,7 +161,7 @@ class _Round:
             outcome.delayed |= dict.fromkeys(outcome.skipped.intersection(job.nodes), delayed[node])
             if not self.number:
                 until = clock_time(time.time() + self._time_left(node))
-                text = f"{delayed[node].told} {comments.TRYING_UNTIL} {until}."
+                text = f"{delayed[node].told} {slurm_texts.TRYING_UNTIL} {until}."
                 with site.attempting("tell the job"):
                     site.slurm.tell([job], text)
                     site.slurm.notify(job, text)

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.sandbox.mishaps import Mishap
+from slurm_gcp.sandbox.faults import Mishap
 
 _SOCKET = "control"
 _MOST_BYTES = 2**20

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from slurm_gcp.capacity.sizing import NodeSize
 from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Config
+from slurm_gcp.policy.sizing import NodeSize
 from slurm_gcp.sandbox.slurm_conf import Nodes, Partition, Settings, lookup
 from slurm_gcp.slurm import hostlist
 

@@ -12,10 +12,11 @@ from pathlib import Path
 from more_itertools import chunked, constrained_batches, map_reduce
 
 from slurm_gcp.config.names import short_name
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import Job, Node, NodeResources, SlurmReservation
 from slurm_gcp.model.errors import SlurmError, SlurmMissing
 from slurm_gcp.model.text import one_line
-from slurm_gcp.slurm import comments, conf_file, hostlist, output
+from slurm_gcp.slurm import conf_file, hostlist, output
 from slurm_gcp.slurm.commands import Commands
 
 log = logging.getLogger(__name__)
@@ -133,7 +134,7 @@ class Slurm:
 
     def tell(self, jobs: Iterable[Job], text: str) -> None:
         """Put our text in each job's AdminComment, or with no text take it out."""
-        changes = ((comments.with_our_text(job.admin_comment, text), job) for job in jobs)
+        changes = ((slurm_texts.with_our_text(job.admin_comment, text), job) for job in jobs)
         wanted = [(comment, job) for comment, job in changes if comment != job.admin_comment]
         for comment, group in map_reduce(wanted, lambda e: e[0], lambda e: e[1]).items():
             self._update_jobs(group, f"AdminComment={comment}")

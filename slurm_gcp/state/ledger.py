@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 from slurm_gcp.model.errors import ConfigError, StateError
-from slurm_gcp.model.queues import Queue, lineage
+from slurm_gcp.model.limit_scopes import Queue, lineage
 from slurm_gcp.state.ledger_tables import (
     NOBODY,
     Charge,

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from more_itertools import map_reduce
 
-from slurm_gcp.model.queues import Queue, lineage
+from slurm_gcp.model.limit_scopes import Queue, lineage
 
 Resources = Mapping[str, int]
 Standing = Literal["requested", "placed", "lost", "foreign"]

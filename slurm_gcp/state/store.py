@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from slurm_gcp.config.schema import Config
-from slurm_gcp.model.queues import Queue
+from slurm_gcp.model.limit_scopes import Queue
 from slurm_gcp.state.consoles import Consoles
 from slurm_gcp.state.database import Database
 from slurm_gcp.state.events import Events

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from more_itertools import map_reduce
 
-from slurm_gcp.fleet import boots, vms
-from slurm_gcp.fleet.requeue import requeue_other_parts, restart
-from slurm_gcp.fleet.site import Site
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import BYGONE, OUR_MARK, RESUME_TIMEOUT, Job, Node
-from slurm_gcp.slurm import comments
+from slurm_gcp.nodes import boot_failures
+from slurm_gcp.nodes.requeue import requeue_other_parts, restart
+from slurm_gcp.provision import vms
+from slurm_gcp.site import Site
 from slurm_gcp.sync.decide import Decision
 from slurm_gcp.sync.rules import Action, Rule
 from slurm_gcp.sync.snapshot import Snapshot
@@ -75,9 +76,11 @@ def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[J
         for words, failed in map_reduce(some, lambda each: each.case.node.reason).items():
             instances = [each.case.vm for each in failed if each.case.vm]
             with site.attempting("note a boot failure"):
-                boots.note_failures(site, instances, ": ".join(filter(None, (rule.reason, words))))
+                boot_failures.note_failures(
+                    site, instances, ": ".join(filter(None, (rule.reason, words)))
+                )
     with site.attempting("tell the jobs"):
-        slurm.tell(jobs, comments.LOST_A_NODE + rule.reason)
+        slurm.tell(jobs, slurm_texts.LOST_A_NODE + rule.reason)
     if rule.action is Action.END_JOBS:
         for words, marked in _by_reason(some).items():
             slurm.set_state(marked, "DOWN", words or reason)
@@ -98,7 +101,7 @@ def _delete(site: Site, rule: Rule, some: Sequence[Decision]) -> None:
     targets = [each.target for each in some if each.target]
     if late := [each.target for each in some if each.target and each.case.node.timed_out]:
         with site.attempting("note a boot failure"):
-            boots.note_failures(site, late, RESUME_TIMEOUT)
+            boot_failures.note_failures(site, late, RESUME_TIMEOUT)
     # Slurm may still know a node that the configuration does not, and must give it no more jobs.
     nodes = (each.case.node for each in some if not each.case.configured)
     listening = [e.name for e in nodes if e.name and e.up and not e.marked_by_administrator]

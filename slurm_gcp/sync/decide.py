@@ -8,10 +8,12 @@ from msgspec.structs import astuple
 
 from slurm_gcp.config.names import managed_nodesets, split_name
 from slurm_gcp.config.schema import Config
-from slurm_gcp.fleet import closures, flex, ownership
-from slurm_gcp.fleet.launches import claimed
 from slurm_gcp.model.cloud import Instance, region_of
 from slurm_gcp.model.cluster import Node
+from slurm_gcp.nodes import pauses
+from slurm_gcp.policy import ownership
+from slurm_gcp.provision import flex_start
+from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.sync import rules
 from slurm_gcp.sync.rules import IN_ORDER, UNKNOWN, Action, Case, Rule
 from slurm_gcp.sync.snapshot import Snapshot
@@ -98,11 +100,11 @@ def _cases(
     just_lost = past.still_signalled(now)
     patience = min(_LONGEST_TO_CLAIM, config.orphan_grace or 1)
     with_job = {node for job in snapshot.jobs if job.state != "PENDING" for node in job.nodes}
-    queued = flex.queued_nodes(*snapshot.groups)
+    queued = flex_start.queued_nodes(*snapshot.groups)
     orphaned = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
     cooling = {node for fence in snapshot.fenced for node in fence.nodes}
     lives = {each.node: each for each in snapshot.usage.values() if each.ended is None}
-    marks = {name: closures.node_reason(why) for name, why in snapshot.closures.items()}
+    marks = {name: pauses.node_reason(why) for name, why in snapshot.closures.items()}
 
     for name in {**snapshot.nodes, **snapshot.instances} if names is None else names:
         parts = split_name(cluster, name)
@@ -150,7 +152,7 @@ def _cases(
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,
             just_lost=name in just_lost,
-            mark=closures.HELD if held else mark,
+            mark=pauses.HELD if held else mark,
             mark_unknown=nodeset in snapshot.unknown_closures,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
             window_closed=nodeset in snapshot.closed_windows,

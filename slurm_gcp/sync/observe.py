@@ -9,13 +9,14 @@ from dataclasses import replace
 
 from slurm_gcp.config.names import managed_nodesets, nodeset_of
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet import closures, fences, flex, vms
-from slurm_gcp.fleet.launches import claimed
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Listing, region_of
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError
 from slurm_gcp.model.history import Attempt
 from slurm_gcp.model.text import some_of
+from slurm_gcp.nodes import cooldowns, pauses
+from slurm_gcp.provision import flex_start, vms
+from slurm_gcp.provision.in_flight import claimed
+from slurm_gcp.site import Site
 from slurm_gcp.sync.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
             raise SlurmError(
                 "scontrol shows no node at all. Before Slurm 23.02 it needs PrivateData=cloud."
             )
-        snapshot.jobs, every = site.slurm.jobs(), fences.every(site.slurm)
+        snapshot.jobs, every = site.slurm.jobs(), cooldowns.every(site.slurm)
         snapshot.fenced = [each for each in every if each.until > snapshot.now]
         snapshot.has_spent_fences = len(every) > len(snapshot.fenced)
         snapshot.nodes = nodes
@@ -101,9 +102,9 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
             snapshot.doubts[region] = str(error)
     try:
         # Before the VMs, so that a request which has just been filled shows its VMs.
-        snapshot.groups = flex.our_groups(site, nodesets)
+        snapshot.groups = flex_start.our_groups(site, nodesets)
     except CloudError as error:
-        snapshot.doubts |= {e.region: str(error) for e in nodesets if flex.queues_for_capacity(e)}
+        snapshot.doubts |= {e.region: str(error) for e in nodesets if e.queues_for_capacity}
     _absorb(site, snapshot, vms.in_zones(site, zones))
     return zones
 
@@ -159,7 +160,7 @@ def _policies(site: Site, snapshot: Snapshot, with_vms: set[str]) -> None:
 
 
 def _closures(site: Site, snapshot: Snapshot) -> None:
-    stops = closures.by_stops(site.config, site.state.stops.all())
+    stops = pauses.by_stops(site.config, site.state.stops.all())
     if site.state.database.trouble:
         snapshot.unknown_closures.update(site.config.nodeset)
     for nodeset in managed_nodesets(site.config):
@@ -167,7 +168,7 @@ def _closures(site: Site, snapshot: Snapshot) -> None:
         try:
             if nodeset.future_reservation:
                 future = site.cloud.catalog.future_reservation(nodeset.future_reservation)
-                if why := closures.by_window(future, snapshot.now):
+                if why := pauses.by_window(future, snapshot.now):
                     snapshot.closures[name] = why
                     snapshot.closed_windows.add(name)
         except CloudError as error:

@@ -6,27 +6,27 @@ from dataclasses import asdict, dataclass, field
 
 from more_itertools import map_reduce
 
-from slurm_gcp.fleet import fences
-from slurm_gcp.fleet.launches import claimed
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Policy
 from slurm_gcp.model.cluster import Job
+from slurm_gcp.nodes import cooldowns
+from slurm_gcp.provision.in_flight import claimed
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.sync import (
-    collect,
-    deferrals,
-    flex_groups,
-    maintenance,
-    notices,
-    records,
-    safeguards,
-    topology,
-)
+from slurm_gcp.sync import safeguards
 from slurm_gcp.sync.apply import apply, describe
 from slurm_gcp.sync.decide import Decision, Hindsight, decide, hindsight
 from slurm_gcp.sync.observe import observe
 from slurm_gcp.sync.rules import Action
 from slurm_gcp.sync.snapshot import Snapshot
+from slurm_gcp.sync.tasks import (
+    deferrals,
+    flex_groups,
+    maintenance,
+    notices,
+    placement_policies,
+    records,
+    topology,
+)
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def sync(site: Site) -> Pass:
     decisions = [] if snapshot.slurm_error else decide(config, snapshot, past)
     allowed = safeguards.capped(config.max_deletions_per_sync, decisions, last_pass)
     result.decisions = safeguards.confirmed(site, snapshot, past, allowed)
-    result.policies = collect.unused_policies(config, site.signature, snapshot)
+    result.policies = placement_policies.unused_policies(config, site.signature, snapshot)
     result.groups = flex_groups.ended_groups(config, site.signature, snapshot)
     if not site.dry_run:
         _act(site, result)
@@ -101,14 +101,14 @@ def _act(site: Site, result: Pass) -> None:
         log.info("%s: %s", hostlist.fold(names), describe(rule))
     if snapshot.has_spent_fences:
         with site.attempting("delete the cooldowns that have ended"):
-            fences.clear_away(site)
+            cooldowns.clear_away(site)
     for ending in result.groups:
         with site.attempting(f"delete instance group {ending.group.name}"):
             flex_groups.end_group(site, snapshot, ending)
     if result.policies:
         log.info("Deleting unused policies: %s", ", ".join(each.name for each in result.policies))
         with site.attempting("delete placement policies"):
-            collect.delete_policies(site, result.policies)
+            placement_policies.delete_policies(site, result.policies)
     if not snapshot.slurm_error:
         with site.attempting("bring the jobs' comments up to date"):
             notices.update(site, snapshot)

@@ -2,7 +2,7 @@
 
 import random
 
-from slurm_gcp.fleet.site import Site
+from slurm_gcp.site import Site
 from slurm_gcp.sync.decide import Decision, Hindsight, decide
 from slurm_gcp.sync.observe import look_again
 from slurm_gcp.sync.rules import Action, Rule

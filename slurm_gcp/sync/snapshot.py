@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from slurm_gcp.fleet import fences
 from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
-from slurm_gcp.model.cluster import Job, Node
+from slurm_gcp.model.cluster import Fence, Job, Node
 from slurm_gcp.model.history import Attempt, Usage
 from slurm_gcp.state.locks import Claim
 
@@ -20,7 +19,7 @@ class Snapshot:
     # Whether they include every configured node.
     slurm_complete: bool = False
     jobs: list[Job] = field(default_factory=list)
-    fenced: list[fences.Fence] = field(default_factory=list)
+    fenced: list[Fence] = field(default_factory=list)
     has_spent_fences: bool = False
 
     # Our VMs by name, and VMs with our label or a node's name that are somebody else's.

@@ -8,8 +8,9 @@ import sqlite3
 import time
 from functools import partial
 
-from slurm_gcp.capacity.demand import forecast
-from slurm_gcp.capacity.inputs import (
+from slurm_gcp.model.limit_scopes import EVERY_PARTITION
+from slurm_gcp.policy.forecast.demand import forecast
+from slurm_gcp.policy.forecast.inputs import (
     Bucket,
     CloudNode,
     Demand,
@@ -18,7 +19,6 @@ from slurm_gcp.capacity.inputs import (
     NodesetLimits,
     SchedulerNode,
 )
-from slurm_gcp.model.queues import EVERY_PARTITION
 from slurm_gcp.state.ledger import Entry, Ledger
 from slurm_gcp.state.ledger_tables import SCHEMA
 

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from slurm_gcp.sandbox.stage import DEMO_CHOICES, Stage, demo_config
-from slurm_gcp.sandbox.story import Story, StoryFailed
+from slurm_gcp.sandbox.demo import Story, StoryFailed
+from slurm_gcp.sandbox.environment import DEMO_CHOICES, Stage, demo_config
 
 PROGRAM = Path(sysconfig.get_path("scripts"), "slurm-gcp")
 CASES = Path(__file__).parent.parent / "cases/config"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from slurm_gcp.model.errors import ConfigError, StateError
-from slurm_gcp.model.queues import EVERY_PARTITION
+from slurm_gcp.model.limit_scopes import EVERY_PARTITION
 from slurm_gcp.state.ledger import Entry, Ledger, Refusal, Report
 from slurm_gcp.state.ledger_tables import SCHEMA
 

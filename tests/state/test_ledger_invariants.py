@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from slurm_gcp.model.queues import EVERY_PARTITION
+from slurm_gcp.model.limit_scopes import EVERY_PARTITION
 from slurm_gcp.state.ledger import Entry, Ledger, Report
 from slurm_gcp.state.ledger_tables import SCHEMA
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from more_itertools import map_reduce
 
 from slurm_gcp.config.schema import Config, Nodeset, price_key
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Quota
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import some_of
 from slurm_gcp.report import quotas
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.nodeset import NodesetExam
+from slurm_gcp.site import Site
 
 _RAISE = "Ask for more under IAM & Admin > Quotas"
 

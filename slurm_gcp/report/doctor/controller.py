@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from slurm_gcp.config.names import managed_nodesets
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.errors import SlurmError, UsageError
 from slurm_gcp.report.doctor import nodes, power
 from slurm_gcp.report.doctor.finding import Check, Finding
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import conf_file, site_conf
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.slurm.version import OLDEST, parse

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from slurm_gcp.config.schema import Config
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.errors import CloudError, Forbidden, NotFound, Transient
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.permissions import lacking
 from slurm_gcp.report.doctor.slurm_user import SlurmUser
+from slurm_gcp.site import Site
 
 _NEED_CLOUD = (
     "permissions", "template", "subnetwork", "zones", "machine-type", "node-size", "placement",

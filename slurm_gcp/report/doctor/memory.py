@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.model.text import clock_time, duration
 from slurm_gcp.report.doctor.finding import Check, Finding
-from slurm_gcp.report.pulse import Pulse, left_to
+from slurm_gcp.report.sync_health import Pulse, left_to
+from slurm_gcp.site import Site
 
 
 def memory(site: Site, now: float) -> Iterator[Finding]:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from slurm_gcp.capacity import sizing
 from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model.cloud import MachineType, Template
 from slurm_gcp.model.cluster import Node, NodeResources
 from slurm_gcp.model.text import counted
+from slurm_gcp.policy import sizing
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.power import suspends
 from slurm_gcp.slurm import hostlist, site_conf

@@ -5,16 +5,16 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Listing, MachineType, Template, last_segment
 from slurm_gcp.model.errors import Closed, CloudError, ConfigError, Forbidden, NotFound
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import some_of
+from slurm_gcp.provision.boot_metadata import boot_metadata
 from slurm_gcp.report.doctor import offerings, permissions
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.permissions import refusal
-from slurm_gcp.resume.boot_metadata import boot_metadata
 from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.site import Site
 
 _NEED_OFFERING = ("fallback", "quota", "prices")
 _NEED_MACHINE = ("node-size", *_NEED_OFFERING)

@@ -3,13 +3,12 @@
 import ipaddress
 
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet import closures
-from slurm_gcp.fleet.flex import queues_for_capacity
 from slurm_gcp.model.cloud import FutureReservation, Json, Reservation, Template, last_segment
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import clock_time, counted, duration, vm_kind
+from slurm_gcp.nodes import pauses
+from slurm_gcp.policy import placement
 from slurm_gcp.report.doctor.finding import Check, Finding
-from slurm_gcp.resume import placement
 
 # Compute Engine keeps this many addresses of each subnetwork.
 _RESERVED_ADDRESSES = 4
@@ -108,7 +107,7 @@ def reservation(nodeset: Nodeset, offering: Offering, held: Reservation, ours: i
 
 
 def window(future: FutureReservation, now: float, not_checked: tuple[str, ...]) -> Finding:
-    check, closure = Check("future-reservation", future.name), closures.by_window(future, now)
+    check, closure = Check("future-reservation", future.name), pauses.by_window(future, now)
     fix = "Name another future_reservation, or remove the nodeset."
     if closure is None:
         return check.ok(f"open until {clock_time(future.end)}")
@@ -122,7 +121,7 @@ def window(future: FutureReservation, now: float, not_checked: tuple[str, ...]) 
 
 def flex_start(nodeset: Nodeset, configured: Template, resume_timeout: int) -> Finding:
     check = Check("flex-start", nodeset.nodeset_name)
-    if not queues_for_capacity(nodeset):
+    if not nodeset.queues_for_capacity:
         if configured.model == "SPOT":
             problem = "The template is Spot, so its VMs can be taken back before their time is up."
             return check.warning(problem, f"{_NEW_TEMPLATE} that is not Spot.")

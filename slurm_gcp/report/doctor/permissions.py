@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet.flex import queues_for_capacity
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Template, last_segment
 from slurm_gcp.model.errors import CloudError, Forbidden
 from slurm_gcp.report.doctor.finding import Check, Finding
+from slurm_gcp.site import Site
 
 _ALWAYS = (
     "compute.disks.create",
@@ -71,7 +70,7 @@ def in_project(nodeset: Nodeset, template: Template) -> set[str]:
             ["compute.instances.setServiceAccount", _ACT_AS],
         ),
         (nodeset.enable_placement, _PLACEMENT),
-        (queues_for_capacity(nodeset), _FLEX_START),
+        (nodeset.queues_for_capacity, _FLEX_START),
         (nodeset.enable_opportunistic_maintenance, ["compute.instances.performMaintenance"]),
     ):
         needed.update(permissions if wanted else ())

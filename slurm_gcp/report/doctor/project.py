@@ -7,14 +7,14 @@ from contextlib import suppress
 from more_itertools import map_reduce, partition
 
 from slurm_gcp.config.names import managed_nodesets, nodeset_of
-from slurm_gcp.fleet import vms
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance, Listing
 from slurm_gcp.model.errors import CloudError, Transient
+from slurm_gcp.provision import vms
 from slurm_gcp.report.doctor import allowances, credentials, permissions
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.nodeset import NodesetExam
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
 _NODESETS_AT_ONCE = 8

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from more_itertools import unique_everseen
 
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.report.doctor import address, controller, credentials, files, hooks, memory, nodes
 from slurm_gcp.report.doctor.finding import Check, Finding, any_failed
 from slurm_gcp.report.doctor.project import examine_project
 from slurm_gcp.report.doctor.slurm_user import CannotTell, SlurmUser
+from slurm_gcp.site import Site
 
 _NEED_STATE = ("state", "sync", "pauses")
 _NEED_USER = ("config-file", "key-file", "folders", "hooks", "hook-python", "hook-config")

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from slurm_gcp.capacity.demand import Forecast, forecast
-from slurm_gcp.capacity.inputs import Demand
-from slurm_gcp.capacity.values import plain
+from slurm_gcp.constraints.values import plain
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
+from slurm_gcp.policy.forecast.demand import Forecast, forecast
+from slurm_gcp.policy.forecast.inputs import Demand
 
 
 def report(demand: Demand) -> Json:

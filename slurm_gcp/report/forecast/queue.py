@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from slurm_gcp.capacity import choice, inputs
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
-from slurm_gcp.model.queues import Queue, lineage, queue_of
+from slurm_gcp.model.limit_scopes import Queue, lineage, queue_of
+from slurm_gcp.policy import fallback_choice
+from slurm_gcp.policy.forecast import inputs
 from slurm_gcp.report import fit
 from slurm_gcp.report.fit import Pool
-from slurm_gcp.report.misfits import barriers, misfits
+from slurm_gcp.report.fit_reasons import barriers, misfits
 from slurm_gcp.slurm.inventory import Inventory
 from slurm_gcp.slurm.needs import Needs
 
@@ -90,7 +91,9 @@ class Translator:
         if needs.exclusive or whole_nodes or all_memory or "LINEAR" in selection:
             terms["exclusive_task"] = True
         fallback = pool.nodeset.fallback if pool.nodeset else ()
-        barred = [str(n) for n, entry in enumerate(fallback, 1) if not choice.is_for(entry, job)]
+        barred = [
+            str(n) for n, entry in enumerate(fallback, 1) if not fallback_choice.is_for(entry, job)
+        ]
         return terms | {"not": {"fallback": barred}} if barred else terms
 
 

@@ -3,19 +3,20 @@
 import time
 from collections.abc import Iterator, Mapping
 
-from slurm_gcp.capacity import charges
-from slurm_gcp.capacity.inputs import Bucket, Limits, NodesetLimits, Quota
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.fleet import books, closures
-from slurm_gcp.fleet.site import Site
+from slurm_gcp.limits import reconcile
 from slurm_gcp.model.cloud import Json, last_segment
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import Closed, CloudError, StateError
+from slurm_gcp.model.limit_scopes import Queue
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.model.queues import Queue
+from slurm_gcp.nodes import pauses
+from slurm_gcp.policy import charges
+from slurm_gcp.policy.forecast.inputs import Bucket, Limits, NodesetLimits, Quota
 from slurm_gcp.report import quotas
 from slurm_gcp.report.fit import Pool
 from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.site import Site
 
 
 def resources(pool: Pool) -> Json:
@@ -40,7 +41,7 @@ class Supply:
         self._nodes = nodes
         self._named: dict[str, Quota] = {}
         self._sizes: dict[str, NodesetLimits] = {}
-        self._closed = closures.by_stops(site.config, site.state.stops.all())
+        self._closed = pauses.by_stops(site.config, site.state.stops.all())
         shortages = sorted(site.state.shortages.current(time.time()), key=lambda each: -each.size)
         self._least_failed = {each.stock: each.size for each in shortages}
         self._ours = dict(self._our_limits())
@@ -153,7 +154,7 @@ class Supply:
             return
         usage = {}
         try:
-            books.rebuild_if_new(self._site)
+            reconcile.rebuild_if_new(self._site)
             with self._site.state.ledger(maxima) as ledger:
                 usage = ledger.usage()
         except (CloudError, StateError) as error:

@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_gcp.capacity.inputs import CloudNode, Demand, SchedulerNode
-from slurm_gcp.fleet import vms
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cloud import Instance, Listing
 from slurm_gcp.model.cluster import Job, JobsByNode, Node
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import counted
+from slurm_gcp.policy.forecast.inputs import CloudNode, Demand, SchedulerNode
+from slurm_gcp.provision import vms
 from slurm_gcp.report import fit
 from slurm_gcp.report.fit import Pool
+from slurm_gcp.report.fit_reasons import not_modelled
 from slurm_gcp.report.forecast import queue
 from slurm_gcp.report.forecast.supply import Supply, resources
-from slurm_gcp.report.misfits import not_modelled
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.inventory import Inventory, take_inventory
 from slurm_gcp.slurm.needs import Needs

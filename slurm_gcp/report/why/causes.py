@@ -5,16 +5,17 @@ from collections.abc import Iterable, Sequence
 
 from more_itertools import unique_everseen
 
-from slurm_gcp.fleet import closures
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import LAUNCH_ERROR, NEVER_FITS, OUR_MARK, RESUME_TIMEOUT, Node
 from slurm_gcp.model.history import Event
+from slurm_gcp.nodes import pauses
 from slurm_gcp.report.why.verdict import WORDS, Trouble
-from slurm_gcp.slurm import comments
 from slurm_gcp.sync.rules import RULES
 
-_LEAD_IN = re.compile(rf"(?:{OUR_MARK}|{LAUNCH_ERROR}|nodeset \S+: |{comments.LOST_A_NODE})?")
+_LEAD_IN = re.compile(rf"(?:{OUR_MARK}|{LAUNCH_ERROR}|nodeset \S+: |{slurm_texts.LOST_A_NODE})?")
 _WHAT_NEXT = re.compile(
-    f" (?:{comments.TRIED_AGAIN}|{comments.STARTS_AS_SOON}|{comments.ENDS}|{comments.TRYING_UNTIL})"
+    f" (?:{slurm_texts.TRIED_AGAIN}|{slurm_texts.STARTS_AS_SOON}|{slurm_texts.ENDS}"
+    f"|{slurm_texts.TRYING_UNTIL})"
     r"[^.]*\.$|; launches wait for `[^`]*`"
 )
 _ZONE = re.compile(r"\b[a-z]{2,20}-[a-z]{2,20}\d{1,3}-[a-z]\b")
@@ -34,9 +35,9 @@ def from_text(text: str) -> Trouble | None:
     >>> from_text("nodeset n: quota: no quota for 2 VMs. It is tried again at 2030-01-01T10:00:00.")
     Trouble(cause='quota', detail='no quota for 2 VMs.', never_fits=False)
     """
-    if text.startswith(closures.CLOSED):
-        closure = text.removeprefix(closures.CLOSED)
-        return Trouble(closures.cause_of(closure), _gist(closure))
+    if text.startswith(pauses.CLOSED):
+        closure = text.removeprefix(pauses.CLOSED)
+        return Trouble(pauses.cause_of(closure), _gist(closure))
     words = _LEAD_IN.sub("", text, count=1)
     cause, _, message = words.partition(": ")
     if cause in WORDS:
@@ -44,7 +45,7 @@ def from_text(text: str) -> Trouble | None:
     for rule in RULES:
         if rule.cause and words.startswith(rule.reason):
             return Trouble(rule.cause, words)
-    if cause == comments.FAILED_TO_BOOT or RESUME_TIMEOUT in words:
+    if cause == slurm_texts.FAILED_TO_BOOT or RESUME_TIMEOUT in words:
         return Trouble("boot_failure", words)
     return None
 
@@ -55,7 +56,7 @@ def from_node(node: Node) -> Trouble | None:
         return Trouble("drain", node.reason)
     if node.invalid:
         return Trouble("boot_failure", f"it registered as invalid: {node.reason}")
-    if node.drained and node.reason == closures.HELD:
+    if node.drained and node.reason == pauses.HELD:
         return Trouble("hold", "")
     if node.out_of_service:
         return from_text(node.reason) or Trouble("node_down", node.reason.removeprefix(OUR_MARK))

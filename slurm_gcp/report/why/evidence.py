@@ -7,15 +7,16 @@ from functools import cached_property
 
 from more_itertools import first
 
-from slurm_gcp.fleet.fences import Fence, standing
-from slurm_gcp.fleet.site import Site
-from slurm_gcp.model.cluster import LAUNCH_ERROR, Job
+from slurm_gcp.model import slurm_texts
+from slurm_gcp.model.cluster import LAUNCH_ERROR, Fence, Job
 from slurm_gcp.model.history import Deferral, Event
 from slurm_gcp.model.text import duration
+from slurm_gcp.nodes.cooldowns import standing
 from slurm_gcp.report.counts import failure_behind
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.verdict import Trouble
-from slurm_gcp.slurm import comments, needs
+from slurm_gcp.site import Site
+from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.slurm.inventory import Inventory, take_inventory
 from slurm_gcp.sync.decide import Decision, decide
@@ -104,7 +105,7 @@ class Evidence:
     def flex_request(self, nodes: Collection[str], comment: str = "") -> str:
         """Describe the queued request for one of these nodes, if there is one."""
         if self.snapshot is None or self.snapshot.doubts:
-            return comment if comment.startswith(comments.QUEUED) else ""
+            return comment if comment.startswith(slurm_texts.QUEUED) else ""
         for group in self.snapshot.groups:
             for request in group.requests:
                 if request.queued and not set(nodes).isdisjoint(request.nodes):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from more_itertools import last
 
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import clock_time, counted, duration
@@ -11,14 +12,14 @@ from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.pending import pending
 from slurm_gcp.report.why.verdict import Trouble, Verdict, after, because
-from slurm_gcp.slurm import comments, hostlist
+from slurm_gcp.slurm import hostlist
 
 # A resume that Slurm has started shows itself well within this.
 _LONGEST_TO_CLAIM = 20
 
 
 def of_job(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
-    comment = comments.our_text(job.admin_comment)
+    comment = slurm_texts.our_text(job.admin_comment)
     if job.state in ("PENDING", "REQUEUED"):
         verdict = pending(evidence, job, events)
     elif job.holds_nodes:
@@ -81,7 +82,7 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
         )
     cases = [each.case for each in evidence.decisions(absent)]
     creating = any(each.launching for each in cases)
-    _, delayed, until = comment.rpartition(f" {comments.TRYING_UNTIL} ")
+    _, delayed, until = comment.rpartition(f" {slurm_texts.TRYING_UNTIL} ")
     delay = causes.from_text(comment) if delayed else None
     if delay and (creating or not cases):
         then = f"It cannot be requeued, so the launch is tried again until {until}"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from more_itertools import first, last
 
-from slurm_gcp.fleet import ownership
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import duration, vm_kind
+from slurm_gcp.policy import ownership
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.verdict import ACCIDENTS, Verdict, after, because

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from slurm_gcp.fleet.site import Site
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.text import counted, one_line
 from slurm_gcp.report import fit
 from slurm_gcp.report.fit import Pool
-from slurm_gcp.report.misfits import barriers, misfits, not_modelled
+from slurm_gcp.report.fit_reasons import barriers, misfits, not_modelled
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist, needs
 from slurm_gcp.slurm.inventory import Inventory, take_inventory
 from slurm_gcp.slurm.needs import Needs

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from more_itertools import map_reduce
 
-from slurm_gcp.fleet import closures
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
+from slurm_gcp.nodes import pauses
+from slurm_gcp.policy.after_failure import LIMIT_WAIT
 from slurm_gcp.report import fit
-from slurm_gcp.report.misfits import misfits
+from slurm_gcp.report.fit_reasons import misfits
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence, names_moment
 from slurm_gcp.report.why.verdict import ACCIDENTS, CLOSURES, Trouble, Verdict, because
-from slurm_gcp.resume.settle import LIMIT_WAIT
-from slurm_gcp.slurm import comments, hostlist
+from slurm_gcp.slurm import hostlist
 
 # Slurm keeps a requeued job back for 121 s, unless we lift that.
 _REQUEUE_DELAY = 125
@@ -50,7 +51,7 @@ _UNTIL = {
 
 
 def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
-    comment = comments.our_text(job.admin_comment)
+    comment = slurm_texts.our_text(job.admin_comment)
     if job.reason and not job.reason.startswith((*_ABOUT_NODES, "BeginTime")):
         return _slurms_own(job, job.reason)
     last = _last_failure(job, events, comment)
@@ -58,7 +59,7 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     wait = later - (job.submitted or 0) if later else 0
     deferred = later and last and _is_deferred(evidence, job, last, comment, wait)
     # A closed nodeset's notice takes the place of the text that would show whose delay this is.
-    hidden = not events and comment.startswith(closures.NOTICE)
+    hidden = not events and comment.startswith(pauses.NOTICE)
     if later and not deferred and not (job.restarts and (hidden or wait <= _REQUEUE_DELAY)):
         return _slurms_own(job, "BeginTime")._replace(next="It may start", due=later)
 

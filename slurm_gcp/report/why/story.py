@@ -13,7 +13,7 @@ from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, SlurmGcpError, UsageError
 from slurm_gcp.model.history import Event
-from slurm_gcp.model.queues import queue_of
+from slurm_gcp.model.limit_scopes import queue_of
 from slurm_gcp.model.text import one_line
 from slurm_gcp.report.counts import limit_use
 from slurm_gcp.report.why import job as why_job

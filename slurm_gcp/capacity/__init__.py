@@ -1,1 +1,0 @@
-"""Pure decisions about capacity: constraints, demand, limits and reclaim."""

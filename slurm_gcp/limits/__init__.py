@@ -1,0 +1,1 @@
+"""Admission under the limits, and keeping the ledger true."""

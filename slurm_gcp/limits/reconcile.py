@@ -1,0 +1,72 @@
+"""Making the ledger agree with the VMs that exist."""
+
+import time
+from collections.abc import Collection
+from contextlib import nullcontext
+
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.limits import charging
+from slurm_gcp.policy import charges
+from slurm_gcp.provision import flex_start, vms
+from slurm_gcp.site import Site
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.state.ledger import Entry, Ledger
+
+_LAST_LOOK = "last_look_for_deleted"
+REPLAYED = "ledger_replayed"
+
+
+def replay(
+    site: Site, ledger: Ledger, live: list[Entry], keep: Collection[str], *, complete: bool = True
+) -> None:
+    """Record the live VMs. Names in `keep` may have a launch under way, whose entry stands."""
+    admitted = {each.key for each in ledger.entries() if each.key in keep} if keep else set()
+    ledger.replay((each for each in live if each.key not in admitted), keep)
+    if complete and not site.state.notes.get(REPLAYED):
+        site.state.notes.put(REPLAYED, True)
+
+
+def rebuild_if_new(site: Site) -> None:
+    """Count the VMs that already exist, if the database is new or was lost."""
+    if site.state.notes.get(REPLAYED):
+        return
+    nodesets = managed_nodesets(site.config)
+    groups = flex_start.our_groups(site, nodesets)
+    regions = {each.region for each in nodesets}
+    listing = vms.in_zones(site, [zone for each in regions for zone in site.region_zones(each)])
+    for error in listing.unreachable.values():
+        raise error
+    ours = [each for each in listing.instances if vms.is_ours(site, each)]
+    running = charging.entries(site, ours, site.state.usage.live())
+    live = charging.with_queued(running, charging.queued_entries(site, groups, ()))
+    with site.state.ledger(charges.maxima(site.config)) as ledger:
+        if not site.state.notes.get(REPLAYED):
+            replay(site, ledger, live, keep={each.key for each in ledger.entries()})
+
+
+def forget_deleted(site: Site) -> None:
+    """Free the room of VMs whose deletion has ended, rather than wait for the next sync."""
+    state, asked = site.state, time.time()
+    if not state.usage.dying():
+        return
+    # Many resumes are refused at once, and one look serves all that were waiting for it.
+    with nullcontext() if site.dry_run else state.locks.exclusive("deleted", wait=True):
+        began = time.time()
+        if asked < (state.notes.get(_LAST_LOOK) or 0) <= began:
+            return
+        dying = state.usage.dying()
+        listing = vms.named(site, {e.node for e in dying}, sorted({e.zone for e in dying}))
+        there = {each.name for each in listing.instances}
+        with state.ledger({}) as ledger:
+            gone = [
+                each
+                for each in set(dying).intersection(state.usage.dying())
+                if each.node not in there and each.zone not in listing.unreachable
+            ]
+            state.usage.gone((each.instance_id for each in gone), began)
+            # Where a name has been taken again, the entry is the newer VM's.
+            launches = [each.nodes for each in state.locks.claims()]
+            launches += [each.nodes for each in state.attempts.unfinished()]
+            taken = state.usage.nodes_besides(()).union(*map(hostlist.expand, launches))
+            ledger.remove_keys({each.node for each in gone} - taken)
+            state.notes.put(_LAST_LOOK, began)

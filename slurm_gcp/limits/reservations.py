@@ -1,0 +1,33 @@
+"""Reservations, as the ledger's pools."""
+
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.model.cloud import (
+    Reservation,
+)
+from slurm_gcp.policy import charges
+from slurm_gcp.site import Site
+from slurm_gcp.state.ledger import Ledger, Report
+
+
+def named_reservations(site: Site) -> set[tuple[str, str]]:
+    """Return each reservation that the configuration names, with its zone."""
+    named = set()
+    for nodeset in managed_nodesets(site.config):
+        own = tuple(z for z in nodeset.zone_policy_allow if z not in nodeset.zone_policy_deny)
+        named.add((nodeset.reservation_name, own))
+        named.update((each.reservation_name, each.zones or own) for each in nodeset.fallback)
+    return {(name, zones[0]) for name, zones in named if name and zones}
+
+
+def resize_pool(ledger: Ledger, reservation: Reservation, zone: str) -> None:
+    """Record a reservation's size, and as foreign whatever is in use that is not ours.
+
+    VMs that are admitted but not yet made hide as many foreign ones. That errs on the side of
+    asking the cloud, which has the last word, and never sends a job to a dearer fallback.
+    """
+    if reservation.capacity is None:
+        return
+    pool = charges.pool_of(reservation.name, zone)
+    ledger.set_pool(pool, {"nodes": reservation.capacity}, open_ended=True)
+    foreign = max(0, reservation.in_use - ledger.pools()[pool].used.get("nodes", 0))
+    ledger.update(Report(pool, {"nodes": foreign}, pool=pool, foreign=True))

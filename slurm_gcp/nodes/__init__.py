@@ -1,0 +1,1 @@
+"""The only code that changes Slurm's nodes, jobs and reservations."""

@@ -1,0 +1,57 @@
+"""Keeping a VM for debugging. The hold is a label on the VM, so it outlives the database."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from slurm_gcp.model import labels
+from slurm_gcp.model.errors import CloudError
+from slurm_gcp.model.text import clock_time
+from slurm_gcp.nodes import pauses
+from slurm_gcp.provision import vms
+from slurm_gcp.site import Site
+
+
+@dataclass(slots=True)
+class Change:
+    nodes: list[str] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def hold(site: Site, nodes: Sequence[str], until: float) -> Change:
+    change = _relabel(site, nodes, str(int(until)))
+    if change.nodes and not site.dry_run:
+        site.record("held", change.nodes, f"its VM is held until {clock_time(until)}")
+        with site.attempting("drain the nodes; the next sync will"):
+            states = site.slurm.nodes(change.nodes).values()
+            free = [each.name for each in states if not each.marked_by_administrator]
+            site.slurm.set_state(free, "DRAIN", pauses.HELD)
+    return change
+
+
+def release(site: Site, nodes: Sequence[str]) -> Change:
+    change = _relabel(site, nodes, None)
+    if change.nodes and not site.dry_run:
+        site.record("hold_ended", change.nodes, "its VM is no longer held")
+        with site.attempting("put the nodes back into scheduling; the next sync will"):
+            states = site.slurm.nodes(change.nodes).values()
+            marked = [each.name for each in states if each.drained and each.reason == pauses.HELD]
+            site.slurm.set_state(marked, "UNDRAIN")
+    return change
+
+
+def _relabel(site: Site, nodes: Sequence[str], value: str | None) -> Change:
+    found, unknown = vms.of_nodes(site, nodes)
+    ours = [each for each in found if vms.is_ours(site, each)]
+    names = {each.name for each in ours}
+    change = Change(failures=unknown)
+    if value:
+        change.failures = {n: "it has no VM of ours" for n in nodes if n not in names} | unknown
+    for instance in ours:
+        try:
+            if value or labels.HOLD in instance.labels:
+                if not site.dry_run:
+                    site.cloud.instances.relabel(instance, {labels.HOLD: value})
+                change.nodes.append(instance.name)
+        except CloudError as error:
+            change.failures[instance.name] = str(error)
+    return change

@@ -1,0 +1,130 @@
+"""Nodesets in which nothing may be launched: paused, stopped, or outside their reserved window."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from string import digits
+
+from more_itertools import map_reduce
+
+from slurm_gcp.config.names import managed_nodesets, nodeset_of
+from slurm_gcp.config.schema import Config
+from slurm_gcp.model import slurm_texts
+from slurm_gcp.model.cloud import FutureReservation
+from slurm_gcp.model.cluster import OUR_MARK, Job, Node
+from slurm_gcp.model.history import EVERYWHERE, Stop
+from slurm_gcp.model.text import clock_time
+from slurm_gcp.site import Site
+from slurm_gcp.slurm.controller import as_reason
+
+log = logging.getLogger(__name__)
+
+CLOSED = f"{OUR_MARK}closed: "
+HELD = f"{OUR_MARK}held for debugging"
+NOTICE = "closed nodeset "
+BOOT_FAILURES = "boot failures in a row"
+_WINDOW = "future reservation"
+_EARLIER = ". Earlier: "
+
+
+def by_stops(config: Config, stops: Iterable[Stop]) -> dict[str, str]:
+    """Return why each stopped nodeset is closed."""
+    return {
+        nodeset.nodeset_name: stop.explanation
+        for stop in stops
+        for nodeset in managed_nodesets(config)
+        if stop.nodeset in (nodeset.nodeset_name, EVERYWHERE)
+    }
+
+
+def by_window(future: FutureReservation, now: float) -> str | None:
+    """Return why a future reservation cannot be used now, if it cannot."""
+    if future.is_open(now):
+        return None
+    if future.called_off:
+        return f"{_WINDOW} {future.name} is {future.status.lower()}"
+    if now < future.start:
+        return f"{_WINDOW} {future.name} opens at {clock_time(future.start)}"
+    if now >= future.end:
+        return f"{_WINDOW} {future.name} ended at {clock_time(future.end)}"
+    return f"{_WINDOW} {future.name} is due, but its status is {future.status}"
+
+
+def cause_of(closure: str) -> str:
+    """Tell from the words that Slurm keeps whether it is a pause, a stop or a window."""
+    if closure.startswith(_WINDOW):
+        return "window"
+    return "stopped" if closure.lstrip(digits).startswith(f" {BOOT_FAILURES}") else "pause"
+
+
+def node_reason(closure: str) -> str:
+    return as_reason(CLOSED + closure)
+
+
+def notices(
+    config: Config, closures: Mapping[str, str], jobs: Iterable[Job]
+) -> dict[str, list[Job]]:
+    """Return the text that waiting jobs should have, for those that have another."""
+
+    def notice(partitions: str) -> str:
+        names = {
+            name
+            for partition in partitions.split(",")
+            if partition in config.partitions
+            for name in config.partitions[partition].partition_nodeset
+        }
+        return "; ".join(
+            f"{NOTICE}{name}: {closures[name]}" for name in sorted(names & closures.keys())
+        )
+
+    changes: dict[str, list[Job]] = {}
+    waiting = (job for job in jobs if job.state == "PENDING")
+    for partitions, there in map_reduce(waiting, lambda job: job.partition).items():
+        text = notice(partitions)
+        for job in there:
+            # What the job was told before still holds, and is all that is left afterwards.
+            earlier = slurm_texts.our_text(job.admin_comment)
+            if earlier.startswith(NOTICE):
+                earlier = earlier.partition(_EARLIER)[2]
+            whole = _EARLIER.join(filter(None, (text, earlier)))
+            relevant = text or earlier != slurm_texts.our_text(job.admin_comment)
+            if (
+                relevant
+                and slurm_texts.with_our_text(job.admin_comment, whole) != job.admin_comment
+            ):
+                changes.setdefault(whole, []).append(job)
+    return changes
+
+
+def close(site: Site, stop: Stop) -> list[str]:
+    """Stop launches, drain the powered-down nodes and tell the waiting jobs. Return the nodes.
+
+    Sync does the same for nodes that power down and jobs that arrive later.
+    """
+    site.state.stops.add(stop)
+    closures = by_stops(site.config, site.state.stops.all())
+    drained: list[str] = []
+    with site.attempting("drain the nodes; the next sync will"):
+        off = (node for node in site.slurm.nodes().values() if node.off or node.going_down)
+        idle = (
+            e for e in off if not (e.marked_by_administrator or (e.drained and e.reason == HELD))
+        )
+        for name, nodes in _by_nodeset(site, idle).items():
+            if name in closures:
+                drained += nodes
+                if not site.dry_run:
+                    site.slurm.set_state(nodes, "DRAIN", node_reason(closures[name]))
+        level = logging.INFO if stop.kind == "pause" else logging.ERROR
+        site.record("closed", drained, stop.explanation, level=level)
+        tell_waiting_jobs(site, closures, site.slurm.jobs(states="PENDING"))
+    return drained
+
+
+def tell_waiting_jobs(site: Site, closures: Mapping[str, str], jobs: Collection[Job]) -> None:
+    for text, told in notices(site.config, closures, jobs).items():
+        if not site.dry_run:
+            site.slurm.tell(told, text)
+
+
+def _by_nodeset(site: Site, nodes: Iterable[Node]) -> dict[str, list[str]]:
+    ours = (node.name for node in nodes if nodeset_of(site.config, node.name))
+    return map_reduce(ours, site.nodeset_name)

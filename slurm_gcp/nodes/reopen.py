@@ -1,0 +1,82 @@
+"""Ending a pause, a stop or a cooldown, and everything that came with it."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.model.cloud import region_of
+from slurm_gcp.model.cluster import Fence, Job
+from slurm_gcp.model.history import EVERYWHERE, Stop
+from slurm_gcp.nodes import boot_failures, cooldowns, pauses
+from slurm_gcp.site import Site
+
+
+@dataclass(slots=True)
+class Reopening:
+    stops: list[Stop] = field(default_factory=list)
+    cooldowns: list[Fence] = field(default_factory=list)
+    nodes: list[str] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+
+
+def reopen(site: Site, nodesets: Collection[str]) -> Reopening:
+    """Reopen these nodesets, or with EVERYWHERE among them all. A rehearsal forgets on a copy."""
+    result = Reopening()
+    every = {each.nodeset_name for each in managed_nodesets(site.config)}
+    names = every if EVERYWHERE in nodesets else set(nodesets)
+    with site.attempting("end the pause"):
+        result.stops = _forget(site, names, every)
+    # Before any node is free, while the jobs are still waiting.
+    with site.attempting("let the waiting jobs start"):
+        result.jobs = _wake(site, names)
+    with site.attempting("end the cooldowns"):
+        result.cooldowns = [
+            each for each in cooldowns.standing(site.slurm) if each.nodeset in names
+        ]
+        for fence in result.cooldowns if not site.dry_run else ():
+            site.slurm.unreserve(fence.name)
+    with site.attempting("put the nodes back into scheduling"):
+        # A future reservation's window is not for us to open.
+        marks = {pauses.node_reason(each.explanation) for each in result.stops}
+        nodes = [
+            node
+            for node in site.slurm.nodes().values()
+            if node.drained and node.reason in marks and site.nodeset_name(node.name) in names
+        ]
+        result.nodes = [each.name for each in nodes]
+        if not site.dry_run:
+            site.slurm.set_state([each.name for each in nodes if each.down], "RESUME")
+            site.slurm.set_state([each.name for each in nodes if not each.down], "UNDRAIN")
+            site.record("reopened", result.nodes, "its nodeset was reopened")
+    return result
+
+
+def _forget(site: Site, names: set[str], every: set[str]) -> list[Stop]:
+    state = site.state
+    with state.database.transaction():
+        stops = state.stops.all()
+        ended = [e for e in stops if e.nodeset in (*names, EVERYWHERE) or e.nodeset not in every]
+        state.stops.remove(each.nodeset for each in ended)
+        for stop in ended:
+            # The nodesets that were not named stay paused.
+            for name in every - names if stop.nodeset == EVERYWHERE else ():
+                state.stops.add(stop._replace(nodeset=name))
+        for name in names:
+            state.counters.reset(boot_failures.FAILURES_IN_A_ROW, nodeset=name)
+        regions = {site.config.nodeset[name].region for name in names}
+        current = state.shortages.current(time.time())
+        state.shortages.forget(e for e in current if region_of(e.stock.zone) in regions)
+    return ended
+
+
+def _wake(site: Site, names: set[str]) -> list[Job]:
+    ours = [e for e in site.state.deferrals.all() if e.nodeset in names and not e.need]
+    pending = {job.id: job for job in site.slurm.jobs(states="PENDING", ids=[e.job for e in ours])}
+    jobs = [pending[e.job] for e in ours if e.job in pending and e.holds_back(pending[e.job])]
+    if not site.dry_run:
+        site.slurm.set_start(jobs, None)
+    site.state.deferrals.remove(each.job for each in ours)
+    still_closed = pauses.by_stops(site.config, site.state.stops.all())
+    pauses.tell_waiting_jobs(site, still_closed, site.slurm.jobs(states="PENDING"))
+    return jobs

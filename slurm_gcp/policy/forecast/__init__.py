@@ -1,0 +1,1 @@
+"""How many VMs a queue of jobs needs."""

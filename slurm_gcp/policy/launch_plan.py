@@ -1,0 +1,225 @@
+"""From nodes and jobs to the groups that are launched. Pure."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
+
+from more_itertools import chunked, constrained_batches, map_reduce
+
+from slurm_gcp.config.names import node_number
+from slurm_gcp.config.schema import Config, Nodeset
+from slurm_gcp.model import labels
+from slurm_gcp.model.cloud import Placement
+from slurm_gcp.model.cluster import Job, JobsByNode
+from slurm_gcp.policy import charges, ownership
+
+MOST_VMS_A_CALL = 5000
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """One job's nodes in a nodeset, or with no job the nodes that none asked for."""
+
+    job: Job | None
+    nodes: tuple[str, ...]
+    # Whether it gets every VM or none, and whether they must be of one zone and machine type.
+    whole: bool = False
+    together: bool = False
+    # The job's other nodes here, which are up or booting already.
+    peers: tuple[str, ...] = ()
+
+    @property
+    def fussy(self) -> bool:
+        return self.whole or self.together
+
+
+@dataclass(frozen=True)
+class Group:
+    """Nodes that have the same labels, and so can share a call."""
+
+    nodeset: Nodeset
+    shares: tuple[Share, ...]
+    labels: Mapping[str, str]
+    # The nodeset's fallback entries that these jobs may use, by number from 1.
+    entries: tuple[int, ...] = ()
+    placements: Mapping[str, Placement] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> list[str]:
+        return nodes_of(self.shares)
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        return jobs_of(self.shares)
+
+    @cached_property
+    def jobs_by_node(self) -> JobsByNode:
+        return JobsByNode(self.jobs)
+
+
+def nodes_of(shares: Iterable[Share]) -> list[str]:
+    return list(dict.fromkeys(node for share in shares for node in share.nodes))
+
+
+def jobs_of(shares: Iterable[Share]) -> list[Job]:
+    return [share.job for share in shares if share.job]
+
+
+def plan_nodeset(
+    config: Config,
+    nodeset: Nodeset,
+    nodes: Sequence[str],
+    jobs: Sequence[Job],
+    policy_size: int | None,
+) -> list[Group]:
+    """Group a nodeset's nodes. `jobs` are in Slurm's order. No `policy_size`, no placement."""
+    shares = list(_shares(config, nodeset, nodes, jobs))
+    placements: dict[str, Placement] = {}
+    for share in reversed(shares):
+        placements.update(_placements(config, nodeset, share, policy_size))
+    shares = [part for share in shares for part in _by_policy(share, placements)]
+    alike: dict[tuple[object, ...], Group] = {}
+    members: dict[tuple[object, ...], list[Share]] = {}
+    # Jobs that share a node share a group, and may use only what all of them may.
+    for sharing in linked(shares, lambda share: share.nodes):
+        first, policies = sharing[0], {placements.get(node) for node in nodes_of(sharing)}
+        its_labels, entries = _labels(config, nodeset, first.job), _entries(nodeset, sharing)
+        # A job that needs several calls can only be all or nothing by itself.
+        alone = len(policies) > 1 or nodeset.queues_for_capacity
+        key = (tuple(its_labels.items()), entries, first.nodes if alone else policies.pop())
+        alike.setdefault(key, Group(nodeset, (), its_labels, entries))
+        members.setdefault(key, []).extend(sharing)
+    order = {id(share): place for place, share in enumerate(shares)}
+    return [
+        replace(alike[key], shares=batch, placements=_only(placements, nodes_of(batch)))
+        for key, some in members.items()
+        for batch in _batches(sorted(some, key=lambda share: order[id(share)]))
+    ]
+
+
+def _batches(shares: Sequence[Share]) -> Iterator[tuple[Share, ...]]:
+    """Cut shares into calls, never between two that have a node in common."""
+    if len(nodes_of(shares)) <= MOST_VMS_A_CALL:
+        yield tuple(shares)
+        return
+    sets = linked(shares, lambda share: share.nodes)
+    for batch in constrained_batches(
+        sets, MOST_VMS_A_CALL, get_len=lambda each: len(nodes_of(each)), strict=False
+    ):
+        yield tuple(share for each in batch for share in each)
+
+
+def linked(parts: Sequence[Part], ties: Callable[[Part], Iterable[Hashable]]) -> list[list[Part]]:
+    """Gather the parts that have a tie in common, directly or through others, keeping their order.
+
+    >>> linked(["ab", "x", "cd", "bc"], list)
+    [['ab', 'cd', 'bc'], ['x']]
+    """
+    parents = list(range(len(parts)))
+
+    def root(number: int) -> int:
+        while parents[number] != number:
+            parents[number] = parents[parents[number]]
+            number = parents[number]
+        return number
+
+    first_with: dict[Hashable, int] = {}
+    for number, part in enumerate(parts):
+        for other in {first_with.setdefault(tie, number) for tie in ties(part)}:
+            parents[root(number)] = root(other)
+    return list(map_reduce(range(len(parts)), root, parts.__getitem__).values())
+
+
+def job_ties(jobs: Iterable[Job]) -> list[int]:
+    """A job starts only if all that serves it succeeds, and a heterogeneous one is one job."""
+    return [job.whole_id for job in jobs]
+
+
+def is_exclusive(config: Config, nodeset: Nodeset, job: Job | None) -> bool:
+    if job is None:
+        return False
+    if job.partition:
+        partition = config.partitions.get(job.partition)
+        return bool(partition and partition.enable_job_exclusive)
+    # Before Slurm 23.02 the resume file names no partition, and squeue may not have answered.
+    partitions = config.partitions_of(nodeset.nodeset_name)
+    return bool(partitions) and all(each.enable_job_exclusive for each in partitions)
+
+
+def _shares(
+    config: Config, nodeset: Nodeset, nodes: Sequence[str], jobs: Sequence[Job]
+) -> Iterator[Share]:
+    wanted, unclaimed = set(nodes), dict.fromkeys(nodes)
+    prefix = f"{config.slurm_cluster_name}-{nodeset.nodeset_name}"
+    for job in jobs:
+        here = [node for node in job.nodes if node.rpartition("-")[0] == prefix]
+        new = tuple(node for node in here if node in wanted)
+        if new:
+            for node in new:
+                unclaimed.pop(node, None)
+            together = len(here) > 1 and nodeset.zone_target_shape == "ANY_SINGLE_ZONE"
+            whole = len(new) > 1 and nodeset.launch_strategy == "all_or_nothing"
+            yield Share(job, new, whole, together, tuple(n for n in here if n not in wanted))
+    for rest in chunked(unclaimed, MOST_VMS_A_CALL):
+        yield Share(None, tuple(rest))
+
+
+def _placements(
+    config: Config, nodeset: Nodeset, share: Share, size: int | None
+) -> Iterator[tuple[str, Placement]]:
+    if size is None:
+        return
+    job, positions = 0, {node: node_number(node) for node in share.nodes}
+    if share.job and is_exclusive(config, nodeset, share.job) and not nodeset.accelerator_topology:
+        everyone = sorted((*share.nodes, *share.peers), key=node_number)
+        if len(everyone) == 1:
+            return
+        job, positions = share.job.id, {node: place for place, node in enumerate(everyone)}
+    for number, members in map_reduce(share.nodes, lambda node: positions[node] // size).items():
+        policy = Placement(
+            ownership.policy_name(config.slurm_cluster_name, nodeset.nodeset_name, job, number),
+            nodeset.region,
+            nodeset.placement_max_distance,
+            nodeset.accelerator_topology,
+            for_group=nodeset.queues_for_capacity,
+        )
+        yield from ((node, policy) for node in members)
+
+
+def _by_policy(share: Share, placements: Mapping[str, Placement]) -> list[Share]:
+    if share.job:
+        return [share]
+    return [Share(None, tuple(each)) for each in map_reduce(share.nodes, placements.get).values()]
+
+
+def _only(placements: Mapping[str, Placement], nodes: Iterable[str]) -> dict[str, Placement]:
+    return {node: placements[node] for node in nodes if node in placements}
+
+
+def _labels(config: Config, nodeset: Nodeset, job: Job | None) -> dict[str, str]:
+    partitions = [each.partition_name for each in config.partitions_of(nodeset.nodeset_name)]
+    found = {labels.PARTITION: partitions[0]} if len(partitions) == 1 else {}
+    if job and is_exclusive(config, nodeset, job):
+        number = job.array_id if job.array_id and len(job.nodes) == 1 else job.id
+        found[labels.JOB] = str(number)
+        found |= {labels.USER: job.user, labels.ACCOUNT: job.account}
+        found[labels.PARTITION] = job.partition or found.get(labels.PARTITION, "")
+    elif job:
+        # Only a limit is worth splitting a call for: the labels are what rebuilds the ledger.
+        if charges.has_account_limit(config, job.partition, job.account):
+            found[labels.CHARGED_ACCOUNT] = job.account
+        if len(partitions) > 1 and config.limits.partitions.keys() & partitions:
+            found[labels.CHARGED_PARTITION] = job.partition
+    return {key: labels.label_value(value) for key, value in found.items() if value}
+
+
+def _entries(nodeset: Nodeset, shares: Sequence[Share]) -> tuple[int, ...]:
+    numbered = list(enumerate(nodeset.fallback, 1))
+    if all(entry.only_for is None for entry in nodeset.fallback):
+        return tuple(number for number, _ in numbered)
+    from slurm_gcp.policy.fallback_choice import is_for  # Slow to import, and seldom needed.
+
+    return tuple(n for n, entry in numbered if all(is_for(entry, each.job) for each in shares))

@@ -1,0 +1,143 @@
+"""The bodies of the requests that create VMs. Pure."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import addict
+
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model import labels as label
+from slurm_gcp.model.cloud import Json, Placement, is_ai_zone
+from slurm_gcp.model.offering import Offering
+from slurm_gcp.provision.deadlines import Deadlines
+from slurm_gcp.provision.properties import (
+    Identity,
+    instance_properties,
+    with_fallback,
+)
+
+_LONGEST_BASE_NAME = 58
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """One call's worth of VMs."""
+
+    identity: Identity
+    nodeset: Nodeset
+    offering: Offering
+    nodes: tuple[str, ...]
+    whole: bool
+    placement: Placement | None
+    labels: Mapping[str, str]
+    region_zones: tuple[str, ...]
+    job: int | None
+    # A flex-start VM's lifetime.
+    run_seconds: int | None
+    # VMs that had these names before.
+    old_ids: Collection[str]
+    deadlines: Deadlines
+
+    @property
+    def location(self) -> str:
+        zones = self.offering.zones
+        return f"zones/{zones[0]}" if len(zones) == 1 else f"regions/{self.nodeset.region}"
+
+
+def bulk_insert(order: Order) -> Json:
+    offering, nodeset = order.offering, order.nodeset
+    properties = instance_properties(
+        order.identity,
+        nodeset,
+        offering.template,
+        placement=order.placement.name if order.placement else None,
+        reservation=offering.reservation,
+        labels=_labels(order),
+        run_seconds=order.run_seconds if nodeset.dws_flex.use_bulk_insert else None,
+    )
+    body: Json = {
+        "count": len(order.nodes),
+        "minCount": len(order.nodes) if order.whole else 1,
+        "perInstanceProperties": {node: {} for node in order.nodes},
+        "sourceInstanceTemplate": offering.template.link,
+        "instanceProperties": with_fallback(properties, offering),
+    }
+    if len(offering.zones) > 1:
+        # A zone that is not listed stays allowed, so every other one must be denied.
+        locations = {
+            f"zones/{zone}": {"preference": "ALLOW" if zone in offering.zones else "DENY"}
+            for zone in sorted({*order.region_zones, *nodeset.zone_policy_deny})
+        }
+        shape = "ANY_SINGLE_ZONE" if order.placement else nodeset.zone_target_shape
+        body["locationPolicy"] = {"targetShape": shape, "locations": locations}
+        if any(map(is_ai_zone, offering.zones)):
+            # An AI zone is used only if it is listed here as well.
+            body["locationPolicy"]["zones"] = [{"zone": f"zones/{z}"} for z in offering.zones]
+    return body
+
+
+def group_template(order: Order, name: str, signature: str) -> Json:
+    """Return the template of one flex-start group: the nodeset's, as a bulk insert would see it."""
+    offering, nodeset = order.offering, order.nodeset
+    membership = {label.GROUP: name, label.GROUP_SCOPE: order.location.partition("/")[0]}
+    ours = instance_properties(
+        order.identity, nodeset, offering.template, labels=_labels(order) | membership
+    )
+    ours = with_fallback(ours, offering)
+    required = {
+        "scheduling": {
+            "provisioningModel": offering.model,
+            "preemptible": False,
+            "onHostMaintenance": "TERMINATE",
+            "instanceTerminationAction": "DELETE",
+            "maxRunDuration": {"seconds": str(order.run_seconds)},
+            "terminationTime": None,
+        },
+        "reservationAffinity": {
+            "consumeReservationType": "NO_RESERVATION",
+            "key": None,
+            "values": None,
+        },
+        # Placement comes from the group's workload policy.
+        "resourcePolicies": None,
+    }
+    properties = offering.template.patched(ours).patched(required).properties
+    return {"name": name, "description": signature, "properties": properties}
+
+
+def instance_group(order: Order, name: str, project: str, signature: str) -> Json:
+    region = f"projects/{project}/regions/{order.nodeset.region}"
+    body = addict.Dict(name=name, description=signature, targetSize=0)
+    # Unused, since the request names its VMs, but the default could be too long.
+    body.baseInstanceName = name[:_LONGEST_BASE_NAME].rstrip("-")
+    body.instanceTemplate = f"{region}/instanceTemplates/{name}"
+    body.instanceLifecyclePolicy.defaultActionOnFailure = "DO_NOTHING"
+    body.updatePolicy.type = "OPPORTUNISTIC"
+    if len(order.offering.zones) > 1:
+        body.distributionPolicy.zones = [{"zone": f"zones/{z}"} for z in order.offering.zones]
+        body.distributionPolicy.targetShape = "ANY_SINGLE_ZONE"
+        body.updatePolicy.instanceRedistributionType = "NONE"
+    if order.placement:
+        body.resourcePolicies.workloadPolicy = f"{region}/resourcePolicies/{order.placement.name}"
+    return dict(body.to_dict())
+
+
+def resize_request(order: Order) -> Json:
+    return {
+        "name": "nodes",
+        "instances": [{"name": node} for node in order.nodes],
+        "requestedRunDuration": {"seconds": str(order.run_seconds)},
+    }
+
+
+def _labels(order: Order) -> dict[str, str]:
+    """Add to the group's labels what was used."""
+    offering = order.offering
+    used = {label.MACHINE_TYPE: offering.machine_type, label.MODEL: offering.model.lower()}
+    if offering.entry:
+        used[label.FALLBACK] = str(offering.entry)
+    if offering.reservation:
+        used[label.RESERVATION] = offering.reservation.short_name
+    if order.placement:
+        used[label.PLACEMENT] = order.placement.name
+    return {**order.labels, **{key: value for key, value in used.items() if value}}

@@ -1,0 +1,107 @@
+"""What must be known before a launch: the jobs, and for each nodeset what the cloud holds."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from more_itertools import map_reduce
+
+from slurm_gcp.config.names import nodeset_of
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.errors import SlurmError, StateError
+from slurm_gcp.model.launch import Failure, failure_of
+from slurm_gcp.policy.failover import Miss
+from slurm_gcp.provision import flex_start, vms
+from slurm_gcp.provision.in_flight import claimed
+from slurm_gcp.provision.properties import Identity
+from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.site import Site
+
+log = logging.getLogger(__name__)
+
+_LONGEST_WAIT_FOR_ANOTHER = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    menu: Menu
+    # The VMs that have the names of the nodes, or of their jobs' other nodes.
+    existing: Mapping[str, list[Instance]]
+    # Nodes that wait in a flex-start queue already.
+    queued: set[str]
+    silent_zones: Collection[str]
+    # Groups take turns, so that each knows of the shortages that those before it met.
+    turns: threading.Semaphore
+    shared_misses: list[Miss] = field(default_factory=list)
+    # By template, so that the boot scripts are read once.
+    identities: dict[str, Identity] = field(default_factory=dict)
+
+
+def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Survey | Failure:
+    """Look at one nodeset. `jobs` waits for Slurm's answer, so that it and the cloud's overlap."""
+    name, nodeset = site.nodeset_name(nodes[0]), nodeset_of(site.config, nodes[0])
+    if not isinstance(nodeset, Nodeset):
+        return Failure("invalid", f"nodeset_tpu.{name}: TPU nodesets are not supported.")
+    if stop := site.state.stops.on(name):
+        return Failure("closed", stop.explanation, particular=stop.cause)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            menu = pool.submit(Menu, site, nodeset)
+            zones = site.region_zones(nodeset.region)
+            peers = (node for job in jobs_on(nodes, jobs()) for node in job.nodes)
+            names = {*nodes, *(node for node in peers if site.nodeset_name(node) == name)}
+            listing = vms.named(site, names, zones, hasty=True)
+            groups = flex_start.our_groups(site, [nodeset]) if nodeset.queues_for_capacity else []
+            for zone, error in listing.unreachable.items():
+                log.warning("Could not look for leftover VMs in %s: %s", zone, error)
+            return Survey(
+                menu.result(),
+                map_reduce(listing.instances, lambda each: each.name),
+                flex_start.queued_nodes(*groups) & {*nodes},
+                listing.unreachable.keys(),
+                threading.Semaphore(2 * site.config.max_concurrent_inserts),
+            )
+    except Exception as error:
+        return failure_of(error)
+
+
+def waiting_jobs(site: Site, nodes: Collection[str], listed: Sequence[Job]) -> list[Job]:
+    """Return the jobs that wait for the nodes. The resume file gives their order, and no more."""
+    live = {job.id: job for job in live_jobs(site, "CONFIGURING") or ()}
+    return jobs_on(nodes, [*(live.pop(job.id, job) for job in listed), *live.values()])
+
+
+def live_jobs(site: Site, states: str) -> list[Job] | None:
+    """Return the jobs in these states, or None if Slurm does not say."""
+    try:
+        return site.slurm.jobs(states=states)
+    except SlurmError as error:
+        log.warning("Going on without Slurm's list of jobs: %s", error)
+        return None
+
+
+def jobs_on(nodes: Collection[str], jobs: Iterable[Job]) -> list[Job]:
+    wanted = set(nodes)
+    return [job for job in jobs if not wanted.isdisjoint(job.nodes)]
+
+
+def wait_for_earlier_resumes(site: Site, nodes: Collection[str]) -> float | None:
+    """Let other resumes of these nodes finish. If there were any, return when the wait began."""
+    began, waited = time.time(), False
+    deadline = time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER
+    with suppress(StateError):
+        while not site.dry_run and time.monotonic() < deadline:
+            claims = sorted(site.state.locks.claims(), key=lambda e: (e.since, e.invocation))
+            earlier = takewhile(lambda each: each.invocation != site.invocation, claims)
+            if claimed(each for each in earlier if each.alive).isdisjoint(nodes):
+                break
+            waited = True
+            time.sleep(0.2)
+    return began if waited else None

@@ -1,0 +1,1 @@
+"""What a sync pass does besides repairing nodes."""

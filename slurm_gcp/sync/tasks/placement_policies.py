@@ -1,0 +1,47 @@
+"""Collecting the placement policies that nothing needs any more."""
+
+from collections.abc import Sequence
+
+from slurm_gcp.config.names import split_name
+from slurm_gcp.config.schema import Config
+from slurm_gcp.model import labels
+from slurm_gcp.model.cloud import Policy
+from slurm_gcp.model.errors import InUse
+from slurm_gcp.policy import ownership
+from slurm_gcp.site import Site
+from slurm_gcp.sync.snapshot import Snapshot
+
+
+def unused_policies(config: Config, signature: str, snapshot: Snapshot) -> list[Policy]:
+    if snapshot.slurm_error or snapshot.launching is None or not snapshot.policies:
+        return []
+    instances = snapshot.all_instances()
+    used = {each.labels.get(labels.PLACEMENT) for each in instances}
+    jobs = {job.id for job in snapshot.jobs} | {
+        int(e) for vm in instances if (e := vm.labels.get(labels.JOB, "")).isdecimal()
+    }
+    # A policy that no job owns is wanted by any launch, and used by VMs that do not say so.
+    unsettled = [
+        *snapshot.launching,
+        *(name for name, node in snapshot.nodes.items() if node.booting),
+        *(each.name for each in instances if labels.CONTROLLER not in each.labels),
+    ]
+    active = {
+        parts.nodeset for e in unsettled if (parts := split_name(config.slurm_cluster_name, e))
+    }
+
+    def is_unused(policy: Policy) -> bool:
+        purpose = ownership.policy_purpose(config, signature, policy)
+        if purpose is None or policy.name in used or policy.region in snapshot.doubts:
+            return False
+        nodeset, job = purpose
+        return job not in jobs if job else nodeset not in active
+
+    return list(filter(is_unused, snapshot.policies))
+
+
+def delete_policies(site: Site, policies: Sequence[Policy]) -> None:
+    for policy, error in site.cloud.policies.delete(policies).items():
+        # A VM that is still being deleted holds it a little longer.
+        if not isinstance(error, InUse):
+            site.problems.append(f"Could not delete placement policy {policy.name}: {error}")

@@ -1,0 +1,101 @@
+"""Keeping the records true: each VM's life, and the ledger."""
+
+from contextlib import suppress
+
+from slurm_gcp.limits import charging, reconcile
+from slurm_gcp.limits.reservations import named_reservations, resize_pool
+from slurm_gcp.model.cloud import Instance, Reservation, region_of
+from slurm_gcp.model.errors import CloudError
+from slurm_gcp.nodes import boot_failures
+from slurm_gcp.policy import charges
+from slurm_gcp.provision import vms
+from slurm_gcp.provision.in_flight import claimed
+from slurm_gcp.site import Site
+from slurm_gcp.slurm import hostlist
+from slurm_gcp.sync.snapshot import Snapshot
+
+# After a longer gap between passes, nobody knows what a node did meanwhile.
+_LONGEST_SAMPLE = 300
+
+
+def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> None:
+    log, now, usage = site.state.usage, snapshot.now, snapshot.usage
+    instances = snapshot.all_instances()
+    new = [
+        boot_failures.usage_from_labels(site, each) for each in instances if each.id not in usage
+    ]
+    listed = {each.id for each in instances}
+    gone = [
+        key
+        for key, each in usage.items()
+        if key not in listed and region_of(each.zone) not in snapshot.doubts
+    ]
+    nodes = [(vm, snapshot.nodes[vm.name]) for vm in instances if vm.name in snapshot.nodes]
+    with site.state.database.transaction():
+        log.add(new)
+        usage = usage | log.of([each.instance_id for each in new])
+        log.revived(vm.id for vm in instances if not vm.stopped and usage[vm.id].gone)
+        log.revived(vm.id for vm, n in nodes if n.up and not vm.stopped and usage[vm.id].ended)
+        # Without Slurm nothing was done about a lost VM, so the next pass must meet it too.
+        if not snapshot.slurm_error:
+            log.ended((e.id for e in instances if e.stopped and usage[e.id].ended is None), now)
+            log.gone(gone, now)
+        since = max(last_pass or now, now - _LONGEST_SAMPLE)
+        log.worked(
+            (vm.id, seconds)
+            for vm, node in nodes
+            if node.working and not vm.stopped
+            if (seconds := now - max(since, node.slurmd_started or vm.created)) > 0
+        )
+    unregistered = [(vm, node) for vm, node in nodes if usage[vm.id].registered is None]
+    moments = {
+        vm.id: at for vm, node in unregistered if (at := boot_failures.registration(node, vm, now))
+    }
+    boot_failures.note_successes(site, moments, usage)
+
+
+def update_ledger(site: Site, snapshot: Snapshot) -> None:
+    if snapshot.launching is None:
+        return
+    state = site.state
+    unlisted, unknown = _left_by_dead_resumes(site, snapshot)
+    instances = [*snapshot.all_instances(), *unlisted]
+    queued = charging.queued_entries(site, snapshot.groups, snapshot.jobs)
+    live = charging.with_queued(charging.entries(site, instances, snapshot.usage), queued)
+    reservations = _reservations(site)
+    settled = {each.invocation for each in snapshot.dead_claims}
+    with state.ledger(charges.maxima(site.config)) as ledger:
+        # Resumes have gone on since the listing: some still run, some died, and some are done.
+        keep = snapshot.launching | unknown | {each.key for each in queued}
+        keep |= claimed(e for e in state.locks.claims() if e.invocation not in settled)
+        keep |= claimed(e for e in state.attempts.unfinished() if e not in snapshot.ended_attempts)
+        keep |= state.usage.nodes_besides([*snapshot.usage, *(each.id for each in instances)])
+        keep |= _resumed_since(site, snapshot)
+        if snapshot.doubts:
+            keep |= {each.key for each in ledger.entries()} - snapshot.instances.keys()
+        reconcile.replay(site, ledger, live, keep, complete=not snapshot.doubts)
+        for reservation, zone in reservations:
+            resize_pool(ledger, reservation, zone)
+
+
+def _left_by_dead_resumes(site: Site, snapshot: Snapshot) -> tuple[list[Instance], set[str]]:
+    """Look up what a killed resume may have made, since a listing can lag and nothing records it.
+
+    Return the VMs that the listing missed, and the nodes that could not be looked up.
+    """
+    nodes = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
+    found, unknown = vms.of_nodes(site, nodes - snapshot.instances.keys())
+    return [each for each in found if vms.is_ours(site, each)], set(unknown)
+
+
+def _resumed_since(site: Site, snapshot: Snapshot) -> set[str]:
+    resumes = site.state.events.after(snapshot.last_event, "resume")
+    return {node for event in resumes for node in hostlist.expand(event.nodes)}
+
+
+def _reservations(site: Site) -> list[tuple[Reservation, str]]:
+    found = []
+    for name, zone in named_reservations(site):
+        with suppress(CloudError):  # Doctor and the next launch say what is wrong with it.
+            found.append((site.cloud.catalog.reservation(name, zone, quiet=True), zone))
+    return found
