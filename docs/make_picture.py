@@ -10,7 +10,7 @@ from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 from slurm_gcp.sandbox.cluster import PrivateCluster
-from slurm_gcp.sandbox.environment import DEMO_CHOICES, Stage, demo_config
+from slurm_gcp.sandbox.environment import DEMO_CHOICES, Environment, demo_config
 from slurm_gcp.sandbox.install import find_slurm
 
 PICTURE = Path(__file__).with_name("status-and-why.svg")
@@ -36,7 +36,7 @@ FRAME = """\
 """
 
 
-def play(stage: Stage, cluster: PrivateCluster) -> int:
+def play(environment: Environment, cluster: PrivateCluster) -> int:
     """Leave two jobs running and one waiting for GPUs. Return the one that had to fall back."""
 
     def submit(name: str, *options: str) -> int:
@@ -44,13 +44,13 @@ def play(stage: Stage, cluster: PrivateCluster) -> int:
 
     def until(job: int, kind: str) -> None:
         def has_happened() -> bool:
-            return any(event.kind == kind for event in stage.history.of_job(str(job)))
+            return any(event.kind == kind for event in environment.history.of_job(str(job)))
 
         cluster.wait_until(has_happened, f"job {job} has an event {kind}")
 
     until(submit("sweep", "-N3"), "registered")
-    stage.cloud.exhaust(model="SPOT")
-    stage.cloud.exhaust(machine_type=DEMO_CHOICES.machine_types["gpu"])
+    environment.cloud.exhaust(model="SPOT")
+    environment.cloud.exhaust(machine_type=DEMO_CHOICES.machine_types["gpu"])
     ocean = submit("ocean", "-p", "mpi", "-N4")
     until(ocean, "registered")
     until(submit("train", "-p", "gpu", "--gres=gpu:2"), "released")
@@ -63,9 +63,9 @@ def play(stage: Stage, cluster: PrivateCluster) -> int:
 
 def main() -> None:
     shown = []
-    with Stage(demo_config(), DEMO_CHOICES) as stage:
-        cluster = stage.start_slurm(find_slurm())
-        job = play(stage, cluster)
+    with Environment(demo_config(), DEMO_CHOICES) as environment:
+        cluster = environment.start_slurm(find_slurm())
+        job = play(environment, cluster)
         cluster.env.pop("NO_COLOR", None)
         cluster.env |= {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": str(COLUMNS)}
         for argv in (["slurm-gcp", "status"], ["slurm-gcp", "why", str(job)]):

@@ -56,7 +56,7 @@ class Site:
         return labels.signature(self.config.slurm_cluster_name, self.controller)
 
     @contextmanager
-    def attempting(self, what: str) -> Iterator[None]:
+    def best_effort(self, what: str) -> Iterator[None]:
         """Report a step's failure and carry on with the next."""
         try:
             yield

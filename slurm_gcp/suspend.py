@@ -112,7 +112,7 @@ def _cancel_queued(site: Site, nodes: Sequence[str], *, by_slurm: bool) -> None:
     ]
     if not nodesets:
         return
-    with site.attempting("cancel a flex-start request"):
+    with site.best_effort("cancel a flex-start request"):
         for group in flex_start.our_groups(site, nodesets):
             queued = flex_start.queued_nodes(group)
             if queued.isdisjoint(nodes):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
 from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
-from slurm_gcp.model.cluster import OUR_MARK, Fence
+from slurm_gcp.model.cluster import OUR_MARK, Cooldown
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.nodes import cooldowns, pauses
@@ -21,7 +21,7 @@ _LONGEST_WAIT = 600
 
 
 @dataclass(frozen=True, slots=True)
-class Inventory:
+class OurResources:
     snapshot: Snapshot
     instances: list[Instance]
     held: list[Instance]
@@ -37,13 +37,13 @@ class Inventory:
         return "Some nodes have jobs." if self.busy else None
 
 
-def inventory(site: Site) -> Inventory:
+def inventory(site: Site) -> OurResources:
     site.state.notes.put(SWEPT_ZONES, None)
     snapshot = observe(site)
     instances = snapshot.all_instances()
     with_job = {node for job in snapshot.jobs if job.holds_nodes for node in job.nodes}
     with_job |= {name for name, node in snapshot.nodes.items() if node.working}
-    return Inventory(
+    return OurResources(
         snapshot,
         instances,
         held=[each for each in instances if ownership.held_until(each, snapshot.now)],
@@ -57,7 +57,7 @@ def inventory(site: Site) -> Inventory:
     )
 
 
-def tear_down(site: Site, *, force: bool) -> Inventory:
+def tear_down(site: Site, *, force: bool) -> OurResources:
     """Pause, delete, and return what is left. Held VMs go only when forced."""
     pauses.close(site, Stop(EVERYWHERE, "pause", "paused by teardown", time.time()))
     # Jobs and launches may have started while the question was on the screen.
@@ -73,33 +73,33 @@ def _no_new_jobs(site: Site) -> Iterator[None]:
     """A pause leaves the nodes that are up in scheduling, and one could take a job meanwhile."""
     config, until = site.config, time.time() + 2 * _LONGEST_WAIT
     nodesets = (each for each in managed_nodesets(config) if each.size)
-    wanted = [Fence("detour", e.nodeset_name, node_names(config, e), until) for e in nodesets]
-    with site.attempting("keep jobs off the nodes"):
-        cooldowns.put_up(site, lambda _: wanted)
+    wanted = [Cooldown("detour", e.nodeset_name, node_names(config, e), until) for e in nodesets]
+    with site.best_effort("keep jobs off the nodes"):
+        cooldowns.create(site, lambda _: wanted)
     try:
         yield
     finally:
         with suppress(SlurmError):  # They end by themselves.
-            for fence in wanted:
-                site.slurm.unreserve(fence.name)
+            for cooldown in wanted:
+                site.slurm.unreserve(cooldown.name)
 
 
-def _delete(site: Site, found: Inventory, *, force: bool) -> Inventory:
+def _delete(site: Site, found: OurResources, *, force: bool) -> OurResources:
     if found.obstacle and not force:
         site.problems.append(f"{found.obstacle} Launches are paused, and nothing was deleted.")
         return found
     spared = set() if force else {each.name for each in found.held}
     doomed = [each for each in found.instances if each.name not in spared]
-    with site.attempting("power the nodes down"):
+    with site.best_effort("power the nodes down"):
         _power_down(site, found.snapshot, spared)
     errors = vms.delete(site, doomed, wait=_LONGEST_WAIT)
     site.record("deleted", [e.name for e in doomed if e.id not in errors], "deleted by teardown")
     site.problems += {f"Could not delete a VM: {error}" for error in errors.values()}
     for group in found.groups:
         if all(spared.isdisjoint(request.nodes) for request in group.requests):
-            with site.attempting(f"delete instance group {group.name}"):
+            with site.best_effort(f"delete instance group {group.name}"):
                 site.cloud.groups.delete(group, wait=_LONGEST_WAIT)
-    with site.attempting("delete the placement policies"):
+    with site.best_effort("delete the placement policies"):
         site.cloud.policies.delete(found.policies, wait=True)
     return inventory(site)
 

@@ -7,16 +7,16 @@ from tests.harness import OURS, A, F
 
 def test_only_our_vms_are_deleted(world):
     world.resume("c-n-0")
-    strangers = {
+    foreign_vms = {
         "c-n-2": {},
         "c-n-3": {**OURS, "slurm_cluster_name": "c-n"},
         "c-n-4": {**OURS, "slurm_instance_role": "login"},
         "c-n-5": {**OURS, "slurm_controller": "production"},
     }
-    for name, labels in {"c-n-1": OURS, **strangers}.items():
+    for name, labels in {"c-n-1": OURS, **foreign_vms}.items():
         world.cloud.add_instance(name, F, labels=labels)
     assert world.cli("suspend", "c-n-[0-9],rack1").status == 0
-    assert world.cloud.names() == sorted(strangers)
+    assert world.cloud.names() == sorted(foreign_vms)
 
 
 def test_a_staging_controller_with_a_copied_config_cannot_delete_production(world):

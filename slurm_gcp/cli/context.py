@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # How long a call is retried: a person who asked a question would rather hear that it failed.
-_PATIENCE, _PATIENCE_OF_A_REPORT = 45, 4
+_RETRY_SECONDS, _RETRY_SECONDS_OF_A_REPORT = 45, 4
 
 # These are over at once, and their result says all that their progress would.
 _BRIEF = ("hold", "release", "pause", "reopen")
@@ -37,7 +37,7 @@ class Context:
         self.changes = changes and not arguments.dry_run
         # Set before `state` is first used, by a command that must not create even a cache.
         self.leave_no_trace: bool = arguments.dry_run
-        self.patience: float = _PATIENCE if self.changes else _PATIENCE_OF_A_REPORT
+        self.retry_seconds: float = _RETRY_SECONDS if self.changes else _RETRY_SECONDS_OF_A_REPORT
         logs.set_verbosity(debug=arguments.debug, trace=arguments.trace_api)
         if not self.changes:
             logs.write_nowhere()
@@ -84,13 +84,13 @@ class Context:
 
     @cached_property
     def state(self) -> State:
-        return State(self.loaded[0], self.files, rehearsal=self.leave_no_trace)
+        return State(self.loaded[0], self.files, dry_run=self.leave_no_trace)
 
     @cached_property
     def token(self) -> "Token":
         from slurm_gcp.gce.credentials import Token  # Slow to import.
 
-        return Token(self.config, self.patience)
+        return Token(self.config, self.retry_seconds)
 
     @cached_property
     def site(self) -> "Site":
@@ -99,7 +99,7 @@ class Context:
         from slurm_gcp.site import Site
 
         config = self.config
-        cloud = Cloud(config, self.token, patience=self.patience)
+        cloud = Cloud(config, self.token, retry_seconds=self.retry_seconds)
         invocation, dry_run = self.start.invocation, self.arguments.dry_run
         return Site(config, cloud, self.slurm, self.state, invocation, dry_run)
 

@@ -17,7 +17,7 @@ from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import clock_time, one_line
 from slurm_gcp.report.cost import GROUPINGS, Estimate, Row, caveats, estimate
-from slurm_gcp.report.sync_health import Pulse
+from slurm_gcp.report.sync_health import SyncHealth
 
 EXAMPLE = """\
 slurm-gcp cost --by account,user --since 7d
@@ -55,11 +55,11 @@ def run(context: Context) -> int:
         )
     context.leave_no_trace = True
     config, state = context.config, context.state
-    lives, pulse = state.usage.during(since, until), Pulse.of(state, now)
+    lives, health = state.usage.during(since, until), SyncHealth.of(state, now)
     if state.database.trouble:
         raise state.database.trouble
     result = estimate(config, lives, arguments.by, since, until, now)
-    notes = list(caveats(result, lives, pulse, now - since))
+    notes = list(caveats(result, lives, health, now - since))
     rows = [_fields(arguments.by, row) for row in result.rows]
     if arguments.json:
         output.print_json(

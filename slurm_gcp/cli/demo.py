@@ -16,8 +16,8 @@ from slurm_gcp.cli import output, tables
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.text import one_line
 from slurm_gcp.sandbox.cluster import PrivateCluster
-from slurm_gcp.sandbox.demo import Story, StoryFailed
-from slurm_gcp.sandbox.environment import DEMO_CHOICES, Stage, demo_config
+from slurm_gcp.sandbox.demo import Demo, StoryFailed
+from slurm_gcp.sandbox.environment import DEMO_CHOICES, Environment, demo_config
 from slurm_gcp.sandbox.install import SlurmUnavailable, find_slurm
 from slurm_gcp.sandbox.signals import interruptible
 from slurm_gcp.sandbox.supervisor import tail
@@ -32,12 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(context: Context) -> int:
-    with interruptible(), Stage(demo_config(), DEMO_CHOICES) as stage:
-        cluster = _start_slurm(stage)
+    with interruptible(), Environment(demo_config(), DEMO_CHOICES) as environment:
+        cluster = _start_slurm(environment)
         try:
-            Story(stage, cluster, lambda words: _say(words, "bold", gap=True), _tell).play()
+            Demo(environment, cluster, lambda words: _say(words, "bold", gap=True), _tell).play()
         except StoryFailed:
-            _show_logs(stage)
+            _show_logs(environment)
             raise
     if cluster:
         _say("To submit jobs of your own to this cluster:")
@@ -50,10 +50,10 @@ def _as_invoked() -> str:
     return "slurm-gcp" if shutil.which("slurm-gcp") == sys.argv[0] else shlex.quote(sys.argv[0])
 
 
-def _start_slurm(stage: Stage) -> PrivateCluster | None:
+def _start_slurm(environment: Environment) -> PrivateCluster | None:
     try:
         with output.progress("Starting Slurm (the first run may have to download it)"):
-            cluster = stage.start_slurm(find_slurm(), SuspendTime=2)
+            cluster = environment.start_slurm(find_slurm(), SuspendTime=2)
     except SlurmUnavailable as error:
         _say(f"Slurm cannot be had here. {error}")
         _say("So this is the cloud half: resume and suspend, run by hand against an emulator.")
@@ -65,9 +65,9 @@ def _start_slurm(stage: Stage) -> PrivateCluster | None:
     return cluster
 
 
-def _show_logs(stage: Stage) -> None:
+def _show_logs(environment: Environment) -> None:
     """They go with the stage, so this is the last chance."""
-    for log in sorted(stage.lab.log_dir.glob("*.log")):
+    for log in sorted(environment.lab.log_dir.glob("*.log")):
         for line in (f"--- {log.name}", *tail(log).splitlines()):
             print(one_line(line), file=sys.stderr)
 

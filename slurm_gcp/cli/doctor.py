@@ -58,7 +58,7 @@ def run(context: Context) -> int:
 def _examine(context: Context) -> list[Finding]:
     _, warnings = context.loaded
     path = context.config_path
-    context.patience = _CLOUD_PATIENCE
+    context.retry_seconds = _CLOUD_PATIENCE
     context.slurm.commands.timeout = _SLURM_PATIENCE
     # Whatever the adapters would log comes back as a finding.
     if not (context.arguments.debug or context.arguments.trace_api):

@@ -25,7 +25,7 @@ from slurm_gcp.slurm import hostlist
 
 if TYPE_CHECKING:
     from slurm_gcp.reclaim.apply import Result
-    from slurm_gcp.reclaim.plan import Plan
+    from slurm_gcp.reclaim.plan import ReclaimPlan
 
 EXAMPLE = """\
 slurm-gcp reclaim --dry-run
@@ -57,7 +57,7 @@ def run(context: Context) -> int:
         return _rank_snapshot(arguments)
     # Slow to import.
     from slurm_gcp.reclaim.apply import Result, carry_out
-    from slurm_gcp.reclaim.plan import Wish, plan
+    from slurm_gcp.reclaim.plan import ReclaimRequest, plan
 
     site = context.site
     context.named_nodesets([arguments.nodeset] if arguments.nodeset is not None else [])
@@ -65,10 +65,10 @@ def run(context: Context) -> int:
         known = ", ".join(site.config.partitions)
         raise UsageError(f"There is no partition {arguments.partition!r}. Choose from: {known}.")
     filters = {name: getattr(arguments, name) for name in _FILTERS}
-    wish = Wish(
+    request = ReclaimRequest(
         arguments.count, one_scale=arguments.one_scale, requeue=arguments.requeue, **filters
     )
-    shown = plan(site, wish)
+    shown = plan(site, request)
     report = _report(shown, arguments)
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
         _print_plan(report)
@@ -113,7 +113,7 @@ def _rank_snapshot(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _report(plan: "Plan", arguments: argparse.Namespace) -> Json:
+def _report(plan: "ReclaimPlan", arguments: argparse.Namespace) -> Json:
     jobs = [_job(job, plan.now) for job in plan.work.jobs_on(plan.nodes)]
     return {
         "dry_run": arguments.dry_run,

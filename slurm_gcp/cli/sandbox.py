@@ -28,7 +28,7 @@ from slurm_gcp.sandbox.environment import (
     DEMO_CHOICES,
     FOLDER_VARIABLE,
     SYNC_INTERVAL,
-    Stage,
+    Environment,
     demo_config,
 )
 from slurm_gcp.sandbox.fixtures import Choices
@@ -137,36 +137,42 @@ def _node_count(text: str) -> int:
 
 def run(context: Context) -> int:
     arguments = context.arguments
-    if mishap := _mishap(arguments):
+    if fault := _mishap(arguments):
         folder = os.environ.get(FOLDER_VARIABLE)
         if not folder:
             raise UsageError(
                 f"{arguments.action} works inside a sandbox. Run it in the shell that "
                 "`slurm-gcp sandbox` opens, or source the file that it names."
             )
-        output.say(control.send(Path(folder), mishap))
+        output.say(control.send(Path(folder), fault))
         return 0
 
     argv = getattr(arguments, "argv", [])
     argv = argv[1:] if argv[:1] == ["--"] else argv
     if arguments.action == "run" and not argv:
         raise UsageError("Name a command, as in: slurm-gcp sandbox run -- sinfo")
-    with interruptible(), _stage(context) as stage:
+    with interruptible(), _environment(context) as environment:
         with output.progress("Starting Slurm (the first run may have to download it)"):
-            cluster = stage.start_slurm(find_slurm())
-        with control.serving(stage.folder, partial(faults.inflict, stage=stage, cluster=cluster)):
+            cluster = environment.start_slurm(find_slurm())
+        with control.serving(
+            environment.folder, partial(faults.inflict, environment=environment, cluster=cluster)
+        ):
             _note(
                 f"A private Slurm {cluster.install.version_text} is up, and sync runs every "
                 f"{SYNC_INTERVAL} s. {cluster.exposure}"
             )
-            _note(f"Logs are in {stage.lab.log_dir}, until the sandbox ends.")
+            _note(f"Logs are in {environment.lab.log_dir}, until the sandbox ends.")
             if argv:
-                return _run_inside(stage, argv)
+                return _run_inside(environment, argv)
             print(_HINTS, file=sys.stderr)
-            return _shell(stage) if sys.stdin.isatty() and sys.stdout.isatty() else _wait(stage)
+            return (
+                _shell(environment)
+                if sys.stdin.isatty() and sys.stdout.isatty()
+                else _wait(environment)
+            )
 
 
-def _mishap(arguments: argparse.Namespace) -> faults.Mishap | None:
+def _mishap(arguments: argparse.Namespace) -> faults.SandboxFault | None:
     match arguments.action:
         case "exhaust":
             kind = (arguments.scarce_type, arguments.scarce_model)
@@ -174,7 +180,7 @@ def _mishap(arguments: argparse.Namespace) -> faults.Mishap | None:
         case "restock":
             return faults.Restock()
         case "quota":
-            return faults.Quota(arguments.metric, arguments.limit, arguments.region)
+            return faults.SetQuota(arguments.metric, arguments.limit, arguments.region)
         case "preempt":
             return faults.Preempt(arguments.target)
         case "break-boot" | "repair-boot":
@@ -182,22 +188,24 @@ def _mishap(arguments: argparse.Namespace) -> faults.Mishap | None:
     return None
 
 
-def _stage(context: Context) -> Stage:
+def _environment(context: Context) -> Environment:
     given = vars(context.arguments)
     types, models = dict(given.get("machine_type", ())), dict(given.get("model", ()))
     most_nodes = given.get("nodes", _USUAL_NODES)
     if context.arguments.config is None:
         _note("The prices in this sandbox are invented.")
         usual = {} if fixtures.EVERY_NODESET in types else DEMO_CHOICES.machine_types
-        return Stage(scale_down(demo_config(), most_nodes)[0], Choices({**usual, **types}, models))
+        return Environment(
+            scale_down(demo_config(), most_nodes)[0], Choices({**usual, **types}, models)
+        )
 
     site, warnings = context.loaded
     config, scaled, left_out = scale_down(site, most_nodes)
     for warning in warnings:
         _note(f"warning: {warning}")
-    stage = Stage(config, Choices(types, models))
-    _report(config, stage.invented, scaled, left_out)
-    return stage
+    environment = Environment(config, Choices(types, models))
+    _report(config, environment.invented, scaled, left_out)
+    return environment
 
 
 def _report(config: Config, invented: list[str], scaled: list[str], left_out: list[str]) -> None:
@@ -218,9 +226,9 @@ def _note(words: str, indent: int = 0) -> None:
     print(" " * indent + f"\n{' ' * 2 * indent}".join(lines), file=sys.stderr)
 
 
-def _run_inside(stage: Stage, argv: Sequence[str]) -> int:
+def _run_inside(environment: Environment, argv: Sequence[str]) -> int:
     try:
-        process = subprocess.Popen(argv, env=stage.environment())
+        process = subprocess.Popen(argv, env=environment.variables())
     except OSError as error:
         raise UsageError(f"Cannot run {argv[0]}: {error.strerror}.") from None
     try:
@@ -236,21 +244,21 @@ def _run_inside(stage: Stage, argv: Sequence[str]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _shell(stage: Stage) -> int:
+def _shell(environment: Environment) -> int:
     """Open bash, which can be told to read our settings after the user's own."""
-    rc = stage.folder / "bashrc"
-    source = f". {shlex.quote(str(stage.write_env_file()))}"
+    rc = environment.folder / "bashrc"
+    source = f". {shlex.quote(str(environment.write_env_file()))}"
     rc.write_text(f'[ -r ~/.bashrc ] && . ~/.bashrc\n{source}\nPS1="(sandbox) $PS1"\n')
     _note(f"Other shells can join with `{source}`. Leave this one to end the sandbox.")
-    _run_inside(stage, ["bash", "--rcfile", str(rc), "-i"])
+    _run_inside(environment, ["bash", "--rcfile", str(rc), "-i"])
     _note("The sandbox has ended.")
     return 0
 
 
-def _wait(stage: Stage) -> int:
+def _wait(environment: Environment) -> int:
     _note(f"To end it: kill {os.getpid()}. To enter it:")
     with suppress(KeyboardInterrupt):
-        print(f". {shlex.quote(str(stage.write_env_file()))}", flush=True)
+        print(f". {shlex.quote(str(environment.write_env_file()))}", flush=True)
         while True:
             time.sleep(1)  # Not signal.pause(), which misses a signal that another thread takes.
     return 0

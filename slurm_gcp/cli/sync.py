@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 EXAMPLE = "slurm-gcp sync --dry-run"
 
 # The next pass is 30 s away, and is a better retry than holding this one up.
-_PATIENCE = 10
+_RETRY_SECONDS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(context: Context) -> int:
     arguments = context.arguments
-    context.patience = min(context.patience, _PATIENCE)
+    context.retry_seconds = min(context.retry_seconds, _RETRY_SECONDS)
     token, locks = context.token, context.state.locks
     lock = locks.exclusive("sync", wait=False) if context.changes else nullcontext(True)
     with lock as alone:
@@ -69,13 +69,13 @@ def _one_pass(context: Context) -> "Pass":
         metrics = pool.submit(import_module, "slurm_gcp.report.metrics")
         result = sync(site)
     if context.changes:
-        with site.attempting("write the metrics"):
+        with site.best_effort("write the metrics"):
             metrics.result().write(site, result)
     return result
 
 
 def _report(result: "Pass") -> Json:
-    by_rule = map_reduce(result.decisions, lambda each: each.rule, lambda each: each.case.name)
+    by_rule = map_reduce(result.decisions, lambda each: each.rule, lambda each: each.facts.name)
     return {
         "skipped": None,
         "decisions": [

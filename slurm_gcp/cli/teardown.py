@@ -13,7 +13,7 @@ from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.teardown import Inventory, inventory, tear_down
+from slurm_gcp.teardown import OurResources, inventory, tear_down
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def run(context: Context) -> int:
         if not arguments.json:
             _print("Left:", _report(left))
     snapshot = left.snapshot
-    for gap in filter(None, [*snapshot.doubts.values(), *snapshot.gaps, snapshot.unswept]):
+    for gap in filter(None, [*snapshot.unreachable.values(), *snapshot.gaps, snapshot.unswept]):
         site.problems.append(f"There may be more, since this could not be read: {gap}")
     for problem in site.problems:
         log.warning("%s", problem)
@@ -53,7 +53,7 @@ def run(context: Context) -> int:
     return 0 if done and not site.problems else 1
 
 
-def _report(found: Inventory) -> Json:
+def _report(found: OurResources) -> Json:
     return {
         "vms": output.by_kind(found.instances),
         "held": hostlist.fold(each.name for each in found.held),

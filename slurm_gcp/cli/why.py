@@ -59,7 +59,7 @@ def _evidence(context: Context) -> Evidence:
         # The hooks cannot load it either, which may be the very answer.
         return Evidence(Slurm(None), gaps=[f"The configuration cannot be used: {error}"])
     # Not context.site, which would greet a job's owner with the configuration's warnings.
-    cloud = Cloud(config, patience=context.patience)
+    cloud = Cloud(config, retry_seconds=context.retry_seconds)
     site = Site(config, cloud, context.slurm, context.state, context.start.invocation)
     evidence, database = Evidence(context.slurm, site), site.state.database
     # With no database this may be a login node, which sees neither the cloud nor the launches.

@@ -11,7 +11,7 @@ from slurm_gcp.cli.status_view import limit_line
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.text import duration, one_line, some_of
 from slurm_gcp.report.why.causes import without_zones
-from slurm_gcp.report.why.verdict import Trouble
+from slurm_gcp.report.why.verdict import Explanation
 
 _MOST_EVENTS = 15
 _MOST_HANDLES = 6
@@ -70,7 +70,7 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
     if report["advice"]:
         yield "To do", report["advice"]
     if report["earlier"]:
-        yield "Earlier", f"An attempt failed because {Trouble(**report['earlier']).clause}."
+        yield "Earlier", f"An attempt failed because {Explanation(**report['earlier']).clause}."
     for part in report["parts"]:
         state, cause = part["state"].lower(), part["cause"].replace("_", " ")
         note = "" if cause in (state, "ended") else f" ({cause})"

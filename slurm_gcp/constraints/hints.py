@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from slurm_gcp.config.problem import nearest
 from slurm_gcp.constraints import leaves
 from slurm_gcp.constraints.language import FORMS
-from slurm_gcp.constraints.node import PROPERTIES, Node
+from slurm_gcp.constraints.node import PROPERTIES, NodeProfile
 from slurm_gcp.constraints.tree import Constraint
 from slurm_gcp.constraints.values import show
 
@@ -17,7 +17,7 @@ _LEAST_MEMORY = 2**24
 _MOST_TERMS = 100
 
 
-def hints(constraint: Constraint, nodes: Iterable[Node]) -> list[str]:
+def hints(constraint: Constraint, nodes: Iterable[NodeProfile]) -> list[str]:
     known = {"mem", *_COUNTS, *(name for node in nodes for name in node.available)}
     terms = [e for e in constraint.walk() if isinstance(e, leaves.Minimum | leaves.ResourceIn)]
     found = (hint for term in terms[:_MOST_TERMS] for hint in _of_term(term, known))

@@ -1,8 +1,9 @@
 """Parse a constraint from what JSON or YAML gives.
 
->>> from slurm_gcp.capacity.node import Asker, Node
+>>> from slurm_gcp.constraints.node import JobContext, NodeProfile
 >>> constraint = parse({"ncpus": 3, "node.family": ["c2*", "n2"]})
->>> constraint.evaluate(Node(family="n2", resources={"ncpus": 8}), Asker()).slots
+>>> node = NodeProfile(family="n2", resources={"ncpus": 8})
+>>> constraint.evaluate(node, JobContext()).slots
 2
 """
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import msgspec
 
-from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.node import JobContext, NodeProfile
 from slurm_gcp.constraints.tree import Constraint, Needs, Trend
 from slurm_gcp.constraints.values import LONGEST_SHOWN, Number, Value, is_number, show, show_size
 from slurm_gcp.constraints.verdict import (
@@ -15,7 +15,7 @@ from slurm_gcp.constraints.verdict import (
     Consume,
     Copy,
     Draw,
-    Verdict,
+    Fit,
     failure,
 )
 
@@ -54,11 +54,11 @@ class Minimum(Constraint, frozen=True):
     def __str__(self) -> str:
         return f"{self.resource}: {self._show(self.amount)}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         left = node.available.get(self.resource)
         if is_number(left) and left >= self.amount:
             slots = left // self.amount if self.amount else None
-            return Verdict(SUCCESS, (), 1, slots, (Consume(self.resource, self.amount),))
+            return Fit(SUCCESS, (), 1, slots, (Consume(self.resource, self.amount),))
         wanted = f"wanted at least {self._show(self.amount)}"
         if self.resource not in node.available:
             return failure("UndefinedResource", node, f"has no {self.resource}; {wanted}")
@@ -86,10 +86,10 @@ class _Options(_Fixed, frozen=True):
     def __str__(self) -> str:
         return f"{self.key}: {self._wanted()}"
 
-    def _match(self, node: Node, actual: Value) -> Verdict:
+    def _match(self, node: NodeProfile, actual: Value) -> Fit:
         for index, option in enumerate(self.options):
             if option.matches(actual):
-                return Verdict(SUCCESS, (), len(self.options) - index)
+                return Fit(SUCCESS, (), len(self.options) - index)
         reason = f"{self.key} is {_show(self.key, actual)}; wanted {self._wanted()}"
         return failure("InvalidOption", node, reason)
 
@@ -99,7 +99,7 @@ class _Options(_Fixed, frozen=True):
 
 
 class ResourceIn(_Options, frozen=True):
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         if self.key not in node.available:
             return failure("UndefinedResource", node, f"has no {self.key}; wanted {self._wanted()}")
         return self._match(node, node.available[self.key])
@@ -112,7 +112,7 @@ class ResourceIn(_Options, frozen=True):
 class PropertyIn(_Options, frozen=True):
     attribute: str
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         return self._match(node, getattr(node, self.attribute))
 
 
@@ -123,7 +123,7 @@ class _NeedsNoJob(Constraint, frozen=True):
     def needs(self) -> Needs:
         return [{None: 1}]
 
-    def _taken(self, status: str, node: Node) -> Verdict:
+    def _taken(self, status: str, node: NodeProfile) -> Fit:
         actual = f"has {len(node.jobs):,} jobs" if node.jobs else "is closed"
         if len(node.jobs) == 1:
             actual = f"has job {min(node.jobs)[:LONGEST_SHOWN]}"
@@ -138,17 +138,17 @@ class Exclusive(_NeedsNoJob, frozen=True):
     def __str__(self) -> str:
         return "exclusive_task" if self.whole_job else "exclusive"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
-        if (node.jobs or node.closed) and not (self.whole_job and asker.job in node.jobs):
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
+        if (node.jobs or node.closed) and not (self.whole_job and job_context.job in node.jobs):
             return self._taken("ExclusiveRequirementFailed", node)
-        return Verdict(SUCCESS, (), 1, None if self.whole_job else 1, (Close(),))
+        return Fit(SUCCESS, (), 1, None if self.whole_job else 1, (Close(),))
 
 
 class Unallocated(_NeedsNoJob, frozen=True):
     def __str__(self) -> str:
         return "unallocated"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         return self._taken("AlreadyAllocated", node) if node.jobs else HOLDS
 
 
@@ -158,7 +158,7 @@ class InPlacementGroup(_Fixed, frozen=True):
     def __str__(self) -> str:
         return f"in-a-placement-group: {show(self.wanted)}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         if node.colocated == self.wanted:
             return HOLDS
         status = "NotInAPlacementGroup" if self.wanted else "InAPlacementGroup"
@@ -172,7 +172,7 @@ class Never(_Fixed, frozen=True):
     def __str__(self) -> str:
         return f"never: {show(self.reason)}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         return failure("Never", node, self.reason)
 
 
@@ -183,10 +183,10 @@ class Alias(_Fixed, frozen=True):
     def __str__(self) -> str:
         return f"alias {self.name} of {self.of}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         if self.of not in node.resources:
             return failure("MissingResourceForAlias", node, f"has no {self.of}; wanted {self}")
-        return Verdict(effects=(Copy(self.name, self.of),))
+        return Fit(effects=(Copy(self.name, self.of),))
 
 
 class MemoryPerCore(_Fixed, frozen=True):
@@ -195,7 +195,7 @@ class MemoryPerCore(_Fixed, frozen=True):
     def __str__(self) -> str:
         return f"memory-per-core: {show_size(self.above)}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         actual = Fraction(node.memory, node.vcpu_count) if node.vcpu_count else 0
         if actual > self.above:
             return HOLDS
@@ -209,19 +209,19 @@ class Shared(Constraint, frozen=True):
     def __str__(self) -> str:
         return f"shared {show(self.draw.counters)}: {show(self.draw.amount)}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
-        if self.draw in asker.paid:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
+        if self.draw in job_context.paid:
             return HOLDS
         amount = self.draw.amount
         bounds = []
         for counter in self.draw.counters:
-            left = asker.shared.get(counter)
+            left = job_context.shared.get(counter)
             if not is_number(left) or left < amount:
                 reason = f"shared {counter} is {show(left)}; wanted at least {show(amount)}"
                 return failure("SharedLimitReached", node, reason)
             if amount and not self.draw.once:
                 bounds.append(left // amount)
-        return Verdict(slots=min(bounds, default=None), effects=(self.draw,))
+        return Fit(slots=min(bounds, default=None), effects=(self.draw,))
 
 
 class SharedValue(Constraint, frozen=True):
@@ -231,11 +231,11 @@ class SharedValue(Constraint, frozen=True):
     def __str__(self) -> str:
         return f"shared {self.name}: {show(self.equals.value)}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
-        known = self.name in asker.shared
-        if known and self.equals.matches(asker.shared[self.name]):
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
+        known = self.name in job_context.shared
+        if known and self.equals.matches(job_context.shared[self.name]):
             return HOLDS
-        actual = show(asker.shared[self.name]) if known else "not set"
+        actual = show(job_context.shared[self.name]) if known else "not set"
         reason = f"shared {self.name} is {actual}; wanted {show(self.equals.value)}"
         return failure("InvalidSharedValue", node, reason)
 
@@ -246,7 +246,7 @@ class Backoff(_Fixed, frozen=True):
     def __str__(self) -> str:
         return f"capacity-failure-backoff: {show(self.seconds)}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         age = node.last_capacity_failure
         if age is None or age >= self.seconds:
             return HOLDS
@@ -279,7 +279,7 @@ class Access(_Fixed, frozen=True):
     def __str__(self) -> str:
         return f"{self.rule.key}: {show(self.who)}"
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         rule = self.rule
         listed = node.available.get(rule.resource, self.names)
         names = listed if isinstance(listed, tuple) else (listed,)

@@ -25,7 +25,7 @@ PROPERTIES = (
 )
 
 
-class Node(msgspec.Struct, kw_only=True, gc=False):
+class NodeProfile(msgspec.Struct, kw_only=True, gc=False):
     """A real node, a planned one, or the template that stands for a bucket.
 
     `resources` are the totals, in bytes for sizes. `available` need give only what differs from
@@ -66,14 +66,14 @@ class Node(msgspec.Struct, kw_only=True, gc=False):
         """What a reason calls this node."""
         return self.name or self.bucket or self.machine_type or self.nodeset or "the node"
 
-    def blank(self) -> "Node":
+    def blank(self) -> "NodeProfile":
         """Return a node like this one that does not exist yet: empty, open and all available."""
         return msgspec.structs.replace(
             self, exists=False, available=dict(self.resources), jobs=set(), closed=False
         )
 
 
-class Asker(msgspec.Struct, gc=False):
+class JobContext(msgspec.Struct, gc=False):
     """A job's id, the cluster-wide values, and the one-off charges paid.
 
     It is under the selective limits in `counts_against`, and may exceed those in `lifted`.

@@ -9,7 +9,7 @@ from typing import ClassVar, cast
 
 import msgspec
 
-from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.node import JobContext, NodeProfile
 from slurm_gcp.constraints.values import Number, show
 from slurm_gcp.constraints.verdict import (
     HOLDS,
@@ -17,7 +17,7 @@ from slurm_gcp.constraints.verdict import (
     Consume,
     Draw,
     Effect,
-    Verdict,
+    Fit,
     failure,
     subject,
 )
@@ -42,7 +42,7 @@ class Constraint(msgspec.Struct, frozen=True, cache_hash=True):
     ranks: ClassVar[bool] = False
     """Whether its score counts towards a preference."""
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         """Test the node, changing nothing."""
         raise NotImplementedError
 
@@ -79,18 +79,18 @@ class _Combinator(Constraint, frozen=True):
 
 
 class And(_Combinator, frozen=True):
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         slots = None
         effects: list[Effect] = []
         for child in self.children:
-            verdict = child.evaluate(node, asker)
+            verdict = child.evaluate(node, job_context)
             if verdict.status != SUCCESS:
                 return verdict
             effects += verdict.effects
             if verdict.slots is not None and (slots is None or verdict.slots < slots):
                 slots = verdict.slots
-        verdict = Verdict(SUCCESS, (), 1, slots, tuple(effects))
-        return _added_up(verdict, node, asker) if len(effects) > 1 else verdict
+        verdict = Fit(SUCCESS, (), 1, slots, tuple(effects))
+        return _added_up(verdict, node, job_context) if len(effects) > 1 else verdict
 
     def trend(self) -> Trend:
         return max([child.trend() for child in self.children], default=Trend.FIXED)
@@ -116,10 +116,10 @@ class _Choice(_Combinator, frozen=True):
 class Or(_Choice, frozen=True):
     ranks = True
 
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         failed = []
         for index, child in enumerate(self.children):
-            verdict = child.evaluate(node, asker)
+            verdict = child.evaluate(node, job_context)
             if verdict.satisfied:
                 return msgspec.structs.replace(verdict, score=len(self.children) - index)
             failed.append(verdict)
@@ -127,8 +127,8 @@ class Or(_Choice, frozen=True):
 
 
 class Xor(_Choice, frozen=True):
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
-        verdicts = [child.evaluate(node, asker) for child in self.children]
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
+        verdicts = [child.evaluate(node, job_context) for child in self.children]
         holding = [index for index, verdict in enumerate(verdicts) if verdict.satisfied]
         if len(holding) > 1:
             first, second = (self.children[index] for index in holding[:2])
@@ -139,41 +139,41 @@ class Xor(_Choice, frozen=True):
 
 
 class Not(_Combinator, frozen=True):
-    def evaluate(self, node: Node, asker: Asker) -> Verdict:
+    def evaluate(self, node: NodeProfile, job_context: JobContext) -> Fit:
         (child,) = self.children
-        if child.evaluate(node, asker).satisfied:
+        if child.evaluate(node, job_context).satisfied:
             return failure("not(success)", node, f"{child} holds, and must not")
         return HOLDS
 
 
-def preference(constraint: Constraint, node: Node, asker: Asker) -> int:
+def preference(constraint: Constraint, node: NodeProfile, job_context: JobContext) -> int:
     """Rank a node that satisfies the constraint: higher is better."""
-    return sum(term.evaluate(node, asker).score for term in constraint.terms() if term.ranks)
+    return sum(term.evaluate(node, job_context).score for term in constraint.terms() if term.ranks)
 
 
-def obstacles(constraint: Constraint, node: Node, asker: Asker) -> list[Verdict]:
+def obstacles(constraint: Constraint, node: NodeProfile, job_context: JobContext) -> list[Fit]:
     """Return the failure of every top-level term, where `evaluate` stops at the first."""
-    verdicts = [(term, term.evaluate(node, asker)) for term in constraint.terms()]
+    verdicts = [(term, term.evaluate(node, job_context)) for term in constraint.terms()]
     together = And(tuple(term for term, verdict in verdicts if verdict.satisfied))
-    every = [*(verdict for _, verdict in verdicts), together.evaluate(node, asker)]
+    every = [*(verdict for _, verdict in verdicts), together.evaluate(node, job_context)]
     return [verdict for verdict in every if not verdict.satisfied]
 
 
-def objections(constraint: Constraint, node: Node) -> list[str]:
+def objections(constraint: Constraint, node: NodeProfile) -> list[str]:
     """Return the reasons of all the obstacles, for a reader who knows which node is meant."""
-    failures = obstacles(constraint, node, Asker())
+    failures = obstacles(constraint, node, JobContext())
     return [reason.removeprefix(subject(node)) for each in failures for reason in each.reasons]
 
 
-def take(constraint: Constraint, node: Node, asker: Asker, slots: int = 1) -> int:
+def take(constraint: Constraint, node: NodeProfile, job_context: JobContext, slots: int = 1) -> int:
     """Put up to `slots` slots on the node, and return how many. Zero means nothing changed."""
     if node.closed:
         return 0
-    verdict = constraint.evaluate(node, asker)
+    verdict = constraint.evaluate(node, job_context)
     taken = verdict.fit(slots)
     if taken:
-        verdict.occupy(node, asker.job, taken)
-        verdict.draw(asker, taken)
+        verdict.occupy(node, job_context.job, taken)
+        verdict.draw(job_context, taken)
     return taken
 
 
@@ -183,12 +183,12 @@ def _both(
     return first | {key: n + first.get(key, 0) if key else n for key, n in second.items()}
 
 
-def _none_holds(verdicts: Iterable[Verdict]) -> Verdict:
+def _none_holds(verdicts: Iterable[Fit]) -> Fit:
     reasons = tuple(reason for verdict in verdicts for reason in verdict.reasons)
-    return Verdict("CompoundFailure", reasons, 0, 0)
+    return Fit("CompoundFailure", reasons, 0, 0)
 
 
-def _added_up(verdict: Verdict, node: Node, asker: Asker) -> Verdict:
+def _added_up(verdict: Fit, node: NodeProfile, job_context: JobContext) -> Fit:
     """Bound the slots by the sum of what several children ask of one resource or counter."""
     consumed: dict[str, Number] = {}
     drawn: dict[str, list[Number]] = {}
@@ -208,10 +208,10 @@ def _added_up(verdict: Verdict, node: Node, asker: Asker) -> Verdict:
         if amount:
             bounds.append(left // amount)
     for counter, (each, once) in drawn.items():
-        left = cast(Number, asker.shared[counter])
+        left = cast(Number, job_context.shared[counter])
         if left < each + once:
             reason = f"shared {counter} is {show(left)}, less than the {show(each + once)} wanted"
             return failure("SharedLimitReached", node, f"{reason} in all")
         if each:
             bounds.append((left - once) // each)
-    return Verdict(SUCCESS, (), 1, min(bounds, default=None), verdict.effects)
+    return Fit(SUCCESS, (), 1, min(bounds, default=None), verdict.effects)

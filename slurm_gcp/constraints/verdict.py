@@ -4,7 +4,7 @@ from typing import cast
 
 import msgspec
 
-from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.node import JobContext, NodeProfile
 from slurm_gcp.constraints.values import LONGEST_SHOWN, Number
 
 SUCCESS = "success"
@@ -37,7 +37,7 @@ class Close(msgspec.Struct, frozen=True, gc=False):
 Effect = Consume | Draw | Copy | Close
 
 
-class Verdict(msgspec.Struct, frozen=True, gc=False):
+class Fit(msgspec.Struct, frozen=True, gc=False):
     """`slots` is how many copies of the request fit now, or None for any number."""
 
     status: str = SUCCESS
@@ -53,7 +53,7 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     def fit(self, wanted: int) -> int:
         return wanted if self.slots is None or self.slots > wanted else self.slots
 
-    def occupy(self, node: Node, job: str, slots: int) -> None:
+    def occupy(self, node: NodeProfile, job: str, slots: int) -> None:
         """Apply the effects of `slots` slots to the node."""
         available = node.available
         copied: set[str] = set()
@@ -71,27 +71,27 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
                 node.closed = True
         node.jobs.add(job)
 
-    def draw(self, asker: Asker, slots: int) -> None:
+    def draw(self, job_context: JobContext, slots: int) -> None:
         """Apply the effects of `slots` slots to the cluster-wide counters."""
         paid = []
         for effect in self.effects:
             if isinstance(effect, Draw):
                 amount = effect.amount if effect.once else effect.amount * slots
                 for counter in effect.counters:
-                    asker.shared[counter] = cast(Number, asker.shared[counter]) - amount
+                    job_context.shared[counter] = cast(Number, job_context.shared[counter]) - amount
                 if effect.once:
                     paid.append(effect)
         if paid:
-            asker.paid = asker.paid.union(paid)
+            job_context.paid = job_context.paid.union(paid)
 
 
-HOLDS = Verdict()
+HOLDS = Fit()
 
 
-def failure(status: str, node: Node, reason: str) -> Verdict:
-    return Verdict(status, (subject(node) + reason,), 0, 0)
+def failure(status: str, node: NodeProfile, reason: str) -> Fit:
+    return Fit(status, (subject(node) + reason,), 0, 0)
 
 
-def subject(node: Node) -> str:
+def subject(node: NodeProfile) -> str:
     """Return how each reason about this node begins."""
     return f"{node.label[:LONGEST_SHOWN]}: "

@@ -59,24 +59,26 @@ class Client:
     allowance only refills on the minute.
     """
 
-    def __init__(self, config: Config, token: Token | None = None, *, patience: float = 45) -> None:
+    def __init__(
+        self, config: Config, token: Token | None = None, *, retry_seconds: float = 45
+    ) -> None:
         self.project = config.project
-        self.patience = patience
-        self._throttle_patience = 3 * patience
-        self._answer_timeout = answer_timeout(patience)
+        self.retry_seconds = retry_seconds
+        self._throttle_retry_seconds = 3 * retry_seconds
+        self._answer_timeout = answer_timeout(retry_seconds)
         self.counts: Counter[str] = Counter()
         self._root = api_root(config)
         self._version = config.endpoint_versions.compute or "v1"
         self._proxy = config.https_proxy
-        self._token = token or Token(config, patience)
+        self._token = token or Token(config, retry_seconds)
         self._threads = threading.local()
         self._lock = threading.Lock()
         self._built: dict[tuple[str, str], tuple[Any, Any]] = {}
 
-    def with_patience(self, patience: float) -> "Client":
+    def with_retry_seconds(self, retry_seconds: float) -> "Client":
         """Return a client that shares this one's token and connections, and gives up sooner."""
         other = copy.copy(self)
-        other.patience = patience
+        other.retry_seconds = retry_seconds
         return other
 
     def call(
@@ -159,12 +161,14 @@ class Client:
         self, what: str, error: Transient, attempt: int, started: float, within: float | None = None
     ) -> bool:
         """Sleep before another try, or return False when patience has run out."""
-        allowed = self._throttle_patience if isinstance(error, Throttled) else self.patience
+        allowed = (
+            self._throttle_retry_seconds if isinstance(error, Throttled) else self.retry_seconds
+        )
         if within is not None:
             allowed = within if isinstance(error, Throttled) else min(allowed, within)
         seconds = back_off(attempt)
         # On a controller that is swamped, one slow try can use up all of a hook's patience.
-        owed = attempt < 2 and within is None and self.patience >= ANSWER_TIMEOUT
+        owed = attempt < 2 and within is None and self.retry_seconds >= ANSWER_TIMEOUT
         if time.monotonic() + seconds > started + allowed and not owed:
             return False
         log.info("%s: %s Trying again in %.1fs.", what, error, seconds)

@@ -11,12 +11,14 @@ from slurm_gcp.gce.policies import Policies
 
 
 class Cloud:
-    def __init__(self, config: Config, token: Token | None = None, *, patience: float = 45) -> None:
-        client = Client(config, token, patience=patience)
+    def __init__(
+        self, config: Config, token: Token | None = None, *, retry_seconds: float = 45
+    ) -> None:
+        client = Client(config, token, retry_seconds=retry_seconds)
         self.counts = client.counts
         self.catalog = Catalog(client)
         self.groups = Groups(client)
         self.instances = Instances(client)
-        self.hasty_instances = Instances(client.with_patience(min(patience, 4)))
+        self.fail_fast_instances = Instances(client.with_retry_seconds(min(retry_seconds, 4)))
         self.operations = Operations(client)
         self.policies = Policies(client)

@@ -26,10 +26,10 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 class Token:
     """An access token that threads share. Nothing is looked up until the first call needs it."""
 
-    def __init__(self, config: Config, patience: float) -> None:
+    def __init__(self, config: Config, retry_seconds: float) -> None:
         self._key_file = config.google_app_cred_path
         self._root = api_root(config)
-        self._timeout = answer_timeout(patience)
+        self._timeout = answer_timeout(retry_seconds)
         self._proxy = config.https_proxy
         self._credentials: Any = None
         self._last_failure: CloudError | None = None

@@ -35,8 +35,8 @@ def api_root(config: Config) -> str:
     return f"{root.rstrip('/')}/"
 
 
-def answer_timeout(patience: float) -> float:
-    return min(ANSWER_TIMEOUT, max(patience, 5))
+def answer_timeout(retry_seconds: float) -> float:
+    return min(ANSWER_TIMEOUT, max(retry_seconds, 5))
 
 
 class Proxy(httplib2.ProxyInfo):  # type: ignore[misc]

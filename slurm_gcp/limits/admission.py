@@ -13,10 +13,10 @@ from slurm_gcp.model.cluster import NEVER_FITS, Job
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError, Stockout
 from slurm_gcp.model.history import Need
 from slurm_gcp.model.launch import Failure
-from slurm_gcp.model.limit_scopes import Queue, lineage
+from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy import charges
-from slurm_gcp.policy.launch_plan import Share, jobs_of, nodes_of
+from slurm_gcp.policy.launch_plan import JobNodes, jobs_of, nodes_of
 from slurm_gcp.site import Site
 from slurm_gcp.state.ledger import Ledger, Refusal
 
@@ -34,11 +34,11 @@ class _Part(NamedTuple):
     """A node that a job also needs, and that another launch will ask for."""
 
     node: str
-    queue: Queue
+    queue: LimitScope
     charge: Mapping[str, int]
 
 
-def admit(site: Site, nodeset: str, shares: Sequence[Share], offering: Offering) -> Admission:
+def admit(site: Site, nodeset: str, shares: Sequence[JobNodes], offering: Offering) -> Admission:
     """Charge the nodes at this offering's size, a job's all or none, in one transaction."""
     try:
         elsewhere = {}
@@ -69,7 +69,7 @@ def give_back(site: Site, nodes: Collection[str]) -> None:
 def _admit(
     site: Site,
     nodeset: str,
-    shares: Sequence[Share],
+    shares: Sequence[JobNodes],
     offering: Offering,
     elsewhere: Mapping[int, Sequence[_Part]],
 ) -> Admission:
@@ -101,7 +101,7 @@ def _other_parts(site: Site, nodeset: str, job: Job) -> list[_Part]:
         with suppress(SlurmError):  # Each part is still held to the limits by itself.
             jobs = {each.id: each for each in site.slurm.jobs(ids=[job.het_id])} | jobs
     return [
-        _Part(node, charging.queue_for(site, name, each), charging.usual_charge(site, settings))
+        _Part(node, charging.scope_for(site, name, each), charging.usual_charge(site, settings))
         for each in jobs.values()
         for node in each.nodes
         if (name := site.nodeset_name(node)) != nodeset or each is not job
@@ -113,14 +113,14 @@ def _admit_share(
     site: Site,
     ledger: Ledger,
     nodeset: str,
-    share: Share,
+    share: JobNodes,
     nodes: list[str],
     offering: Offering,
     others: Sequence[_Part],
 ) -> tuple[int, Failure | Stockout | None]:
     """Return how many of the nodes were admitted, and why the rest were not."""
     config, job = site.config, share.job
-    queue = charging.queue_for(site, nodeset, job)
+    queue = charging.scope_for(site, nodeset, job)
     if config.has_limits and (unknown := _cannot_be_charged(site, queue, job, offering)):
         return 0, unknown
     each = charges.charge(
@@ -150,12 +150,12 @@ def _admit_share(
 
 
 def _refusal_of_whole(
-    ledger: Ledger, queue: Queue, parts: Sequence[_Part]
+    ledger: Ledger, queue: LimitScope, parts: Sequence[_Part]
 ) -> tuple[Refusal, Need] | None:
     """Check all of a job that takes several launches. Each launch charges only its own part."""
     charged = ledger.known_keys(part.node for part in parts)
-    for level in lineage(queue):
-        inside = [part for part in parts if level in lineage(part.queue)]
+    for level in ancestors(queue):
+        inside = [part for part in parts if level in ancestors(part.queue)]
         asked = charges.total(part.charge for part in inside if part.node not in charged)
         if (refusal := ledger.would_refuse(level, asked)) and refusal.queue == level:
             whole = charges.total(part.charge for part in inside)
@@ -164,7 +164,7 @@ def _refusal_of_whole(
 
 
 def _cannot_be_charged(
-    site: Site, queue: Queue, job: Job | None, offering: Offering
+    site: Site, queue: LimitScope, job: Job | None, offering: Offering
 ) -> Failure | None:
     config = site.config
     limited = charges.limited_resources(config, queue)

@@ -9,7 +9,7 @@ from slurm_gcp.model.cloud import Instance, InstanceGroup, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, Transient
 from slurm_gcp.model.history import Usage
-from slurm_gcp.model.limit_scopes import Queue, queue_of
+from slurm_gcp.model.limit_scopes import LimitScope, scope_of
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import charges
 from slurm_gcp.provision import flex_start
@@ -17,12 +17,12 @@ from slurm_gcp.site import Site
 from slurm_gcp.state.ledger import Entry
 
 
-def queue_for(site: Site, nodeset: str, job: Job | None) -> Queue:
+def scope_for(site: Site, nodeset: str, job: Job | None) -> LimitScope:
     partition = (job and job.partition) or _standing_partition(site, nodeset)
-    return queue_of(partition, job.account if job else "")
+    return scope_of(partition, job.account if job else "")
 
 
-def owner_of(job: str, queue: Queue) -> str:
+def owner_of(job: str, queue: LimitScope) -> str:
     return "/".join((job or "standing", *queue[1:]))
 
 
@@ -33,7 +33,7 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
     limited = [queue[2] for queue in charges.maxima(site.config) if len(queue) > 2]
     account_of = {labels.label_value(account): account for account in limited}
     # Thousands of VMs have a few kinds of charge between them.
-    terms: dict[tuple[object, ...], tuple[str, Queue, str, dict[str, int]]] = {}
+    terms: dict[tuple[object, ...], tuple[str, LimitScope, str, dict[str, int]]] = {}
     for vm in instances:
         life, label = usage.get(vm.id) or boot_failures.usage_from_labels(site, vm), vm.labels.get
         size = (life.nodeset, vm.machine_type, vm.model, label(labels.FALLBACK))
@@ -42,7 +42,7 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
         if kind not in terms:
             nodeset = site.config.nodeset.get(life.nodeset)
             partition = life.partition or _standing_partition(site, life.nodeset)
-            queue = queue_of(partition, account_of.get(life.account, life.account))
+            queue = scope_of(partition, account_of.get(life.account, life.account))
             if nodeset and unsigned:
                 reservation = nodeset.reservation_name  # Google's scripts do not label it.
             if size not in sizes:
@@ -62,7 +62,7 @@ def queued_entries(site: Site, groups: Iterable[InstanceGroup], jobs: Iterable[J
     for node in queued:
         if nodeset := site.config.nodeset.get(site.nodeset_name(node)):
             job = job_of.get(node)
-            queue = queue_for(site, nodeset.nodeset_name, job)
+            queue = scope_for(site, nodeset.nodeset_name, job)
             owner = owner_of(job.handle if job else "", queue)
             found.append(Entry(node, owner, queue, charges.ON_DEMAND, usual_charge(site, nodeset)))
     return found

@@ -147,7 +147,7 @@ class Job(Struct, frozen=True):
         return self.het_id or self.id
 
     @property
-    def survives_release(self) -> bool:
+    def requeueable(self) -> bool:
         """Whether Slurm requeues it when a node fails. Otherwise it ends."""
         return self.batch and self.may_requeue
 
@@ -179,7 +179,7 @@ class SlurmReservation(Struct, frozen=True):
     end: float
 
 
-class Fence(NamedTuple):
+class Cooldown(NamedTuple):
     kind: str
     nodeset: str
     nodes: Collection[str]

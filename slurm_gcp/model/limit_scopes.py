@@ -1,21 +1,21 @@
 """The tree that VMs are charged to: the cluster, its partitions, and the accounts in each."""
 
-Queue = tuple[str, ...]
+LimitScope = tuple[str, ...]
 
 ROOT = "root"
 # In place of a partition's name: (ROOT, EVERY_PARTITION, "physics") is that account everywhere.
 EVERY_PARTITION = "*"
 
 
-def queue_of(partition: str, account: str) -> Queue:
+def scope_of(partition: str, account: str) -> LimitScope:
     """Name a queue. As in Slurm, the case of an account's name makes no difference."""
     return (ROOT, partition, account.lower()) if account else (ROOT, partition)
 
 
-def lineage(queue: Queue) -> list[Queue]:
+def ancestors(queue: LimitScope) -> list[LimitScope]:
     """Return every queue that is charged along with this one, from leaf to root.
 
-    >>> lineage(("root", "gpu", "bio"))
+    >>> ancestors(("root", "gpu", "bio"))
     [('root', 'gpu', 'bio'), ('root', '*', 'bio'), ('root', 'gpu'), ('root',)]
     """
     queues = []

@@ -108,9 +108,9 @@ def note_failures(site: Site, instances: Collection[Instance], reason: str) -> N
         names = [each.name for each in failed]
         detail: Json = {"cause": "boot_failure", "console": path}
         site.record("boot_failed", names, message, level=logging.ERROR, job_id=job, **detail)
-    with site.attempting("tell the jobs of a boot failure"):
+    with site.best_effort("tell the jobs of a boot failure"):
         jobs = site.slurm.jobs(states="PENDING", ids={job for _, job in groups if job})
-        site.slurm.tell(jobs, slurm_texts.LOST_A_NODE + words)
+        site.slurm.set_admin_comment(jobs, slurm_texts.LOST_A_NODE + words)
     for name in {site.nodeset_name(each.name) for each in new}:
         _stop_if_hopeless(site, name, reason)
 
@@ -130,5 +130,5 @@ def _stop_if_hopeless(site: Site, name: str, reason: str) -> None:
     stopped = any(e.nodeset == name and e.kind == "boot_failures" for e in site.state.stops.all())
     if nodeset and failures >= nodeset.max_boot_failures and not stopped:
         why = f"{failures} {pauses.BOOT_FAILURES} ({reason})"
-        with site.attempting(f"stop nodeset {name}"):
+        with site.best_effort(f"stop nodeset {name}"):
             pauses.close(site, Stop(name, "boot_failures", why, time.time()))

@@ -9,7 +9,7 @@ from more_itertools import map_reduce
 from slurm_gcp.config.names import node_names, node_number, nodeset_of
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.cluster import LAUNCH_ERROR, OUR_MARK, Fence, Job, JobsByNode, Node
+from slurm_gcp.model.cluster import LAUNCH_ERROR, OUR_MARK, Cooldown, Job, JobsByNode, Node
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import Deferral
 from slurm_gcp.model.launch import Failure, Outcome
@@ -67,7 +67,7 @@ class Release:
             site.record("rolled_back", names, "its job cannot have every VM", self._jobs)
             for error in vms.delete(site, unused).values():
                 log.error("Could not delete a VM, which sync will try again: %s", error)
-        with site.attempting("see the jobs back into the queue"):
+        with site.best_effort("see the jobs back into the queue"):
             self._send_on(restart(site, self._doomed, starts), states)
 
     def _spare(self) -> dict[str, Failure]:
@@ -94,7 +94,7 @@ class Release:
         site = self._site
         elsewhere = self._jobs_with_elsewhere()
         fenced = False
-        with site.attempting("keep Slurm off the nodeset"):
+        with site.best_effort("keep Slurm off the nodeset"):
             self._fence(states, detour=bool(elsewhere))
             fenced = True
         starts = self._starts(elsewhere, fenced=fenced)
@@ -105,7 +105,7 @@ class Release:
             if node not in states or _may_take_down(states[node], spare=node in spare)
         }
         for reason, nodes in map_reduce(going, lambda node: _reason(going[node])).items():
-            with site.attempting("power the nodes down"):
+            with site.best_effort("power the nodes down"):
                 site.slurm.set_state(nodes, "POWER_DOWN_FORCE", reason)
         requeue_other_parts(site, self._doomed)
         return starts
@@ -126,7 +126,7 @@ class Release:
         off = sorted((e.name for e in usable if e.off or e.going_down), key=node_number)
         off_by_nodeset = map_reduce(off, self._site.nodeset_name)
 
-        def wanted(standing: Sequence[Fence]) -> list[Fence]:
+        def wanted(standing: Sequence[Cooldown]) -> list[Cooldown]:
             shut = {node for each in standing if each.kind != "detour" for node in each.nodes}
             return [
                 fence
@@ -141,7 +141,7 @@ class Release:
             ]
 
         if any(map(after_failure.calls_for_fence, self._failed.values())):
-            cooldowns.put_up(self._site, wanted)
+            cooldowns.create(self._site, wanted)
 
     def _send_on(self, requeued: Sequence[Job], states: Mapping[str, Node]) -> None:
         """Start the jobs that turn out to have other partitions, which Slurm hides until now."""
@@ -152,7 +152,7 @@ class Release:
 
     def _jobs_with_elsewhere(self) -> set[int]:
         site = self._site
-        movable = [job for job in self._doomed if job.survives_release]
+        movable = [job for job in self._doomed if job.requeueable]
         if not movable:
             return set()
         try:
@@ -175,7 +175,7 @@ class Release:
         )
         for job in self._doomed:
             why, nodeset = self._lost.jobs[job.id], self._failed_nodeset(job)
-            if nodeset is None or not job.survives_release:
+            if nodeset is None or not job.requeueable:
                 continue
             restless = not fenced or hops.get(job.id, job.restarts) > _MOST_HOPS
             start = after_failure.next_start(
@@ -194,8 +194,8 @@ class Release:
         site = self._site
         texts = map_reduce(self._doomed, lambda job: self._text(job, starts.get(job.id)))
         for text, jobs in texts.items():
-            with site.attempting("tell the jobs"):
-                site.slurm.tell(jobs, text)
+            with site.best_effort("tell the jobs"):
+                site.slurm.set_admin_comment(jobs, text)
                 for job in jobs:
                     if not job.batch:
                         site.slurm.notify(job, text)

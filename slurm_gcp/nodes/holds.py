@@ -21,7 +21,7 @@ def hold(site: Site, nodes: Sequence[str], until: float) -> Change:
     change = _relabel(site, nodes, str(int(until)))
     if change.nodes and not site.dry_run:
         site.record("held", change.nodes, f"its VM is held until {clock_time(until)}")
-        with site.attempting("drain the nodes; the next sync will"):
+        with site.best_effort("drain the nodes; the next sync will"):
             states = site.slurm.nodes(change.nodes).values()
             free = [each.name for each in states if not each.marked_by_administrator]
             site.slurm.set_state(free, "DRAIN", pauses.HELD)
@@ -32,7 +32,7 @@ def release(site: Site, nodes: Sequence[str]) -> Change:
     change = _relabel(site, nodes, None)
     if change.nodes and not site.dry_run:
         site.record("hold_ended", change.nodes, "its VM is no longer held")
-        with site.attempting("put the nodes back into scheduling; the next sync will"):
+        with site.best_effort("put the nodes back into scheduling; the next sync will"):
             states = site.slurm.nodes(change.nodes).values()
             marked = [each.name for each in states if each.drained and each.reason == pauses.HELD]
             site.slurm.set_state(marked, "UNDRAIN")

@@ -49,19 +49,19 @@ def by_window(future: FutureReservation, now: float) -> str | None:
     return f"{_WINDOW} {future.name} is due, but its status is {future.status}"
 
 
-def cause_of(closure: str) -> str:
+def cause_of(closed_reason: str) -> str:
     """Tell from the words that Slurm keeps whether it is a pause, a stop or a window."""
-    if closure.startswith(_WINDOW):
+    if closed_reason.startswith(_WINDOW):
         return "window"
-    return "stopped" if closure.lstrip(digits).startswith(f" {BOOT_FAILURES}") else "pause"
+    return "stopped" if closed_reason.lstrip(digits).startswith(f" {BOOT_FAILURES}") else "pause"
 
 
-def node_reason(closure: str) -> str:
-    return as_reason(CLOSED + closure)
+def node_reason(closed_reason: str) -> str:
+    return as_reason(CLOSED + closed_reason)
 
 
 def notices(
-    config: Config, closures: Mapping[str, str], jobs: Iterable[Job]
+    config: Config, closed_reasons: Mapping[str, str], jobs: Iterable[Job]
 ) -> dict[str, list[Job]]:
     """Return the text that waiting jobs should have, for those that have another."""
 
@@ -73,7 +73,8 @@ def notices(
             for name in config.partitions[partition].partition_nodeset
         }
         return "; ".join(
-            f"{NOTICE}{name}: {closures[name]}" for name in sorted(names & closures.keys())
+            f"{NOTICE}{name}: {closed_reasons[name]}"
+            for name in sorted(names & closed_reasons.keys())
         )
 
     changes: dict[str, list[Job]] = {}
@@ -101,28 +102,28 @@ def close(site: Site, stop: Stop) -> list[str]:
     Sync does the same for nodes that power down and jobs that arrive later.
     """
     site.state.stops.add(stop)
-    closures = by_stops(site.config, site.state.stops.all())
+    closed_reasons = by_stops(site.config, site.state.stops.all())
     drained: list[str] = []
-    with site.attempting("drain the nodes; the next sync will"):
+    with site.best_effort("drain the nodes; the next sync will"):
         off = (node for node in site.slurm.nodes().values() if node.off or node.going_down)
         idle = (
             e for e in off if not (e.marked_by_administrator or (e.drained and e.reason == HELD))
         )
         for name, nodes in _by_nodeset(site, idle).items():
-            if name in closures:
+            if name in closed_reasons:
                 drained += nodes
                 if not site.dry_run:
-                    site.slurm.set_state(nodes, "DRAIN", node_reason(closures[name]))
+                    site.slurm.set_state(nodes, "DRAIN", node_reason(closed_reasons[name]))
         level = logging.INFO if stop.kind == "pause" else logging.ERROR
         site.record("closed", drained, stop.explanation, level=level)
-        tell_waiting_jobs(site, closures, site.slurm.jobs(states="PENDING"))
+        tell_waiting_jobs(site, closed_reasons, site.slurm.jobs(states="PENDING"))
     return drained
 
 
-def tell_waiting_jobs(site: Site, closures: Mapping[str, str], jobs: Collection[Job]) -> None:
-    for text, told in notices(site.config, closures, jobs).items():
+def tell_waiting_jobs(site: Site, closed_reasons: Mapping[str, str], jobs: Collection[Job]) -> None:
+    for text, told in notices(site.config, closed_reasons, jobs).items():
         if not site.dry_run:
-            site.slurm.tell(told, text)
+            site.slurm.set_admin_comment(told, text)
 
 
 def _by_nodeset(site: Site, nodes: Iterable[Node]) -> dict[str, list[str]]:

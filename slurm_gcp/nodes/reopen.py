@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.model.cloud import region_of
-from slurm_gcp.model.cluster import Fence, Job
+from slurm_gcp.model.cluster import Cooldown, Job
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.nodes import boot_failures, cooldowns, pauses
 from slurm_gcp.site import Site
@@ -15,7 +15,7 @@ from slurm_gcp.site import Site
 @dataclass(slots=True)
 class Reopening:
     stops: list[Stop] = field(default_factory=list)
-    cooldowns: list[Fence] = field(default_factory=list)
+    cooldowns: list[Cooldown] = field(default_factory=list)
     nodes: list[str] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
 
@@ -25,18 +25,16 @@ def reopen(site: Site, nodesets: Collection[str]) -> Reopening:
     result = Reopening()
     every = {each.nodeset_name for each in managed_nodesets(site.config)}
     names = every if EVERYWHERE in nodesets else set(nodesets)
-    with site.attempting("end the pause"):
+    with site.best_effort("end the pause"):
         result.stops = _forget(site, names, every)
     # Before any node is free, while the jobs are still waiting.
-    with site.attempting("let the waiting jobs start"):
+    with site.best_effort("let the waiting jobs start"):
         result.jobs = _wake(site, names)
-    with site.attempting("end the cooldowns"):
-        result.cooldowns = [
-            each for each in cooldowns.standing(site.slurm) if each.nodeset in names
-        ]
-        for fence in result.cooldowns if not site.dry_run else ():
-            site.slurm.unreserve(fence.name)
-    with site.attempting("put the nodes back into scheduling"):
+    with site.best_effort("end the cooldowns"):
+        result.cooldowns = [each for each in cooldowns.active(site.slurm) if each.nodeset in names]
+        for cooldown in result.cooldowns if not site.dry_run else ():
+            site.slurm.unreserve(cooldown.name)
+    with site.best_effort("put the nodes back into scheduling"):
         # A future reservation's window is not for us to open.
         marks = {pauses.node_reason(each.explanation) for each in result.stops}
         nodes = [

@@ -14,8 +14,8 @@ _LONGEST_WAIT = 20
 
 def requeue_other_parts(site: Site, jobs: Iterable[Job]) -> None:
     """Slurm requeues only the part of a heterogeneous job that lost a node, and runs the rest."""
-    if leaders := {job.het_id for job in jobs if job.het_id and job.survives_release}:
-        with site.attempting("requeue the rest of a heterogeneous job"):
+    if leaders := {job.het_id for job in jobs if job.het_id and job.requeueable}:
+        with site.best_effort("requeue the rest of a heterogeneous job"):
             site.slurm.requeue(leaders)
 
 
@@ -26,7 +26,7 @@ def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> l
     their owner set with --begin has passed, and nothing of it is lost. Return them as they
     are in the queue.
     """
-    waiting = {job.id: job for job in jobs if job.id in starts and job.survives_release}
+    waiting = {job.id: job for job in jobs if job.id in starts and job.requeueable}
     deadline = time.monotonic() + _LONGEST_WAIT
     pause, restarted = 0.05, []
     while waiting:
@@ -34,7 +34,7 @@ def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> l
         back, more = _requeued(waiting.values(), site.slurm.jobs(ids=ids))
         now = time.time()
         for moment, some in map_reduce(back, lambda job: starts[job.id]).items():
-            with site.attempting("set when the requeued jobs start"):
+            with site.best_effort("set when the requeued jobs start"):
                 site.slurm.set_start(some, None if moment <= now else moment + 1)
         restarted += back
         for job in back:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.cluster import Fence, Job
+from slurm_gcp.model.cluster import Cooldown, Job
 from slurm_gcp.model.launch import Failure
 from slurm_gcp.model.text import clock_time
 
@@ -46,7 +46,7 @@ def worth_retrying(failures: Mapping[str, Failure], jobs: Sequence[Job]) -> set[
     retry: set[str] = set()
     for job in jobs:
         failed = [node for node in job.nodes if node in failures]
-        if not job.survives_release and all(failures[node].passing for node in failed):
+        if not job.requeueable and all(failures[node].passing for node in failed):
             retry.update(failed)
     return retry
 
@@ -62,7 +62,7 @@ def fences(
     *,
     detour: bool,
     now: float,
-) -> list[Fence]:
+) -> list[Cooldown]:
     """Return the fences for a nodeset's failed nodes. `off` are its free, powered-down nodes.
 
     When n VMs could not be had, n - 1 nodes stay open: too few for that job, and as many as a
@@ -77,9 +77,9 @@ def fences(
     candidates = [*(node for node in off if node not in failures), *failed] if causes else []
     left_open = min(sizes) - 1 if sizes else len(candidates)
     wanted = [
-        Fence("blocked", name, taken, until),
-        Fence("cooldown", name, candidates[left_open:], until),
-        Fence(
+        Cooldown("blocked", name, taken, until),
+        Cooldown("cooldown", name, candidates[left_open:], until),
+        Cooldown(
             "detour",
             name,
             candidates[:left_open] if detour else (),
@@ -111,7 +111,7 @@ def next_start(
 
 def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None, now: float) -> str:
     """Tell a job why it lost its nodes, and what happens next."""
-    if not job.survives_release:
+    if not job.requeueable:
         then = slurm_texts.ENDS
     elif why.kind == "limit":
         condition = "the limit is raised" if why.never_fits else "there is room"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from slurm_gcp.config.schema import Config, Maxima
 from slurm_gcp.model.cloud import Reservation
-from slurm_gcp.model.limit_scopes import EVERY_PARTITION, ROOT, Queue, lineage, queue_of
+from slurm_gcp.model.limit_scopes import EVERY_PARTITION, ROOT, LimitScope, ancestors, scope_of
 
 ON_DEMAND = "on-demand"
 # The ledger counts in whole numbers, so cost is in millionths an hour.
@@ -24,15 +24,15 @@ def pool_of(reservation: str, zone: str) -> str:
     return f"{zone}/{name}" if name else ON_DEMAND
 
 
-def maxima(config: Config) -> dict[Queue, dict[str, int]]:
+def maxima(config: Config) -> dict[LimitScope, dict[str, int]]:
     levels = {_queue(part, account): each for part, account, each in config.limits.levels()}
     return {queue: amounts for queue, level in levels.items() if (amounts := _amounts(level))}
 
 
-def _queue(partition: str | None, account: str | None) -> Queue:
+def _queue(partition: str | None, account: str | None) -> LimitScope:
     if partition is None and account is None:
         return (ROOT,)
-    return queue_of(partition or EVERY_PARTITION, account or "")
+    return scope_of(partition or EVERY_PARTITION, account or "")
 
 
 def _amounts(level: Maxima) -> dict[str, int]:
@@ -44,10 +44,10 @@ def _amounts(level: Maxima) -> dict[str, int]:
     }
 
 
-def limited_resources(config: Config, queue: Queue) -> set[str]:
+def limited_resources(config: Config, queue: LimitScope) -> set[str]:
     """Return the resources that have a maximum in this queue or above it."""
     every = maxima(config)
-    return {resource for level in lineage(queue) for resource in every.get(level, ())}
+    return {resource for level in ancestors(queue) for resource in every.get(level, ())}
 
 
 def has_account_limit(config: Config, partition: str, account: str) -> bool:
@@ -69,7 +69,7 @@ def charge(config: Config, machine_type: str, model: str, vcpus: int, gpus: int)
     return {"nodes": 1, "vcpus": vcpus, "gpus": gpus, "cost": cost}
 
 
-def limit_key(queue: Queue, resource: str) -> str:
+def limit_key(queue: LimitScope, resource: str) -> str:
     """Name a limit as the configuration does.
 
     >>> limit_key(("root", "*", "bio"), "cost")

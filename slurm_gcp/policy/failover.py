@@ -9,7 +9,7 @@ from slurm_gcp.model.errors import CloudError, QuotaExceeded, Stockout, Transien
 from slurm_gcp.model.offering import Offering, Shortage
 
 
-class Miss(NamedTuple):
+class FailedTry(NamedTuple):
     """An offering did not give `size` VMs."""
 
     offering: Offering
@@ -48,7 +48,7 @@ def beside(step: Offering, instances: Sequence[Instance]) -> Offering | None:
     return replace(step, zones=zones) if zones and same_type else None
 
 
-def narrowed(step: Offering, size: int, misses: Iterable[Miss]) -> Offering | Miss:
+def narrowed(step: Offering, size: int, misses: Iterable[FailedTry]) -> Offering | FailedTry:
     """Take out the zones that have just failed, or return the miss that rules the step out."""
     for miss in misses:
         if not _applies(miss, step, size):
@@ -63,7 +63,7 @@ def narrowed(step: Offering, size: int, misses: Iterable[Miss]) -> Offering | Mi
     return step
 
 
-def failed_zones(miss: Miss) -> tuple[str, ...]:
+def failed_zones(miss: FailedTry) -> tuple[str, ...]:
     """Return the zones that a miss is known to hold for. A regional call may have tried one."""
     zones = miss.offering.zones
     if isinstance(miss.error, Stockout | Transient) and len(zones) > 1:
@@ -71,7 +71,7 @@ def failed_zones(miss: Miss) -> tuple[str, ...]:
     return zones
 
 
-def shortages(miss: Miss, until: float) -> list[Shortage]:
+def shortages(miss: FailedTry, until: float) -> list[Shortage]:
     error = miss.error
     if not isinstance(error, Stockout | QuotaExceeded) or isinstance(error, Unexplained):
         return []
@@ -87,7 +87,7 @@ def shortages(miss: Miss, until: float) -> list[Shortage]:
     ]
 
 
-def _applies(miss: Miss, step: Offering, size: int) -> bool:
+def _applies(miss: FailedTry, step: Offering, size: int) -> bool:
     tried = miss.offering
     if isinstance(miss.error, QuotaExceeded):
         return _shares_quota(miss.error, tried, step) and (

@@ -10,12 +10,12 @@ from slurm_gcp.model.errors import QuotaExceeded, Stockout
 from slurm_gcp.model.launch import Failure, Scope, failure_of
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
-from slurm_gcp.policy.failover import Miss
+from slurm_gcp.policy.failover import FailedTry
 
 
 @dataclass
 class Trail:
-    misses: list[Miss] = field(default_factory=list)
+    misses: list[FailedTry] = field(default_factory=list)
     served_by: Offering | None = None
     # By node, the first refusal by a limit.
     refusals: dict[str, Failure] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Trail:
         return Failure("stockout", "no offering fits beside the job's other VMs.", "job")
 
 
-def _shortage(misses: Sequence[Miss], wanted: int, job_size: int, scope: Scope) -> Failure:
+def _shortage(misses: Sequence[FailedTry], wanted: int, job_size: int, scope: Scope) -> Failure:
     short = [miss for miss in misses if isinstance(miss.error, Stockout | QuotaExceeded)]
     hopeless = [text for miss in short if (text := _never_fits(miss, job_size))]
     # Stock would not have helped where the quota is short too.
@@ -98,7 +98,7 @@ def _shortage(misses: Sequence[Miss], wanted: int, job_size: int, scope: Scope) 
     )
 
 
-def _never_fits(miss: Miss, job_size: int) -> str | None:
+def _never_fits(miss: FailedTry, job_size: int) -> str | None:
     error, offering = miss.error, miss.offering
     if not isinstance(error, QuotaExceeded) or error.limit is None:
         return None

@@ -6,7 +6,7 @@ from more_itertools import interleave_longest, map_reduce, take
 
 from slurm_gcp.config.schema import Config, Fallback, Nodeset
 from slurm_gcp.constraints import language
-from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.node import JobContext, NodeProfile
 from slurm_gcp.constraints.tree import Constraint, preference
 from slurm_gcp.constraints.values import MIB, quote
 from slurm_gcp.model.cloud import MachineType, Template
@@ -60,10 +60,10 @@ def _names_families(data: object) -> bool:
 
 def machine_node(
     machine: MachineType, size: NodeSize, *, nodeset: str | None, region: str, spot: bool
-) -> Node:
+) -> NodeProfile:
     """Describe a machine type as constraints see it."""
     memory = machine.memory_mb * MIB
-    return Node(
+    return NodeProfile(
         nodeset=nodeset,
         machine_type=machine.name,
         family=machine.family,
@@ -104,8 +104,8 @@ def matching_machines(
             node = machine_node(
                 machine, size, nodeset=nodeset.nodeset_name, region=nodeset.region, spot=spot
             )
-            if constraint.evaluate(node, Asker()).satisfied:
-                liking = preference(constraint, node, Asker())
+            if constraint.evaluate(node, JobContext()).satisfied:
+                liking = preference(constraint, node, JobContext())
                 yield -liking, machine.vcpus, machine.memory_mb, machine.name, machine
 
     order = [each[-1] for each in sorted(ranked(), key=lambda each: each[:-1])]
@@ -128,8 +128,8 @@ def is_for(entry: Fallback, job: Job | None) -> bool:
     if job is None or not job.user:
         return False
     facts = {"user": job.user, "account": job.account, "partition": job.partition, "qos": job.qos}
-    node = Node(name=f"job {job.handle}", resources=dict(facts))
-    return _only_for(entry.only_for, job, "only_for").evaluate(node, Asker()).satisfied
+    node = NodeProfile(name=f"job {job.handle}", resources=dict(facts))
+    return _only_for(entry.only_for, job, "only_for").evaluate(node, JobContext()).satisfied
 
 
 def _only_for(data: object, job: Job, where: str) -> Constraint:

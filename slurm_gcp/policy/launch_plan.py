@@ -20,7 +20,7 @@ Part = TypeVar("Part")
 
 
 @dataclass(frozen=True, slots=True)
-class Share:
+class JobNodes:
     """One job's nodes in a nodeset, or with no job the nodes that none asked for."""
 
     job: Job | None
@@ -41,7 +41,7 @@ class Group:
     """Nodes that have the same labels, and so can share a call."""
 
     nodeset: Nodeset
-    shares: tuple[Share, ...]
+    shares: tuple[JobNodes, ...]
     labels: Mapping[str, str]
     # The nodeset's fallback entries that these jobs may use, by number from 1.
     entries: tuple[int, ...] = ()
@@ -60,11 +60,11 @@ class Group:
         return JobsByNode(self.jobs)
 
 
-def nodes_of(shares: Iterable[Share]) -> list[str]:
+def nodes_of(shares: Iterable[JobNodes]) -> list[str]:
     return list(dict.fromkeys(node for share in shares for node in share.nodes))
 
 
-def jobs_of(shares: Iterable[Share]) -> list[Job]:
+def jobs_of(shares: Iterable[JobNodes]) -> list[Job]:
     return [share.job for share in shares if share.job]
 
 
@@ -82,7 +82,7 @@ def plan_nodeset(
         placements.update(_placements(config, nodeset, share, policy_size))
     shares = [part for share in shares for part in _by_policy(share, placements)]
     alike: dict[tuple[object, ...], Group] = {}
-    members: dict[tuple[object, ...], list[Share]] = {}
+    members: dict[tuple[object, ...], list[JobNodes]] = {}
     # Jobs that share a node share a group, and may use only what all of them may.
     for sharing in linked(shares, lambda share: share.nodes):
         first, policies = sharing[0], {placements.get(node) for node in nodes_of(sharing)}
@@ -100,7 +100,7 @@ def plan_nodeset(
     ]
 
 
-def _batches(shares: Sequence[Share]) -> Iterator[tuple[Share, ...]]:
+def _batches(shares: Sequence[JobNodes]) -> Iterator[tuple[JobNodes, ...]]:
     """Cut shares into calls, never between two that have a node in common."""
     if len(nodes_of(shares)) <= MOST_VMS_A_CALL:
         yield tuple(shares)
@@ -151,7 +151,7 @@ def is_exclusive(config: Config, nodeset: Nodeset, job: Job | None) -> bool:
 
 def _shares(
     config: Config, nodeset: Nodeset, nodes: Sequence[str], jobs: Sequence[Job]
-) -> Iterator[Share]:
+) -> Iterator[JobNodes]:
     wanted, unclaimed = set(nodes), dict.fromkeys(nodes)
     prefix = f"{config.slurm_cluster_name}-{nodeset.nodeset_name}"
     for job in jobs:
@@ -162,13 +162,13 @@ def _shares(
                 unclaimed.pop(node, None)
             together = len(here) > 1 and nodeset.zone_target_shape == "ANY_SINGLE_ZONE"
             whole = len(new) > 1 and nodeset.launch_strategy == "all_or_nothing"
-            yield Share(job, new, whole, together, tuple(n for n in here if n not in wanted))
+            yield JobNodes(job, new, whole, together, tuple(n for n in here if n not in wanted))
     for rest in chunked(unclaimed, MOST_VMS_A_CALL):
-        yield Share(None, tuple(rest))
+        yield JobNodes(None, tuple(rest))
 
 
 def _placements(
-    config: Config, nodeset: Nodeset, share: Share, size: int | None
+    config: Config, nodeset: Nodeset, share: JobNodes, size: int | None
 ) -> Iterator[tuple[str, Placement]]:
     if size is None:
         return
@@ -189,10 +189,12 @@ def _placements(
         yield from ((node, policy) for node in members)
 
 
-def _by_policy(share: Share, placements: Mapping[str, Placement]) -> list[Share]:
+def _by_policy(share: JobNodes, placements: Mapping[str, Placement]) -> list[JobNodes]:
     if share.job:
         return [share]
-    return [Share(None, tuple(each)) for each in map_reduce(share.nodes, placements.get).values()]
+    return [
+        JobNodes(None, tuple(each)) for each in map_reduce(share.nodes, placements.get).values()
+    ]
 
 
 def _only(placements: Mapping[str, Placement], nodes: Iterable[str]) -> dict[str, Placement]:
@@ -216,7 +218,7 @@ def _labels(config: Config, nodeset: Nodeset, job: Job | None) -> dict[str, str]
     return {key: labels.label_value(value) for key, value in found.items() if value}
 
 
-def _entries(nodeset: Nodeset, shares: Sequence[Share]) -> tuple[int, ...]:
+def _entries(nodeset: Nodeset, shares: Sequence[JobNodes]) -> tuple[int, ...]:
     numbered = list(enumerate(nodeset.fallback, 1))
     if all(entry.only_for is None for entry in nodeset.fallback):
         return tuple(number for number, _ in numbered)

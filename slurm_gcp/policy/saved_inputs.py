@@ -10,7 +10,7 @@ import msgspec
 
 from slurm_gcp.constraints.hints import hints
 from slurm_gcp.constraints.language import parse
-from slurm_gcp.constraints.node import Asker
+from slurm_gcp.constraints.node import JobContext
 from slurm_gcp.constraints.tree import take
 from slurm_gcp.constraints.values import plain, quote
 from slurm_gcp.model.errors import UsageError
@@ -45,8 +45,8 @@ def match_snapshot(data: object) -> dict[str, object]:
     if case.node is None:
         raise UsageError("snapshot: node is missing. Give the node to try the constraint on.")
     node = case.node.to_node("node")
-    asker = Asker(str(case.job), read_values(case.shared or {}, "shared"))
-    verdict = constraint.evaluate(node, asker)
+    job_context = JobContext(str(case.job), read_values(case.shared or {}, "shared"))
+    verdict = constraint.evaluate(node, job_context)
     answer: dict[str, object] = {
         "satisfied": verdict.satisfied,
         "status": verdict.status,
@@ -56,14 +56,14 @@ def match_snapshot(data: object) -> dict[str, object]:
         return answer | {"reasons": list(verdict.reasons)}
 
     before = dict(node.available)
-    take(constraint, node, asker)
+    take(constraint, node, job_context)
     changed = {k: v for k, v in node.available.items() if k not in before or before[k] != v}
     after: dict[str, object] = {
         "available": {resource: plain(value) for resource, value in changed.items()},
         "closed": node.closed,
     }
     if case.shared is not None:
-        after["shared"] = {name: plain(value) for name, value in asker.shared.items()}
+        after["shared"] = {name: plain(value) for name, value in job_context.shared.items()}
     return answer | {"score": verdict.score, "slots": verdict.slots, "after": after}
 
 

@@ -19,7 +19,7 @@ from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy import ownership
 from slurm_gcp.policy.launch_plan import MOST_VMS_A_CALL
 from slurm_gcp.provision import flex_start, requests, vms
-from slurm_gcp.provision.requests import Order
+from slurm_gcp.provision.requests import CreateRequest
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
@@ -31,7 +31,7 @@ _LOOKS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Delivery:
+class CreateResult:
     made: list[Instance] = field(default_factory=list)
     # Why the rest do not exist.
     error: CloudError | None = None
@@ -45,10 +45,10 @@ class Delivery:
 class Creator(Protocol):
     most_vms: ClassVar[int]
 
-    def requests(self, order: Order) -> list[Json]:
+    def requests(self, order: CreateRequest) -> list[Json]:
         """Return the method, location and exact body of each request that `create` sends."""
 
-    def create(self, order: Order) -> Delivery:
+    def create(self, order: CreateRequest) -> CreateResult:
         """Create the VMs, or queue for them. The cloud's failures are returned, not raised."""
 
 
@@ -63,11 +63,11 @@ class BulkInsert:
     def __init__(self, site: Site) -> None:
         self._site = site
 
-    def requests(self, order: Order) -> list[Json]:
+    def requests(self, order: CreateRequest) -> list[Json]:
         body = requests.bulk_insert(order)
         return [{"method": "bulkInsert", "location": order.location, "body": body}]
 
-    def create(self, order: Order) -> Delivery:
+    def create(self, order: CreateRequest) -> CreateResult:
         made: list[Instance] = []
         for tries in itertools.count(1):
             delivery = self._insert(order)
@@ -84,7 +84,7 @@ class BulkInsert:
             order = replace(order, nodes=tuple(node for node in order.nodes if node not in have))
         return replace(delivery, made=made)
 
-    def _insert(self, order: Order) -> Delivery:
+    def _insert(self, order: CreateRequest) -> CreateResult:
         site, now = self._site, time.time()
         left = order.deadlines.wait_for_operation()
         hosts = hostlist.compress(order.nodes)
@@ -107,7 +107,7 @@ class BulkInsert:
             error = raised
         name = operation.name if operation else ""
         if operation and not operation.done:
-            return Delivery(error=error, unsure=True, operation=name)
+            return CreateResult(error=error, unsure=True, operation=name)
         # An unanswered request may yet take effect, so sync keeps an eye on it.
         unanswered = (
             not operation and isinstance(error, Transient) and not isinstance(error, Throttled)
@@ -116,17 +116,17 @@ class BulkInsert:
             site.state.attempts.finish([attempt.request_id])
         made, doubt = self._look(order, operation, error)
         if len(made) == len(order.nodes):
-            return Delivery(made, operation=name)
+            return CreateResult(made, operation=name)
         if doubt and operation and not error:
-            return Delivery(made, doubt, unsure=True, operation=name)
+            return CreateResult(made, doubt, unsure=True, operation=name)
         if operation and not error and len(made) < operation.created:
             unseen = Transient("VMs that the cloud says it made cannot be found.")
-            return Delivery(made, unseen, may_follow=True, operation=name)
+            return CreateResult(made, unseen, may_follow=True, operation=name)
         cause = self._cause(order, operation, error)
-        return Delivery(made, cause, may_follow=unanswered, operation=name)
+        return CreateResult(made, cause, may_follow=unanswered, operation=name)
 
     def _look(
-        self, order: Order, operation: Operation | None, error: CloudError | None
+        self, order: CreateRequest, operation: Operation | None, error: CloudError | None
     ) -> tuple[list[Instance], CloudError | None]:
         """Ask which VMs exist: neither an error nor the lack of one can be trusted to say."""
         succeeded = operation is not None and error is None
@@ -148,7 +148,7 @@ class BulkInsert:
         return list(found.values()), next(iter(listing.unreachable.values()), None)
 
     def _cause(
-        self, order: Order, operation: Operation | None, error: CloudError | None
+        self, order: CreateRequest, operation: Operation | None, error: CloudError | None
     ) -> CloudError:
         if operation and (error is None or isinstance(error, Unexplained)):
             zones = operation.zones or order.offering.zones
@@ -166,7 +166,7 @@ class FlexStart:
     def __init__(self, site: Site) -> None:
         self._site = site
 
-    def requests(self, order: Order) -> list[Json]:
+    def requests(self, order: CreateRequest) -> list[Json]:
         config = self._site.config
         name = ownership.group_name(
             config.slurm_cluster_name, order.nodeset.nodeset_name, order.job, os.urandom(4).hex()
@@ -181,11 +181,11 @@ class FlexStart:
             {"method": "resizeRequests.insert", "location": order.location, "body": resize},
         ]
 
-    def create(self, order: Order) -> Delivery:
+    def create(self, order: CreateRequest) -> CreateResult:
         template, group, resize = (each["body"] for each in self.requests(order))
         flex_start.remember_location(self._site, order.location)
         try:
             self._site.cloud.groups.create(order.location, template, group, resize)
         except CloudError as error:
-            return Delivery(error=error, operation=group["name"])
-        return Delivery(queued=order.nodes, operation=group["name"])
+            return CreateResult(error=error, operation=group["name"])
+        return CreateResult(queued=order.nodes, operation=group["name"])

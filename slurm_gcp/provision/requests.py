@@ -20,7 +20,7 @@ _LONGEST_BASE_NAME = 58
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class CreateRequest:
     """One call's worth of VMs."""
 
     identity: Identity
@@ -44,7 +44,7 @@ class Order:
         return f"zones/{zones[0]}" if len(zones) == 1 else f"regions/{self.nodeset.region}"
 
 
-def bulk_insert(order: Order) -> Json:
+def bulk_insert(order: CreateRequest) -> Json:
     offering, nodeset = order.offering, order.nodeset
     properties = instance_properties(
         order.identity,
@@ -76,7 +76,7 @@ def bulk_insert(order: Order) -> Json:
     return body
 
 
-def group_template(order: Order, name: str, signature: str) -> Json:
+def group_template(order: CreateRequest, name: str, signature: str) -> Json:
     """Return the template of one flex-start group: the nodeset's, as a bulk insert would see it."""
     offering, nodeset = order.offering, order.nodeset
     membership = {label.GROUP: name, label.GROUP_SCOPE: order.location.partition("/")[0]}
@@ -105,7 +105,7 @@ def group_template(order: Order, name: str, signature: str) -> Json:
     return {"name": name, "description": signature, "properties": properties}
 
 
-def instance_group(order: Order, name: str, project: str, signature: str) -> Json:
+def instance_group(order: CreateRequest, name: str, project: str, signature: str) -> Json:
     region = f"projects/{project}/regions/{order.nodeset.region}"
     body = addict.Dict(name=name, description=signature, targetSize=0)
     # Unused, since the request names its VMs, but the default could be too long.
@@ -122,7 +122,7 @@ def instance_group(order: Order, name: str, project: str, signature: str) -> Jso
     return dict(body.to_dict())
 
 
-def resize_request(order: Order) -> Json:
+def resize_request(order: CreateRequest) -> Json:
     return {
         "name": "nodes",
         "instances": [{"name": node} for node in order.nodes],
@@ -130,7 +130,7 @@ def resize_request(order: Order) -> Json:
     }
 
 
-def _labels(order: Order) -> dict[str, str]:
+def _labels(order: CreateRequest) -> dict[str, str]:
     """Add to the group's labels what was used."""
     offering = order.offering
     used = {label.MACHINE_TYPE: offering.machine_type, label.MODEL: offering.model.lower()}

@@ -32,17 +32,17 @@ def in_zones(site: Site, zones: Iterable[str]) -> Listing:
 
 
 def named(
-    site: Site, names: Collection[str], zones: Sequence[str], *, hasty: bool = False
+    site: Site, names: Collection[str], zones: Sequence[str], *, fail_fast: bool = False
 ) -> Listing:
     """Find the VMs with these names. For many names, only those with this cluster's label.
 
     `hasty` gives a silent zone only seconds, for work that the other zones should not wait with.
     """
-    instances = site.cloud.hasty_instances if hasty else site.cloud.instances
+    instances = site.cloud.fail_fast_instances if fail_fast else site.cloud.instances
     if len(names) * len(zones) <= _MOST_LOOKUPS:
         return instances.at((zone, name) for zone in zones for name in names)
     wanted, label = set(names), cluster_label(site)
-    listing = site.listings.get((*zones, hasty), lambda: instances.in_zones(zones, label))
+    listing = site.listings.get((*zones, fail_fast), lambda: instances.in_zones(zones, label))
     return Listing([each for each in listing.instances if each.name in wanted], listing.unreachable)
 
 
@@ -59,7 +59,7 @@ def of_nodes(site: Site, nodes: Iterable[str]) -> tuple[list[Instance], dict[str
     for region, names in by_region(site, nodes).items():
         try:
             zones = site.region_zones(region) if region else _last_seen_in(site, set(names))
-            listing = named(site, names, zones, hasty=True)
+            listing = named(site, names, zones, fail_fast=True)
         except CloudError as error:
             unknown |= dict.fromkeys(names, str(error))
             continue

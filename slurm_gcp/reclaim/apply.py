@@ -10,8 +10,8 @@ from more_itertools import map_reduce
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.nodes.requeue import restart
 from slurm_gcp.policy.reclaim_choice import Work
-from slurm_gcp.reclaim.exclusions import barred
-from slurm_gcp.reclaim.plan import REASON, Plan, is_leaving, observe_fully, still_draining
+from slurm_gcp.reclaim.exclusions import excluded_nodes
+from slurm_gcp.reclaim.plan import REASON, ReclaimPlan, is_leaving, observe_fully, still_draining
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
@@ -25,7 +25,7 @@ class Result:
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-def carry_out(site: Site, shown: Plan, *, requeue: bool) -> Result:
+def carry_out(site: Site, shown: ReclaimPlan, *, requeue: bool) -> Result:
     """Act on a plan, which may be minutes old. No job is ended that it did not show."""
     snapshot, result = observe_fully(site), Result()
     work = Work(snapshot.jobs, site.config.reclaim)
@@ -36,7 +36,7 @@ def carry_out(site: Site, shown: Plan, *, requeue: bool) -> Result:
         return work.protection(node) or (f"job {new[0]} has started there since" if new else None)
 
     result.skipped = {node: why for node in shown.nodes if (why := objection(node))}
-    result.skipped |= barred(site, snapshot, shown.nodes)
+    result.skipped |= excluded_nodes(site, snapshot, shown.nodes)
     result.reclaimed = [node for node in shown.nodes if node not in result.skipped]
     hurried = still_draining(site, snapshot, work, result.reclaimed) if requeue else set()
     going = [n for n in result.reclaimed if n in hurried or not is_leaving(snapshot.nodes[n])]
@@ -44,7 +44,7 @@ def carry_out(site: Site, shown: Plan, *, requeue: bool) -> Result:
     site.slurm.set_state(going, "POWER_DOWN_ASAP", REASON)
     site.record("reclaimed", going, "reclaimed: to power down when idle", work.jobs_on(going))
     if requeue and going:
-        with site.attempting("requeue the jobs, so their nodes drain instead"):
+        with site.best_effort("requeue the jobs, so their nodes drain instead"):
             # Only now can no other job arrive.
             work = Work(site.slurm.jobs(), site.config.reclaim)
             late = {node: why for node in going if (why := objection(node))}
@@ -58,12 +58,12 @@ def carry_out(site: Site, shown: Plan, *, requeue: bool) -> Result:
 def _requeue(site: Site, work: Work, nodes: Collection[str], result: Result) -> None:
     busy = [node for node in nodes if work.jobs_on([node])]
     jobs = work.jobs_on(busy)
-    with site.attempting("tell the jobs"):
-        site.slurm.tell(jobs, "requeued, because an administrator reclaimed its node")
+    with site.best_effort("tell the jobs"):
+        site.slurm.set_admin_comment(jobs, "requeued, because an administrator reclaimed its node")
     site.slurm.requeue(dict.fromkeys(job.het_id or job.handle for job in jobs))
     result.requeued = jobs
     site.record("requeued", busy, "reclaimed: its jobs are requeued", jobs, level=logging.WARNING)
-    with site.attempting("power the nodes down"):
+    with site.best_effort("power the nodes down"):
         site.slurm.set_state(busy, "POWER_DOWN_FORCE", REASON)
-    with site.attempting("see the jobs back into the queue"):
+    with site.best_effort("see the jobs back into the queue"):
         restart(site, jobs, {job.id: time.time() for job in jobs})

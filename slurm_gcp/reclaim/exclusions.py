@@ -11,11 +11,11 @@ from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.snapshot import Snapshot
 
 
-def barred(site: Site, snapshot: Snapshot, names: Collection[str]) -> dict[str, str]:
+def excluded_nodes(site: Site, snapshot: Snapshot, names: Collection[str]) -> dict[str, str]:
     """Return the barred ones among these, each with why."""
     kept_up = _kept_up(site, snapshot.now) if names else {}
 
-    def bar(name: str) -> str | None:
+    def exclusion(name: str) -> str | None:
         node, nodeset = snapshot.nodes.get(name), nodeset_of(site.config, name)
         if node is None or nodeset is None:
             return "it is not in both Slurm and the configuration"
@@ -27,14 +27,14 @@ def barred(site: Site, snapshot: Snapshot, names: Collection[str]) -> dict[str, 
             return "it is a static node"
         return kept_up.get(name)
 
-    return {name: why for name in sorted(names) if (why := bar(name))}
+    return {name: why for name in sorted(names) if (why := exclusion(name))}
 
 
 def _kept_up(site: Site, now: float) -> Mapping[str, str]:
     """Return the nodes that Slurm has been told to keep, with the setting that says so."""
     slurm = site.slurm
     kept: dict[str, str] = {}
-    ours = {each.name for each in cooldowns.standing(site.slurm)}
+    ours = {each.name for each in cooldowns.active(site.slurm)}
     for each in slurm.reservations():
         if each.end > now and each.name not in ours:
             kept |= dict.fromkeys(each.nodes, f"it is in Slurm reservation {each.name}")

@@ -9,10 +9,10 @@ from slurm_gcp.limits.reservations import named_reservations
 from slurm_gcp.model.cloud import last_segment
 from slurm_gcp.model.cluster import OUR_MARK, Node
 from slurm_gcp.model.errors import SlurmError, Transient, UsageError
-from slurm_gcp.model.limit_scopes import EVERY_PARTITION, lineage
+from slurm_gcp.model.limit_scopes import EVERY_PARTITION, ancestors
 from slurm_gcp.policy import charges
 from slurm_gcp.policy.reclaim_choice import Goal, Work, choose
-from slurm_gcp.reclaim.exclusions import barred
+from slurm_gcp.reclaim.exclusions import excluded_nodes
 from slurm_gcp.site import Site
 from slurm_gcp.state.ledger import Entry
 from slurm_gcp.sync.observe import observe
@@ -21,7 +21,7 @@ from slurm_gcp.sync.snapshot import Snapshot
 REASON = f"{OUR_MARK}reclaimed"
 
 
-class Wish(NamedTuple):
+class ReclaimRequest(NamedTuple):
     """So many nodes, or with None enough to get under the limits. The rest narrow the choice."""
 
     nodes: int | None = None
@@ -34,7 +34,7 @@ class Wish(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ReclaimPlan:
     now: float
     goals: list[Goal]
     # The first to give back comes first.
@@ -48,34 +48,36 @@ class Plan:
     out_of_reach: list[str]
 
 
-def plan(site: Site, wish: Wish) -> Plan:
+def plan(site: Site, request: ReclaimRequest) -> ReclaimPlan:
     snapshot = observe_fully(site)
     entries = charging.entries(site, snapshot.all_instances(), snapshot.usage)
-    _require_known_names(site, wish, entries)
-    work = Work(snapshot.jobs, site.config.reclaim, one_scale=wish.one_scale)
-    allowed = {each.key for each in entries if _is_within(site, wish, each)}
-    hurried = still_draining(site, snapshot, work, allowed) if wish.requeue else set()
+    _require_known_names(site, request, entries)
+    work = Work(snapshot.jobs, site.config.reclaim, one_scale=request.one_scale)
+    allowed = {each.key for each in entries if _is_within(site, request, each)}
+    hurried = still_draining(site, snapshot, work, allowed) if request.requeue else set()
     leaving = {each.key for each in entries if is_leaving(snapshot.nodes.get(each.key))} - hurried
     staying = [each for each in entries if each.key not in leaving]
     within, out_of_reach = allowed - leaving, []
-    if wish.nodes is None:
+    if request.nodes is None:
         goals = [*_shrunken_reservations(site, entries, leaving), *_exceeded_limits(site, staying)]
         out_of_reach = [goal.name for goal in goals if within.isdisjoint(goal.amounts)]
         goals = [goal for goal in goals if not within.isdisjoint(goal.amounts)]
     else:
-        goals = [Goal("count", "nodes", wish.nodes, dict.fromkeys(within, 1))]
+        goals = [Goal("count", "nodes", request.nodes, dict.fromkeys(within, 1))]
     helpful = {node for goal in goals for node in goal.amounts} & within
-    bars = barred(site, snapshot, helpful)
-    nodes = choose(goals, helpful - bars.keys(), work, snapshot.now, first=hurried)
+    excluded = excluded_nodes(site, snapshot, helpful)
+    nodes = choose(goals, helpful - excluded.keys(), work, snapshot.now, first=hurried)
     protected = {node: why for node in sorted(helpful) if (why := work.protection(node))}
-    return Plan(snapshot.now, goals, nodes, work, protected | bars, leaving, out_of_reach)
+    return ReclaimPlan(
+        snapshot.now, goals, nodes, work, protected | excluded, leaving, out_of_reach
+    )
 
 
 def observe_fully(site: Site) -> Snapshot:
     snapshot = observe(site)
     if snapshot.slurm_error:
         raise SlurmError(f"Nothing is given back, as Slurm cannot be read: {snapshot.slurm_error}")
-    for region, why in snapshot.doubts.items():
+    for region, why in snapshot.unreachable.items():
         raise Transient(f"Nothing is given back, as not all of {region} can be read: {why}")
     return snapshot
 
@@ -92,28 +94,32 @@ def still_draining(site: Site, snapshot: Snapshot, work: Work, names: Collection
         if (node := snapshot.nodes.get(name)) and node.reason.startswith(REASON)
         if not node.going_down and work.jobs_on([name]) and not work.protection(name)
     }
-    return waiting - barred(site, snapshot, waiting).keys()
+    return waiting - excluded_nodes(site, snapshot, waiting).keys()
 
 
-def _require_known_names(site: Site, wish: Wish, entries: list[Entry]) -> None:
+def _require_known_names(site: Site, request: ReclaimRequest, entries: list[Entry]) -> None:
     queues = [*charges.maxima(site.config), *(each.queue for each in entries)]
     pools = [charges.pool_of(*each) for each in named_reservations(site)]
     pools += [each.pool or "" for each in entries]
     for kind, name, known in (
-        ("account", wish.account and wish.account.lower(), {n for q in queues for n in q[2:]}),
-        ("reservation", wish.reservation, {pool.partition("/")[2] for pool in pools} - {""}),
+        (
+            "account",
+            request.account and request.account.lower(),
+            {n for q in queues for n in q[2:]},
+        ),
+        ("reservation", request.reservation, {pool.partition("/")[2] for pool in pools} - {""}),
     ):
         if name is not None and name not in known:
             choice = f"Choose from: {', '.join(sorted(known))}" if known else f"Leave out --{kind}"
             raise UsageError(f"Neither a VM nor the configuration has {kind} {name!r}. {choice}.")
 
 
-def _is_within(site: Site, wish: Wish, entry: Entry) -> bool:
+def _is_within(site: Site, request: ReclaimRequest, entry: Entry) -> bool:
     return (
-        wish.nodeset in (None, site.nodeset_name(entry.key))
-        and wish.partition in (None, entry.queue[1])
-        and (wish.account is None or entry.queue[2:] == (wish.account.lower(),))
-        and wish.reservation in (None, (entry.pool or "").partition("/")[2])
+        request.nodeset in (None, site.nodeset_name(entry.key))
+        and request.partition in (None, entry.queue[1])
+        and (request.account is None or entry.queue[2:] == (request.account.lower(),))
+        and request.reservation in (None, (entry.pool or "").partition("/")[2])
     )
 
 
@@ -121,7 +127,7 @@ def _exceeded_limits(site: Site, staying: list[Entry]) -> Iterator[Goal]:
     """Yield the narrowest first, since what is given back for those helps the wider ones."""
     maxima = charges.maxima(site.config)
     for level in sorted(maxima, key=lambda e: (-len(e), EVERY_PARTITION in e, e)):
-        inside = [each for each in staying if level in lineage(each.queue)]
+        inside = [each for each in staying if level in ancestors(each.queue)]
         for resource, maximum in maxima[level].items():
             amounts = {e.key: amount for e in inside if (amount := e.resources.get(resource))}
             if (excess := sum(amounts.values()) - maximum) > 0:

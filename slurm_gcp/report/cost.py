@@ -8,7 +8,7 @@ from more_itertools import map_reduce
 from slurm_gcp.config.schema import Config, price_key
 from slurm_gcp.model.history import Usage
 from slurm_gcp.model.text import duration
-from slurm_gcp.report.sync_health import Pulse
+from slurm_gcp.report.sync_health import SyncHealth
 from slurm_gcp.state.usage import MAX_AGE
 
 GROUPINGS = ("account", "user", "partition", "nodeset", "job")
@@ -72,7 +72,9 @@ def estimate(
     return Estimate(rows, _row((), charges), sorted(unpriced))
 
 
-def caveats(result: Estimate, lives: Iterable[Usage], pulse: Pulse, age: float) -> Iterator[str]:
+def caveats(
+    result: Estimate, lives: Iterable[Usage], health: SyncHealth, age: float
+) -> Iterator[str]:
     """Say what the estimate leaves out. `age` is how long ago its period began."""
     yield "This is an estimate from `prices`, without disks, network or discounts."
     yield "Busy and idle hours are sampled by sync, every 30 s."
@@ -81,8 +83,8 @@ def caveats(result: Estimate, lives: Iterable[Usage], pulse: Pulse, age: float) 
         yield f"The cost leaves out the unpriced hours. Set {', '.join(result.unpriced)}."
     if age > MAX_AGE:
         yield f"VMs that ended over {MAX_AGE // 86400} days ago are no longer on record."
-    if pulse.stopped and any(each.ended is None for each in lives):
-        ago = f"for {duration(pulse.last)}" if pulse.last else "yet"
+    if health.stopped and any(each.ended is None for each in lives):
+        ago = f"for {duration(health.last)}" if health.last else "yet"
         yield f"Sync has not run {ago}, so VMs that have gone may count as running."
 
 

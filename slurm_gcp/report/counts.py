@@ -10,10 +10,10 @@ from more_itertools import last
 from slurm_gcp.config.names import managed_nodesets, node_names
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import Fence, Node
+from slurm_gcp.model.cluster import Cooldown, Node
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import Event
-from slurm_gcp.model.limit_scopes import Queue, lineage
+from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 from slurm_gcp.policy import charges
 from slurm_gcp.site import Site
 
@@ -72,21 +72,21 @@ def vms_by_kind(site: Site, instances: Iterable[Instance]) -> Counter[VmKind]:
     return Counter({VmKind(*kind): count for kind, count in kinds.items()})
 
 
-def failure_behind(site: Site, fence: Fence) -> Event | None:
+def failure_behind(site: Site, cooldown: Cooldown) -> Event | None:
     """Return the release that raised a fence, or last extended it."""
-    nodeset = site.config.nodeset.get(fence.nodeset)
-    since = fence.until - (nodeset.capacity_cooldown if nodeset else 0) - _FENCE_LAG
-    causes = ("conflict",) if fence.kind == "blocked" else _NODESET_WIDE
-    events = site.state.events.of_nodeset(fence.nodeset, since)
+    nodeset = site.config.nodeset.get(cooldown.nodeset)
+    since = cooldown.until - (nodeset.capacity_cooldown if nodeset else 0) - _FENCE_LAG
+    causes = ("conflict",) if cooldown.kind == "blocked" else _NODESET_WIDE
+    events = site.state.events.of_nodeset(cooldown.nodeset, since)
     return last((e for e in events if e.kind == "released" and e.detail["cause"] in causes), None)
 
 
-def limit_use(site: Site, queues: Iterable[Queue] | None = None) -> list[LimitUse]:
+def limit_use(site: Site, queues: Iterable[LimitScope] | None = None) -> list[LimitUse]:
     """Return the use of every limit, or of those that bind these queues, the fullest first."""
     maxima = charges.maxima(site.config)
     if not maxima:
         return []
-    binding = set(maxima) if queues is None else {e for queue in queues for e in lineage(queue)}
+    binding = set(maxima) if queues is None else {e for queue in queues for e in ancestors(queue)}
     with suppress(StateError), site.state.ledger(maxima) as ledger:
         usage = ledger.usage()
         found = [

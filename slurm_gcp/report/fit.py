@@ -16,7 +16,7 @@ _FEATURE_TOKENS = re.compile(r"[&|,()]|[^&|,()]+")
 _MOST_FEATURE_TOKENS = 100
 
 
-class Pool(NamedTuple):
+class NodePool(NamedTuple):
     """A nodeset, or like nodes that are not ours, which go by the first of them."""
 
     name: str
@@ -25,7 +25,7 @@ class Pool(NamedTuple):
     nodes: frozenset[str]
 
 
-class Share(NamedTuple):
+class NodeShare(NamedTuple):
     """What a job takes of each of its nodes."""
 
     cpus: int
@@ -33,7 +33,7 @@ class Share(NamedTuple):
     gres: dict[str, int]
 
 
-def pools(config: Config, inventory: Inventory) -> list[Pool]:
+def pools(config: Config, inventory: Inventory) -> list[NodePool]:
     """Return the pools in the order in which Slurm prefers them."""
 
     def key(node: str) -> str | Shape:
@@ -44,13 +44,13 @@ def pools(config: Config, inventory: Inventory) -> list[Pool]:
     for kind, nodes in map_reduce(inventory.shapes, key).items():
         if isinstance(kind, str):
             ((usual, _),) = Counter(inventory.shapes[node] for node in nodes).most_common(1)
-            found.append(Pool(kind, config.nodeset[kind], usual, frozenset(nodes)))
+            found.append(NodePool(kind, config.nodeset[kind], usual, frozenset(nodes)))
         else:
-            found.append(Pool(f"like {nodes[0]}", None, kind, frozenset(nodes)))
+            found.append(NodePool(f"like {nodes[0]}", None, kind, frozenset(nodes)))
     return sorted(found, key=lambda pool: pool.shape.weight)
 
 
-def share(needs: Needs, nodes: int) -> Share:
+def share(needs: Needs, nodes: int) -> NodeShare:
     """Spread a job evenly over this many nodes."""
     tasks = needs.tasks_per_node or divided(needs.tasks, nodes)
     gres = dict(needs.gres_per_node)
@@ -62,7 +62,7 @@ def share(needs: Needs, nodes: int) -> Share:
     gpus = gpus_in(gres)
     cpus = max(needs.cpus_per_node, tasks * needs.cpus_per_task, gpus * needs.cpus_per_gpu)
     memory = needs.memory_mb * (cpus if needs.memory_is_per_cpu else 1)
-    return Share(cpus, gpus * needs.memory_per_gpu_mb or memory, gres)
+    return NodeShare(cpus, gpus * needs.memory_per_gpu_mb or memory, gres)
 
 
 def gpus_in(gres: dict[str, int]) -> int:
@@ -89,7 +89,7 @@ def fewest_nodes(needs: Needs, shape: Shape) -> int:
     return low
 
 
-def _lacks(taken: Share, shape: Shape) -> set[str]:
+def _lacks(taken: NodeShare, shape: Shape) -> set[str]:
     has = dict(shape.gres)
     short = {"cpus": taken.cpus > shape.cpus, "memory": taken.memory_mb > shape.memory_mb}
     short |= {f"gres/{name}": count > has.get(name, 0) for name, count in taken.gres.items()}

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from slurm_gcp.constraints import language, tree
-from slurm_gcp.constraints.node import Node
+from slurm_gcp.constraints.node import NodeProfile
 from slurm_gcp.constraints.values import MIB, Value
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.text import counted
 from slurm_gcp.report import fit
-from slurm_gcp.report.fit import Pool
+from slurm_gcp.report.fit import NodePool
 from slurm_gcp.slurm import hostlist, output
 from slurm_gcp.slurm.needs import Needs
 
 
-def misfits(wanted: Needs, pool: Pool, nodes: int) -> list[str]:
+def misfits(wanted: Needs, pool: NodePool, nodes: int) -> list[str]:
     """Say what an empty node of the pool lacks, when the job is spread over so many."""
     shape, taken = pool.shape, fit.share(wanted, nodes)
     has: dict[str, Value] = {
@@ -69,7 +69,7 @@ def not_modelled(wanted: Needs) -> list[str]:
 
 
 def _failures(constraint: Json, resources: Mapping[str, Value] | None = None) -> list[str]:
-    node = Node(resources=dict(resources or {}))
+    node = NodeProfile(resources=dict(resources or {}))
     return tree.objections(language.parse(constraint), node)
 
 

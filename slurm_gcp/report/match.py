@@ -7,14 +7,14 @@ from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.constraints import tree
 from slurm_gcp.constraints.hints import hints
-from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.node import JobContext, NodeProfile
 from slurm_gcp.constraints.tree import Constraint
 from slurm_gcp.constraints.values import MIB
 from slurm_gcp.model.cloud import Json, Template, last_segment, region_of
 from slurm_gcp.model.errors import Closed, CloudError, Forbidden, Invalid, UsageError
 from slurm_gcp.policy import sizing
 from slurm_gcp.policy.fallback_choice import machine_node
-from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.resume.offerings import Offerings
 from slurm_gcp.site import Site
 
 
@@ -43,9 +43,9 @@ def on_zone(site: Site, constraint: Constraint, zone: str) -> Json:
     return _tried(constraint, nodes) | {"unknown": {}}
 
 
-def _empty_node(site: Site, nodeset: Nodeset) -> Node:
+def _empty_node(site: Site, nodeset: Nodeset) -> NodeProfile:
     """Describe a node as Slurm is told of it, on the machine that is tried first."""
-    first, name = Menu(site, nodeset).first, nodeset.nodeset_name
+    first, name = Offerings(site, nodeset).first, nodeset.nodeset_name
     machine = site.machine_type(first.zones, first.machine_type)
     configured = sizing.node_size(machine, first.configured)
     size = sizing.promised_size(nodeset, configured)
@@ -67,14 +67,14 @@ def _empty_node(site: Site, nodeset: Nodeset) -> Node:
     return node.blank()
 
 
-def _tried(constraint: Constraint, nodes: Sequence[Node]) -> Json:
+def _tried(constraint: Constraint, nodes: Sequence[NodeProfile]) -> Json:
     fits: list[Json] = []
     misfits: list[Json] = []
     for node in nodes:
         about = {"name": node.label, "machine_type": node.machine_type}
-        verdict = constraint.evaluate(node, Asker())
+        verdict = constraint.evaluate(node, JobContext())
         if verdict.satisfied:
-            liking = tree.preference(constraint, node, Asker())
+            liking = tree.preference(constraint, node, JobContext())
             fits.append(about | {"preference": liking, "slots": verdict.slots})
         else:
             reasons = tree.objections(constraint, node)

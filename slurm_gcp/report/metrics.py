@@ -61,7 +61,7 @@ def render(site: Site, result: Pass) -> str:
     families = [
         *_of_pass(site, result),
         *(() if snapshot.slurm_error else _of_slurm(site, result)),
-        *(() if snapshot.doubts else _of_cloud(site, result)),
+        *(() if snapshot.unreachable else _of_cloud(site, result)),
         *(() if site.state.database.trouble else remembered),
     ]
     metrics = []
@@ -88,7 +88,7 @@ def _of_pass(site: Site, result: Pass) -> Iterator[Family]:
     yield Family("sync_problems", "Steps of the last pass that failed.", _one(len(site.problems)))
     trouble = {
         "slurm": snapshot.slurm_error,
-        "cloud": snapshot.doubts,
+        "cloud": snapshot.unreachable,
         "database": site.state.database.trouble,
     }
     yield Family(
@@ -109,7 +109,9 @@ def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
             for phase, names in phases.items()
         ],
     )
-    cooling = {each.nodeset: len(each.nodes) for each in snapshot.fenced if each.kind == "cooldown"}
+    cooling = {
+        each.nodeset: len(each.nodes) for each in snapshot.cooldowns if each.kind == "cooldown"
+    }
     yield Family("cooldown_nodes", "Nodes in a cooldown.", _by_nodeset(site, cooling))
     actions = Counter(each.rule.action for each in result.decisions)
     yield Family(
@@ -117,8 +119,8 @@ def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
         "Nodes about which Slurm and the cloud disagreed, by what the pass did.",
         [Sample({"action": e.value}, actions[e]) for e in Action if not e.routine],
     )
-    if not snapshot.doubts:
-        cases = (each.case for each in result.decisions)
+    if not snapshot.unreachable:
+        cases = (each.facts for each in result.decisions)
         orphans = sum(
             (case.unwanted or not case.configured) and not (case.young or case.held or case.has_job)
             for case in cases

@@ -7,13 +7,13 @@ from more_itertools import map_reduce
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.cluster import Fence
+from slurm_gcp.model.cluster import Cooldown
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import counted, duration
 from slurm_gcp.nodes import pauses
 from slurm_gcp.policy import ownership
 from slurm_gcp.report import counts
-from slurm_gcp.report.sync_health import Pulse, left_to
+from slurm_gcp.report.sync_health import SyncHealth, left_to
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.decide import Decision, decide
@@ -43,10 +43,10 @@ def status(site: Site, *, with_nodes: bool = False) -> Json:
             for each in state.stops.all()
         ],
         "closed_windows": [
-            {"nodeset": name, "reason": snapshot.closures[name]}
+            {"nodeset": name, "reason": snapshot.closed_reasons[name]}
             for name in sorted(snapshot.closed_windows)
         ],
-        "cooldowns": [_cooldown(site, each) for each in snapshot.fenced],
+        "cooldowns": [_cooldown(site, each) for each in snapshot.cooldowns],
         "shortages": _shortages(site, snapshot.now),
         "holds": _holds(snapshot),
         "flex_requests": [
@@ -87,7 +87,7 @@ def _nodesets(
                 phase: None if snapshot.slurm_error else len(names)
                 for phase, names in phases[each.nodeset_name].items()
             },
-            "vms": None if each.region in snapshot.doubts else totals[each.nodeset_name],
+            "vms": None if each.region in snapshot.unreachable else totals[each.nodeset_name],
         }
         for each in managed_nodesets(site.config)
     ]
@@ -97,12 +97,12 @@ def _mismatches(decisions: Sequence[Decision]) -> list[Json]:
     def is_fault(decision: Decision) -> bool:
         # Waiting out a grace period, lifting a mark and starting a static node are routine.
         action = decision.rule.action
-        return action.destructive or action is Action.RETIRE or decision.case.node is UNKNOWN
+        return action.destructive or action is Action.RETIRE or decision.facts.node is UNKNOWN
 
     groups = map_reduce(
         (each for each in decisions if not each.rule.action.routine),
         lambda each: (each.rule, is_fault(each)),
-        lambda each: each.case.name,
+        lambda each: each.facts.name,
     )
     found = [
         {**_some(names), "action": rule.action.value, "reason": rule.reason, "fault": fault}
@@ -130,14 +130,14 @@ def _out_of_service(snapshot: Snapshot, phases: dict[str, dict[str, list[str]]])
     ]
 
 
-def _cooldown(site: Site, fence: Fence) -> Json:
-    event = counts.failure_behind(site, fence)
+def _cooldown(site: Site, cooldown: Cooldown) -> Json:
+    event = counts.failure_behind(site, cooldown)
     cause = event and event.detail["cause"]
     return {
-        "nodeset": fence.nodeset,
-        "kind": fence.kind,
-        **_some(list(fence.nodes)),
-        "until": fence.until,
+        "nodeset": cooldown.nodeset,
+        "kind": cooldown.kind,
+        **_some(list(cooldown.nodes)),
+        "until": cooldown.until,
         "cause": "invalid" if cause == "permission" else cause,
         "reason": event and event.message,
     }
@@ -175,7 +175,7 @@ def _problem(kind: str, message: str) -> Json:
 def _unread(site: Site, snapshot: Snapshot) -> Iterator[Json]:
     if snapshot.slurm_error:
         yield _problem("slurm", f"Slurm cannot be read: {snapshot.slurm_error}")
-    for why, regions in map_reduce(sorted(snapshot.doubts), snapshot.doubts.get).items():
+    for why, regions in map_reduce(sorted(snapshot.unreachable), snapshot.unreachable.get).items():
         yield _problem("cloud", f"The VMs in {', '.join(regions)} cannot be read: {why}")
     for gap in snapshot.gaps:
         yield _problem("unread", f"Could not read {gap}")
@@ -184,16 +184,16 @@ def _unread(site: Site, snapshot: Snapshot) -> Iterator[Json]:
 
 
 def _sync_trouble(site: Site, now: float) -> Iterator[Json]:
-    pulse = Pulse.of(site.state, now)
-    if site.state.database.trouble or pulse.healthy or left_to(site.slurm):
+    health = SyncHealth.of(site.state, now)
+    if site.state.database.trouble or health.healthy or left_to(site.slurm):
         return
     timer = "Check the timer that runs slurmsync.py."
-    if pulse.last is None:
+    if health.last is None:
         yield _problem("sync", f"Sync has never run. {timer}")
-    elif pulse.stopped:
-        yield _problem("sync", f"Sync has not run for {duration(pulse.last)}. {timer}")
+    elif health.stopped:
+        yield _problem("sync", f"Sync has not run for {duration(health.last)}. {timer}")
     else:
-        how_long = f"for {duration(pulse.last_good)}" if pulse.last_good else "so far"
+        how_long = f"for {duration(health.last_good)}" if health.last_good else "so far"
         log = f"{site.config.slurm_log_dir}/slurmsync.log"
         yield _problem("sync", f"Every sync {how_long} has had problems. See {log}.")
 

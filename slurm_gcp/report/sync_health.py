@@ -12,14 +12,14 @@ from slurm_gcp.sync.run import LAST_GOOD_PASS, LAST_PASS
 _OVERDUE = 300
 
 
-class Pulse(NamedTuple):
+class SyncHealth(NamedTuple):
     """The seconds since the last pass, and since the last one with no problem."""
 
     last: float | None
     last_good: float | None
 
     @classmethod
-    def of(cls, state: State, now: float) -> "Pulse":
+    def of(cls, state: State, now: float) -> "SyncHealth":
         moments = map(state.notes.get, (LAST_PASS, LAST_GOOD_PASS))
         return cls(*(None if each is None else now - each for each in moments))
 

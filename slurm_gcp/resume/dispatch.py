@@ -13,7 +13,7 @@ from msgspec import structs
 
 from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.gce.policies import policy_body
-from slurm_gcp.limits.charging import queue_for
+from slurm_gcp.limits.charging import scope_for
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Json, Placement, Template
 from slurm_gcp.model.cluster import Job
@@ -23,11 +23,11 @@ from slurm_gcp.model.text import counted
 from slurm_gcp.policy import ownership
 from slurm_gcp.policy.launch_plan import Group
 from slurm_gcp.provision.boot_metadata import boot_metadata
-from slurm_gcp.provision.creators import Delivery, creator_for
+from slurm_gcp.provision.creators import CreateResult, creator_for
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import Identity
-from slurm_gcp.provision.requests import Order
-from slurm_gcp.resume.prepare import Survey
+from slurm_gcp.provision.requests import CreateRequest
+from slurm_gcp.resume.prepare import Prepared
 from slurm_gcp.site import Site
 from slurm_gcp.state.usage import Origin
 
@@ -40,7 +40,7 @@ class Dispatch:
     """Turns a step of one group into orders, and has them carried out."""
 
     site: Site
-    survey: Survey
+    survey: Prepared
     group: Group
     deadlines: Deadlines
     old_ids: Collection[str]
@@ -66,14 +66,14 @@ class Dispatch:
         creator = creator_for(self.site, self.group.nodeset, offering)
         return policies + [request for order in orders for request in creator.requests(order)]
 
-    def make(self, offering: Offering, nodes: Sequence[str], whole: bool) -> Delivery:
+    def make(self, offering: Offering, nodes: Sequence[str], whole: bool) -> CreateResult:
         orders = self._orders(offering, nodes, whole)
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
             parts = list((pool.map if len(orders) > 1 else map)(self._deliver, orders))
         if offering.compact and self.group.placements and not self.policy_zones:
             self.policy_zones.update(vm.zone for each in parts for vm in each.made)
         errors = [each.error for each in parts if each.error]
-        return Delivery(
+        return CreateResult(
             made=[instance for each in parts for instance in each.made],
             error=most_urgent(errors) if errors else None,
             may_follow=any(each.may_follow for each in parts),
@@ -119,10 +119,10 @@ class Dispatch:
             for some in chunked(members, most)
         ]
 
-    def _orders(self, offering: Offering, nodes: Sequence[str], whole: bool) -> list[Order]:
+    def _orders(self, offering: Offering, nodes: Sequence[str], whole: bool) -> list[CreateRequest]:
         site, nodeset, jobs = self.site, self.group.nodeset, self.group.jobs
         return [
-            Order(
+            CreateRequest(
                 identity=self._identity(offering.template),
                 nodeset=nodeset,
                 offering=offering,
@@ -167,7 +167,7 @@ class Dispatch:
         """Return whether it is new."""
         return self.site.cloud.policies.ensure(policy, self.site.signature)
 
-    def _deliver(self, order: Order) -> Delivery:
+    def _deliver(self, order: CreateRequest) -> CreateResult:
         creator, policy = creator_for(self.site, order.nodeset, order.offering), order.placement
         started = time.monotonic()
         try:
@@ -179,13 +179,13 @@ class Dispatch:
             if policy and policy.name in complaint and self._make_policy(policy):
                 delivery = creator.create(order)
         except CloudError as error:
-            delivery = Delivery(error=error)
+            delivery = CreateResult(error=error)
         with suppress(StateError), self.site.state.database.transaction():
             self._count(order, delivery)
         self._tell(order, delivery, time.monotonic() - started)
         return delivery
 
-    def _count(self, order: Order, delivery: Delivery) -> None:
+    def _count(self, order: CreateRequest, delivery: CreateResult) -> None:
         site, nodeset = self.site, order.nodeset.nodeset_name
         asked = time.time() - (time.monotonic() - self.deadlines.started)
 
@@ -194,7 +194,7 @@ class Dispatch:
             made = list(alike)
             job = self.payers[made[0].name]
             names = (job.handle, job.user, job.account) if job else ("", "", "")
-            partition = queue_for(site, nodeset, job)[1]
+            partition = scope_for(site, nodeset, job)[1]
             origin = Origin(*names, partition, labels.JOB in order.labels, asked)
             site.state.usage.attribute(made, nodeset, origin)
         rest = len(order.nodes) - len(delivery.made)
@@ -205,7 +205,7 @@ class Dispatch:
         elif delivery.error:
             count("launches", rest, nodeset=nodeset, outcome="failed", cause=delivery.error.kind)
 
-    def _tell(self, order: Order, delivery: Delivery, seconds: float) -> None:
+    def _tell(self, order: CreateRequest, delivery: CreateResult, seconds: float) -> None:
         offering, error = order.offering, delivery.error
         jobs = self.group.jobs_by_node.on(order.nodes)
         detail: Json = {

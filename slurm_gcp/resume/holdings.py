@@ -8,18 +8,18 @@ from itertools import filterfalse
 from slurm_gcp.limits.admission import give_back
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.launch import Outcome
-from slurm_gcp.policy.launch_plan import Group, Share
+from slurm_gcp.policy.launch_plan import Group, JobNodes
 from slurm_gcp.provision import vms
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.resume import leftovers
-from slurm_gcp.resume.prepare import Survey
+from slurm_gcp.resume.prepare import Prepared
 from slurm_gcp.site import Site
 
 
 @dataclass
 class Holdings:
     site: Site
-    survey: Survey
+    survey: Prepared
     group: Group
     deadlines: Deadlines
     caller: leftovers.Caller
@@ -28,7 +28,7 @@ class Holdings:
     old_ids: set[str] = field(default_factory=set)
     _blocked: set[str] = field(default_factory=set)
 
-    def wanted(self, shares: Sequence[Share]) -> list[Share]:
+    def wanted(self, shares: Sequence[JobNodes]) -> list[JobNodes]:
         """Return the shares less their settled nodes, and less the jobs that cannot start."""
         wanted = []
         for share in shares:
@@ -38,7 +38,7 @@ class Holdings:
                 wanted.append(replace(share, nodes=nodes))
         return wanted
 
-    def companions(self, share: Share) -> list[Instance]:
+    def companions(self, share: JobNodes) -> list[Instance]:
         """Return the VMs that the rest of a job's must stay beside."""
         if not share.together:
             return []

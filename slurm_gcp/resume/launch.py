@@ -13,22 +13,22 @@ from slurm_gcp.model.errors import AlreadyExists, Stockout
 from slurm_gcp.model.launch import Failure, Outcome
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy import failover
-from slurm_gcp.policy.failover import Miss
+from slurm_gcp.policy.failover import FailedTry
 from slurm_gcp.policy.failure_message import Trail
-from slurm_gcp.policy.launch_plan import Group, Share, nodes_of
+from slurm_gcp.policy.launch_plan import Group, JobNodes, nodes_of
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.resume.dispatch import Dispatch
 from slurm_gcp.resume.holdings import Holdings
 from slurm_gcp.resume.leftovers import Caller
 from slurm_gcp.resume.lessons import Lessons
-from slurm_gcp.resume.prepare import Survey
+from slurm_gcp.resume.prepare import Prepared
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
 
 class Launch:
     def __init__(
-        self, site: Site, survey: Survey, group: Group, deadlines: Deadlines, caller: Caller
+        self, site: Site, survey: Prepared, group: Group, deadlines: Deadlines, caller: Caller
     ) -> None:
         self._site = site
         self._survey = survey
@@ -52,7 +52,7 @@ class Launch:
         self._in_order(deque(filter(holdings.wanted, parties)))
         return holdings.final()
 
-    def _in_order(self, parties: deque[list[Share]]) -> None:
+    def _in_order(self, parties: deque[list[JobNodes]]) -> None:
         """Serve the parties in Slurm's order."""
         while parties:
             party = parties.popleft()
@@ -61,13 +61,13 @@ class Launch:
             if trail.served_by and not trail.pinned:
                 self._follow(parties, trail.served_by, len(party[0].nodes))
 
-    def _follow(self, parties: deque[list[Share]], step: Offering, leader_size: int) -> None:
+    def _follow(self, parties: deque[list[JobNodes]], step: Offering, leader_size: int) -> None:
         """Serve the next jobs where the last found VMs: two in a call, then four, and so on.
 
         A call for each would outlast ResumeTimeout.
         """
 
-        def may_follow(share: Share) -> bool:
+        def may_follow(share: JobNodes) -> bool:
             # What was too little for the leader may do for a smaller job, and be cheaper.
             no_better = not step.entry or len(share.nodes) >= leader_size
             return share.whole and no_better and not self._holdings.companions(share)
@@ -83,7 +83,7 @@ class Launch:
                     parties.popleft()
 
     def _walk(
-        self, shares: Sequence[Share], steps: Iterable[Offering], *, one_call: bool = False
+        self, shares: Sequence[JobNodes], steps: Iterable[Offering], *, one_call: bool = False
     ) -> Trail:
         lessons, deadlines, turns = self._lessons, self._deadlines, self._survey.turns
         trail = Trail(misses=[lessons.fatal] if lessons.fatal else [])
@@ -102,7 +102,7 @@ class Launch:
                 turns.release()
         return trail
 
-    def _steps(self, shares: Sequence[Share]) -> Iterator[Offering]:
+    def _steps(self, shares: Sequence[JobNodes]) -> Iterator[Offering]:
         menu, nodes = self._survey.menu, nodes_of(self._holdings.wanted(shares))
         if not nodes:
             return iter(())
@@ -119,7 +119,7 @@ class Launch:
             ),
         )
 
-    def _try(self, shares: Sequence[Share], step: Offering, trail: Trail) -> bool:
+    def _try(self, shares: Sequence[JobNodes], step: Offering, trail: Trail) -> bool:
         """Ask for the missing VMs at one step. Return False if the step could be passed over."""
         wanted = self._holdings.wanted(shares)
         if len(shares) == 1 and (companions := self._holdings.companions(shares[0])):
@@ -134,7 +134,7 @@ class Launch:
         narrowed = failover.narrowed(
             step, len(nodes_of(wanted)) if whole else 1, self._lessons.misses
         )
-        if isinstance(narrowed, Miss):
+        if isinstance(narrowed, FailedTry):
             trail.misses.append(narrowed)
             return False
         nodes = self._admit(wanted, narrowed, trail)
@@ -145,7 +145,7 @@ class Launch:
             return True
         return self._create(shares, narrowed, nodes, whole, trail)
 
-    def _piecewise(self, shares: Sequence[Share], step: Offering) -> bool:
+    def _piecewise(self, shares: Sequence[JobNodes], step: Offering) -> bool:
         """Whether a job that may span zones should now take what each zone has."""
         if len(shares) > 1 or shares[0].together or (step.compact and self._group.placements):
             return False
@@ -154,7 +154,7 @@ class Launch:
             for miss in self._lessons.misses
         )
 
-    def _admit(self, shares: Sequence[Share], step: Offering, trail: Trail) -> list[str]:
+    def _admit(self, shares: Sequence[JobNodes], step: Offering, trail: Trail) -> list[str]:
         admission = admit(self._site, self._group.nodeset.nodeset_name, shares, step)
         self._dispatch.payers |= admission.payers
         for node, why in admission.refused.items():
@@ -163,11 +163,16 @@ class Launch:
         full = [why for why in admission.refused.values() if isinstance(why, Stockout)]
         if full:
             size = len(admission.refused) if len(shares) == 1 and shares[0].whole else 1
-            trail.misses.append(Miss(step, size, full[0]))
+            trail.misses.append(FailedTry(step, size, full[0]))
         return admission.admitted
 
     def _create(
-        self, shares: Sequence[Share], step: Offering, nodes: list[str], whole: bool, trail: Trail
+        self,
+        shares: Sequence[JobNodes],
+        step: Offering,
+        nodes: list[str],
+        whole: bool,
+        trail: Trail,
     ) -> bool:
         holdings, delivery = self._holdings, self._dispatch.make(step, nodes, whole)
         holdings.outcome.made |= {each.name: each for each in delivery.made}
@@ -185,7 +190,7 @@ class Launch:
                 give_back(self._site, missing)
             if whole and len(shares) == 1 and delivery.made:
                 self._dispatch.policy_zones -= {vm.zone for vm in holdings.roll_back(delivery.made)}
-            miss = Miss(step, len(nodes) if whole else 1, error)
+            miss = FailedTry(step, len(nodes) if whole else 1, error)
             # Part of a job is queued for this step, and the rest must not queue for another.
             final = delivery.may_follow or (bool(delivery.queued) and shares[0].fussy)
             trail.misses.append(self._lessons.learn(miss, final=final))
@@ -206,7 +211,7 @@ class Launch:
             }
         )
 
-    def _conclude(self, shares: Sequence[Share], trail: Trail) -> None:
+    def _conclude(self, shares: Sequence[JobNodes], trail: Trail) -> None:
         if missing := nodes_of(self._holdings.wanted(shares)):
             group, first = self._group, shares[0]
             size = len(first.nodes) + len(first.peers) if first.job and len(shares) == 1 else 1

@@ -17,25 +17,25 @@ from slurm_gcp.model.errors import (
 )
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy import failover
-from slurm_gcp.policy.failover import Miss
+from slurm_gcp.policy.failover import FailedTry
 from slurm_gcp.site import Site
 
 
 class Lessons:
-    def __init__(self, site: Site, nodeset: Nodeset, shared: list[Miss]) -> None:
+    def __init__(self, site: Site, nodeset: Nodeset, shared: list[FailedTry]) -> None:
         """`shared` has the shortages that any group of the nodeset has met in this resume."""
         self._site = site
         self._nodeset = nodeset
         self._shared = shared
-        self._own: list[Miss] = []
+        self._own: list[FailedTry] = []
         # A miss after which no other offering is worth a call.
-        self.fatal: Miss | None = None
+        self.fatal: FailedTry | None = None
 
     @property
-    def misses(self) -> list[Miss]:
+    def misses(self) -> list[FailedTry]:
         return [*self._shared, *self._own]
 
-    def learn(self, miss: Miss, *, final: bool) -> Miss:
+    def learn(self, miss: FailedTry, *, final: bool) -> FailedTry:
         """Remember a miss, and return it with the zones for which it holds."""
         site, step, error = self._site, miss.offering, miss.error
         if final or isinstance(error, Throttled):

@@ -21,7 +21,7 @@ from slurm_gcp.site import Site
 log = logging.getLogger(__name__)
 
 
-class Menu:
+class Offerings:
     """A nodeset's offerings. Fallback entries are looked into only when they are needed."""
 
     def __init__(self, site: Site, nodeset: Nodeset) -> None:

@@ -17,11 +17,11 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, StateError
 from slurm_gcp.model.launch import Failure, failure_of
-from slurm_gcp.policy.failover import Miss
+from slurm_gcp.policy.failover import FailedTry
 from slurm_gcp.provision import flex_start, vms
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.provision.properties import Identity
-from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.resume.offerings import Offerings
 from slurm_gcp.site import Site
 
 log = logging.getLogger(__name__)
@@ -30,8 +30,8 @@ _LONGEST_WAIT_FOR_ANOTHER = 120
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
-    menu: Menu
+class Prepared:
+    menu: Offerings
     # The VMs that have the names of the nodes, or of their jobs' other nodes.
     existing: Mapping[str, list[Instance]]
     # Nodes that wait in a flex-start queue already.
@@ -39,12 +39,12 @@ class Survey:
     silent_zones: Collection[str]
     # Groups take turns, so that each knows of the shortages that those before it met.
     turns: threading.Semaphore
-    shared_misses: list[Miss] = field(default_factory=list)
+    shared_misses: list[FailedTry] = field(default_factory=list)
     # By template, so that the boot scripts are read once.
     identities: dict[str, Identity] = field(default_factory=dict)
 
 
-def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Survey | Failure:
+def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Prepared | Failure:
     """Look at one nodeset. `jobs` waits for Slurm's answer, so that it and the cloud's overlap."""
     name, nodeset = site.nodeset_name(nodes[0]), nodeset_of(site.config, nodes[0])
     if not isinstance(nodeset, Nodeset):
@@ -53,15 +53,15 @@ def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> S
         return Failure("closed", stop.explanation, particular=stop.cause)
     try:
         with ThreadPoolExecutor(1) as pool:
-            menu = pool.submit(Menu, site, nodeset)
+            menu = pool.submit(Offerings, site, nodeset)
             zones = site.region_zones(nodeset.region)
             peers = (node for job in jobs_on(nodes, jobs()) for node in job.nodes)
             names = {*nodes, *(node for node in peers if site.nodeset_name(node) == name)}
-            listing = vms.named(site, names, zones, hasty=True)
+            listing = vms.named(site, names, zones, fail_fast=True)
             groups = flex_start.our_groups(site, [nodeset]) if nodeset.queues_for_capacity else []
             for zone, error in listing.unreachable.items():
                 log.warning("Could not look for leftover VMs in %s: %s", zone, error)
-            return Survey(
+            return Prepared(
                 menu.result(),
                 map_reduce(listing.instances, lambda each: each.name),
                 flex_start.queued_nodes(*groups) & {*nodes},

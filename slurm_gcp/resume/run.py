@@ -23,7 +23,7 @@ from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.resume.launch import Launch
 from slurm_gcp.resume.leftovers import Caller
 from slurm_gcp.resume.prepare import (
-    Survey,
+    Prepared,
     jobs_on,
     live_jobs,
     survey,
@@ -80,11 +80,11 @@ class _Round:
             return _side_by_side(partial(launch, names) for names in tied)
 
     def _launch(
-        self, nodes: Sequence[str], surveys: Mapping[str, Survey | Failure], jobs: Sequence[Job]
+        self, nodes: Sequence[str], surveys: Mapping[str, Prepared | Failure], jobs: Sequence[Job]
     ) -> Outcome:
         site, early = self.site, Outcome()
         nodesets = map_reduce(nodes, site.nodeset_name)
-        usable = {name: each for name, each in surveys.items() if isinstance(each, Survey)}
+        usable = {name: each for name, each in surveys.items() if isinstance(each, Prepared)}
         for name, each in surveys.items():
             if isinstance(each, Failure):
                 early.failures |= dict.fromkeys(nodesets[name], each)
@@ -137,7 +137,7 @@ class _Round:
             e for e in jobs_on(outcome.made, planned) if outcome.failures.keys().isdisjoint(e.nodes)
         ]
         with suppress(SlurmError):  # Sync would clear these too.
-            site.slurm.tell(served, "")
+            site.slurm.set_admin_comment(served, "")
         live = live_jobs(site, _HOLDING_NODES) if outcome.failures else None
         self._delay(outcome, live or [])
         if outcome.failures:
@@ -162,8 +162,8 @@ class _Round:
             if not self.number:
                 until = clock_time(time.time() + self._time_left(node))
                 text = f"{delayed[node].told} {slurm_texts.TRYING_UNTIL} {until}."
-                with site.attempting("tell the job"):
-                    site.slurm.tell([job], text)
+                with site.best_effort("tell the job"):
+                    site.slurm.set_admin_comment([job], text)
                     site.slurm.notify(job, text)
         outcome.delayed |= delayed
 

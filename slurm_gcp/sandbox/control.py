@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.sandbox.faults import Mishap
+from slurm_gcp.sandbox.faults import SandboxFault
 
 _SOCKET = "control"
 _MOST_BYTES = 2**20
@@ -23,15 +23,15 @@ class _Reply(msgspec.Struct):
 
 
 @contextmanager
-def serving(folder: Path, act: Callable[[Mishap], str]) -> Iterator[None]:
+def serving(folder: Path, act: Callable[[SandboxFault], str]) -> Iterator[None]:
     class Handler(socketserver.StreamRequestHandler):
         timeout = _TIMEOUT
 
         def handle(self) -> None:
             with suppress(OSError):  # The client has gone.
                 try:
-                    mishap = msgspec.json.decode(self.rfile.readline(_MOST_BYTES), type=Mishap)
-                    reply = _Reply(True, act(mishap))
+                    fault = msgspec.json.decode(self.rfile.readline(_MOST_BYTES), type=SandboxFault)
+                    reply = _Reply(True, act(fault))
                 except (UsageError, msgspec.DecodeError) as error:
                     reply = _Reply(False, str(error))
                 self.wfile.write(msgspec.json.encode(reply) + b"\n")
@@ -46,13 +46,13 @@ def serving(folder: Path, act: Callable[[Mishap], str]) -> Iterator[None]:
             server.shutdown()
 
 
-def send(folder: Path, mishap: Mishap) -> str:
+def send(folder: Path, fault: SandboxFault) -> str:
     """Have the sandbox in `folder` do it, and return what it says."""
     try:
         with socket.socket(socket.AF_UNIX) as channel:
             channel.settimeout(_TIMEOUT)
             channel.connect(str(folder / _SOCKET))
-            channel.sendall(msgspec.json.encode(mishap) + b"\n")
+            channel.sendall(msgspec.json.encode(fault) + b"\n")
             with channel.makefile("rb") as answer:
                 reply = msgspec.json.decode(answer.readline(_MOST_BYTES), type=_Reply)
     except (OSError, msgspec.DecodeError) as error:

@@ -11,13 +11,13 @@ from slurm_gcp.model.cloud import last_segment
 from slurm_gcp.model.errors import SlurmGcpError
 from slurm_gcp.model.text import one_line
 from slurm_gcp.sandbox.cluster import PrivateCluster
-from slurm_gcp.sandbox.environment import Stage
-from slurm_gcp.sandbox.watcher import Tell, Witness
+from slurm_gcp.sandbox.environment import Environment
+from slurm_gcp.sandbox.watcher import Tell, Watcher
 from slurm_gcp.slurm import hostlist
 
 NODESET = PARTITION = "mpi"
 NODES = 4
-_PATIENCE = 120
+_RETRY_SECONDS = 120
 _SCRIPT = "srun printenv SLURMD_NODENAME; sleep 3"
 
 
@@ -33,24 +33,24 @@ class Run(NamedTuple):
     refused: set[str]
 
 
-class Story:
+class Demo:
     """With no cluster, it calls resume and suspend as Slurm would."""
 
     def __init__(
         self,
-        stage: Stage,
+        environment: Environment,
         cluster: PrivateCluster | None,
         announce: Callable[[str], None],
         tell: Tell,
     ) -> None:
-        self._stage = stage
+        self._environment = environment
         self._cluster = cluster
         self._announce = announce
-        self._witness = Witness(stage, cluster, NODESET, tell)
+        self._watcher = Watcher(environment, cluster, NODESET, tell)
         self._jobs = 0
 
     def play(self) -> None:
-        cloud = self._stage.cloud
+        cloud = self._environment.cloud
         self._announce(f"Act 1. A job asks for {NODES} nodes, close together, on Spot VMs.")
         first = self._run_job()
         _expect(first.model == "SPOT", f"the first job's VMs were {first.model}, not Spot")
@@ -75,14 +75,14 @@ class Story:
         )
 
     def _run_job(self) -> Run:
-        cloud, witness = self._stage.cloud, self._witness
-        made_before, heard_before = len(cloud.created), len(witness.events)
+        cloud, watcher = self._environment.cloud, self._watcher
+        made_before, heard_before = len(cloud.created), len(watcher.events)
         self._jobs += 1
         if self._cluster:
             self._through_slurm(self._cluster)
         else:
             self._by_hand()
-        self._watch(lambda: not witness.vms, "the VMs to go")
+        self._watch(lambda: not watcher.vms, "the VMs to go")
         vms = cloud.created[made_before:]
         _expect(len(vms) == NODES, f"{len(vms)} VMs were made for {NODES} nodes")
         places = {
@@ -91,54 +91,54 @@ class Story:
         }
         zone, model, *policies = places.pop()
         _expect(bool(policies) and not places, "the VMs did not share a zone and a policy")
-        events = witness.events[heard_before:]
+        events = watcher.events[heard_before:]
         _expect(any(e.kind == "created" for e in events), "resume did not record the VMs it made")
         failures = (e for e in events if e.detail.get("cause") == "stockout")
         return Run(last_segment(zone), model, {z for e in failures for z in e.detail["zones"]})
 
     def _through_slurm(self, cluster: PrivateCluster) -> None:
-        witness, options = self._witness, ("-p", PARTITION, f"-N{NODES}")
-        witness.tell("you", f"sbatch {' '.join(options)} --wrap '{_SCRIPT}'")
+        watcher, options = self._watcher, ("-p", PARTITION, f"-N{NODES}")
+        watcher.tell("you", f"sbatch {' '.join(options)} --wrap '{_SCRIPT}'")
         job = str(cluster.sbatch(*options, "--wrap", _SCRIPT))
 
         started: set[str] = set()
 
         def has_ended() -> bool:
-            given_back = any("DOWN" in witness.nodes[node] for node in started)
-            _expect(not given_back or witness.jobs[job] != "PENDING", f"job {job} lost its nodes")
-            started.update(name for name, state in witness.nodes.items() if "POWERING_UP" in state)
-            return witness.jobs[job] not in ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING")
+            given_back = any("DOWN" in watcher.nodes[node] for node in started)
+            _expect(not given_back or watcher.jobs[job] != "PENDING", f"job {job} lost its nodes")
+            started.update(name for name, state in watcher.nodes.items() if "POWERING_UP" in state)
+            return watcher.jobs[job] not in ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING")
 
         self._watch(has_ended, f"job {job} to end")
-        _expect(witness.jobs[job] == "COMPLETED", f"job {job} ended as {witness.jobs[job]}")
+        _expect(watcher.jobs[job] == "COMPLETED", f"job {job} ended as {watcher.jobs[job]}")
         lines = sorted((cluster.folder / f"slurm-{job}.out").read_text().splitlines())
-        witness.tell(f"job {job}", f"printed {' '.join(lines)}")
-        hosts = {vm["name"] for vm in self._stage.cloud.created[-NODES:]}
+        watcher.tell(f"job {job}", f"printed {' '.join(lines)}")
+        hosts = {vm["name"] for vm in self._environment.cloud.created[-NODES:]}
         _expect(hosts <= set(lines), f"job {job} did not run on each of its VMs")
         self._watch(
-            lambda: all("POWERED_DOWN" in state for state in witness.nodes.values()),
+            lambda: all("POWERED_DOWN" in state for state in watcher.nodes.values()),
             "the nodes to power down",
         )
-        self._watch(lambda: not witness.policies, "sync to delete the placement policy")
+        self._watch(lambda: not watcher.policies, "sync to delete the placement policy")
 
     def _by_hand(self) -> None:
-        config = self._stage.config
+        config = self._environment.config
         hosts = hostlist.compress(node_names(config, config.nodeset[NODESET])[:NODES])
         job = {"job_id": self._jobs, "partition": PARTITION}
         job |= {"nodes_alloc": hosts, "nodes_resume": hosts}
-        file = self._stage.folder / "resume.json"
+        file = self._environment.folder / "resume.json"
         file.write_text(json.dumps({"all_nodes_resume": hosts, "jobs": [job]}))
         self._command("resume", hosts, SLURM_RESUME_FILE=str(file))
         self._command("suspend", hosts, "--force")
 
     def _command(self, *argv: str, **variables: str) -> None:
-        self._witness.tell("you", f"slurm-gcp {' '.join(argv)}")
-        complaints = self._stage.folder / "stderr"
+        self._watcher.tell("you", f"slurm-gcp {' '.join(argv)}")
+        complaints = self._environment.folder / "stderr"
         with (
             complaints.open("w") as stderr,
             subprocess.Popen(
-                [self._stage.lab.bin / "slurm-gcp", *argv],
-                env=self._stage.environment() | variables,
+                [self._environment.lab.bin / "slurm-gcp", *argv],
+                env=self._environment.variables() | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
@@ -148,16 +148,16 @@ class Story:
                 self._watch(lambda: process.poll() is not None, f"{argv[0]} to end")
             finally:
                 process.kill()
-        self._witness.look()
+        self._watcher.look()
         _expect(not process.returncode, f"{argv[0]} failed: {one_line(complaints.read_text())}")
 
     def _watch(self, has_happened: Callable[[], bool], what: str) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        self._witness.look()
+        deadline = time.monotonic() + _RETRY_SECONDS
+        self._watcher.look()
         while not has_happened():
-            _expect(time.monotonic() < deadline, f"it waited {_PATIENCE} s for {what}")
+            _expect(time.monotonic() < deadline, f"it waited {_RETRY_SECONDS} s for {what}")
             time.sleep(0.25)
-            self._witness.look()
+            self._watcher.look()
 
 
 def _expect(condition: bool, otherwise: str) -> None:

@@ -35,7 +35,7 @@ def demo_config() -> Config:
         return load(path)[0]
 
 
-class Stage:
+class Environment:
     """A context manager. It starts as the cloud alone; `start_slurm` adds the cluster."""
 
     def __init__(self, config: Config, choices: Choices) -> None:
@@ -70,7 +70,7 @@ class Stage:
             "SLURM_CONFIG_YAML": str(self.lab.config_path),
         }
 
-    def __enter__(self) -> "Stage":
+    def __enter__(self) -> "Environment":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -90,12 +90,12 @@ class Stage:
         self.cloud.on_start = lambda vm: self._boot(cluster, vm)
         self._path = [self._divert_conf(install), self.lab.bin, cluster.bin_dir]
         self._variables["SLURM_CONF"] = str(cluster.conf)
-        cluster.env = self.environment()
+        cluster.env = self.variables()
         timer = ["/bin/sh", "-c", _TIMER, str(self.lab.bin / "slurmsync.py"), str(SYNC_INTERVAL)]
         cluster.start_daemon("sync.timer", timer)
         return cluster
 
-    def environment(self) -> dict[str, str]:
+    def variables(self) -> dict[str, str]:
         """Return this process's environment, with Slurm and slurm-gcp turned to the stage."""
         kept = {k: v for k, v in os.environ.items() if not re.fullmatch(_PERSONAL, k)}
         path = os.pathsep.join([*map(str, self._path), kept.get("PATH", os.defpath)])

@@ -9,7 +9,7 @@ from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import counted
 from slurm_gcp.sandbox import fixtures, layout
 from slurm_gcp.sandbox.cluster import PrivateCluster
-from slurm_gcp.sandbox.environment import Stage
+from slurm_gcp.sandbox.environment import Environment
 from slurm_gcp.slurm import hostlist
 
 
@@ -24,7 +24,7 @@ class Restock(msgspec.Struct, tag=True):
     pass
 
 
-class Quota(msgspec.Struct, tag=True):
+class SetQuota(msgspec.Struct, tag=True):
     metric: str
     limit: int
     region: str | None = None
@@ -41,40 +41,40 @@ class Boot(msgspec.Struct, tag=True):
     nodes: str | None = None
 
 
-Mishap = Exhaust | Restock | Quota | Preempt | Boot
+SandboxFault = Exhaust | Restock | SetQuota | Preempt | Boot
 
 
-def inflict(mishap: Mishap, stage: Stage, cluster: PrivateCluster) -> str:
-    match mishap:
+def inflict(fault: SandboxFault, environment: Environment, cluster: PrivateCluster) -> str:
+    match fault:
         case Exhaust():
-            return _exhaust(mishap, stage)
+            return _exhaust(fault, environment)
         case Restock():
-            stage.cloud.restock()
+            environment.cloud.restock()
             return "Every zone has capacity again. `slurm-gcp reopen` ends a cooldown early."
-        case Quota():
-            return _quota(mishap, stage)
+        case SetQuota():
+            return _quota(fault, environment)
         case Preempt():
-            return _preempt(_nodes(mishap.nodes, stage), stage)
+            return _preempt(_nodes(fault.nodes, environment), environment)
         case Boot(broken=True):
-            hosts = hostlist.fold(_nodes(mishap.nodes, stage))
+            hosts = hostlist.fold(_nodes(fault.nodes, environment))
             cluster.break_boot(hosts)
             return (
                 f"New VMs of {hosts} will not start slurmd. "
                 f"Slurm gives up on each after ResumeTimeout, {layout.RESUME_TIMEOUT} s."
             )
         case Boot():
-            hosts = hostlist.fold(_nodes(mishap.nodes, stage))
+            hosts = hostlist.fold(_nodes(fault.nodes, environment))
             cluster.repair_boot(hosts)
             return f"New VMs of {hosts} will boot."
 
 
-def _exhaust(order: Exhaust, stage: Stage) -> str:
-    zones = [zone for each in fixtures.zones_of(stage.config).values() for zone in each]
+def _exhaust(order: Exhaust, environment: Environment) -> str:
+    zones = [zone for each in fixtures.zones_of(environment.config).values() for zone in each]
     if order.zone not in (None, *zones):
         raise UsageError(f"There is no zone {order.zone!r}. Choose from: {', '.join(zones)}.")
     if order.machine_type:
         fixtures.require_machine_type(order.machine_type)
-    stage.cloud.exhaust(
+    environment.cloud.exhaust(
         order.zone, machine_type=order.machine_type, model=order.model, remaining=order.remaining
     )
     model = order.model and order.model.replace("_", "-").capitalize()
@@ -85,25 +85,25 @@ def _exhaust(order: Exhaust, stage: Stage) -> str:
     return f"No more {kind}s can be had in {order.zone or 'any zone'}."
 
 
-def _quota(order: Quota, stage: Stage) -> str:
-    regions = list(fixtures.zones_of(stage.config))
+def _quota(order: SetQuota, environment: Environment) -> str:
+    regions = list(fixtures.zones_of(environment.config))
     if order.region not in (None, *regions):
         raise UsageError(f"There is no region {order.region!r}. Choose from: {', '.join(regions)}.")
     chosen = [order.region] if order.region else regions
     for region in chosen:
         try:
-            stage.cloud.set_quota(order.metric, order.limit, region)
+            environment.cloud.set_quota(order.metric, order.limit, region)
         except ValueError as error:
             raise UsageError(str(error)) from None
     return f"The quota {order.metric} is {order.limit:,} in {', '.join(chosen)}."
 
 
-def _preempt(nodes: list[str], stage: Stage) -> str:
-    running = {vm["name"] for vm in stage.cloud.instances() if vm["status"] == "RUNNING"}
+def _preempt(nodes: list[str], environment: Environment) -> str:
+    running = {vm["name"] for vm in environment.cloud.instances() if vm["status"] == "RUNNING"}
     preempted = []
     for node in running.intersection(nodes):
         with suppress(LookupError):  # Deleted meanwhile.
-            stage.cloud.preempt(node)
+            environment.cloud.preempt(node)
             preempted.append(node)
     if not preempted:
         others = f"These have one: {hostlist.fold(running)}." if running else "Submit a job first."
@@ -111,8 +111,8 @@ def _preempt(nodes: list[str], stage: Stage) -> str:
     return f"Preempted {hostlist.fold(preempted)}."
 
 
-def _nodes(named: str | None, stage: Stage) -> list[str]:
-    config = stage.config
+def _nodes(named: str | None, environment: Environment) -> list[str]:
+    config = environment.config
     if named is None or named in config.nodeset:
         chosen = (each for name, each in config.nodeset.items() if named in (None, name))
         return [node for each in chosen for node in node_names(config, each)]
@@ -120,6 +120,6 @@ def _nodes(named: str | None, stage: Stage) -> list[str]:
     if not nodes or not all(nodeset_of(config, node) for node in nodes):
         raise UsageError(
             f"{named!r} is neither a nodeset nor nodes of the sandbox. "
-            f"It has {hostlist.fold(_nodes(None, stage))}."
+            f"It has {hostlist.fold(_nodes(None, environment))}."
         )
     return nodes

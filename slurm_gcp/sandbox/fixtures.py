@@ -28,7 +28,7 @@ class Choices:
     models: Mapping[str, str] = field(default_factory=dict)
 
 
-class Shape(NamedTuple):
+class MachineShape(NamedTuple):
     """What an invented template holds."""
 
     machine_type: str
@@ -38,7 +38,7 @@ class Shape(NamedTuple):
         return f"{'Spot ' if self.spot else ''}{self.machine_type}"
 
 
-def choose_shapes(config: Config, choices: Choices) -> dict[str, Shape]:
+def choose_shapes(config: Config, choices: Choices) -> dict[str, MachineShape]:
     """Return a shape for each template's link. What the user did not say is a guess."""
     for name in (*choices.machine_types, *choices.models):
         if name not in (EVERY_NODESET, *config.nodeset):
@@ -50,7 +50,7 @@ def choose_shapes(config: Config, choices: Choices) -> dict[str, Shape]:
     for link, users in map_reduce(config.nodeset.values(), lambda e: e.instance_template).items():
         machine_type = _said(choices.machine_types, users) or _likely_type(config, users)
         model = _said(choices.models, users)
-        shapes[link] = Shape(machine_type, model == "SPOT" if model else _likely_spot(users))
+        shapes[link] = MachineShape(machine_type, model == "SPOT" if model else _likely_spot(users))
     for nodeset in config.nodeset.values():
         own = shapes[nodeset.instance_template]
         for entry in nodeset.fallback:
@@ -80,7 +80,7 @@ def zones_of(config: Config) -> dict[str, list[str]]:
     return dict(map_reduce(sorted(zones), region_of))
 
 
-def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, Shape]) -> Iterator[str]:
+def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, MachineShape]) -> Iterator[str]:
     """Add all that the configuration names to the emulator, and yield a line for each thing."""
     for region, zones in zones_of(config).items():
         cloud.set_zones(region, zones)
@@ -127,7 +127,7 @@ class _Use(NamedTuple):
 
 
 def _bookings(
-    config: Config, shapes: Mapping[str, Shape]
+    config: Config, shapes: Mapping[str, MachineShape]
 ) -> Iterator[tuple[_Booking, tuple[str, _Use]]]:
     for name, nodeset in config.nodeset.items():
         allowed = [e for e in nodeset.zone_policy_allow if e not in nodeset.zone_policy_deny]

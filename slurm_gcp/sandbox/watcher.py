@@ -8,7 +8,7 @@ from more_itertools import map_reduce
 from slurm_gcp.model.cloud import Json, last_segment
 from slurm_gcp.model.history import Event
 from slurm_gcp.sandbox.cluster import PrivateCluster
-from slurm_gcp.sandbox.environment import Stage
+from slurm_gcp.sandbox.environment import Environment
 from slurm_gcp.slurm import hostlist
 
 # Seconds since the start, who was seen, and what.
@@ -16,11 +16,11 @@ Tell = Callable[[float, str, str], None]
 GONE = "gone"
 
 
-class Witness:
+class Watcher:
     def __init__(
-        self, stage: Stage, cluster: PrivateCluster | None, nodeset: str, tell: Tell
+        self, environment: Environment, cluster: PrivateCluster | None, nodeset: str, tell: Tell
     ) -> None:
-        self._stage = stage
+        self._environment = environment
         self._cluster = cluster
         self._nodeset = nodeset
         self._tell = tell
@@ -37,9 +37,11 @@ class Witness:
     def look(self) -> None:
         # Effects are read before their causes and told after them, so the order is never wrong.
         jobs, nodes = self._job_states(), self._node_states()
-        vms = {vm["name"]: _vm_state(vm) for vm in self._stage.cloud.instances()}
-        policies = {each["name"]: _policy_state(each) for each in self._stage.cloud.policies()}
-        events = self._stage.history.of_nodeset(self._nodeset)
+        vms = {vm["name"]: _vm_state(vm) for vm in self._environment.cloud.instances()}
+        policies = {
+            each["name"]: _policy_state(each) for each in self._environment.cloud.policies()
+        }
+        events = self._environment.history.of_nodeset(self._nodeset)
         for state, names in _changes(self.jobs, jobs):
             self.tell("slurm", f"job {', '.join(names)}: {state}")
         for state, names in _changes(self.nodes, nodes):

@@ -132,7 +132,7 @@ class Slurm:
         for hosts in _hostlists(names):
             self._update(f"nodename={hosts}", f"state={state}", *because, harmless=harmless)
 
-    def tell(self, jobs: Iterable[Job], text: str) -> None:
+    def set_admin_comment(self, jobs: Iterable[Job], text: str) -> None:
         """Put our text in each job's AdminComment, or with no text take it out."""
         changes = ((slurm_texts.with_our_text(job.admin_comment, text), job) for job in jobs)
         wanted = [(comment, job) for comment, job in changes if comment != job.admin_comment]

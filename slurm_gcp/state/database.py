@@ -30,12 +30,12 @@ class Database:
     A rehearsal works on a copy in memory, so it can do all that a real run does.
     """
 
-    def __init__(self, path: Path, files: Files, *, lock_timeout: float, rehearsal: bool) -> None:
+    def __init__(self, path: Path, files: Files, *, lock_timeout: float, dry_run: bool) -> None:
         self.path = path
         self.trouble: StateError | None = None
         self._files = files
         self._lock_timeout = lock_timeout
-        self._rehearsal = rehearsal
+        self._dry_run = dry_run
         self._turn = threading.RLock()
         self._connection: sqlite3.Connection | None = None
 
@@ -78,7 +78,7 @@ class Database:
     def set_aside_if_corrupt(self) -> None:
         """If damage has shown, start afresh, keeping the file for whoever wants to look."""
         self.read("SELECT count(*) FROM sqlite_master")
-        if self._rehearsal or not any(sign in str(self.trouble) for sign in _CORRUPTION):
+        if self._dry_run or not any(sign in str(self.trouble) for sign in _CORRUPTION):
             return
         self.close()
         kept = self.path.with_name(f"{self.path.name}.corrupt")
@@ -118,7 +118,7 @@ class Database:
         return self.trouble
 
     def _open(self) -> sqlite3.Connection:
-        if self._rehearsal:
+        if self._dry_run:
             connection = self._connect(":memory:")
             if self.path.exists():
                 with closing(self._connect(self.path)) as original:

@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 from slurm_gcp.model.errors import ConfigError, StateError
-from slurm_gcp.model.limit_scopes import Queue, lineage
+from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 from slurm_gcp.state.ledger_tables import (
     NOBODY,
     Charge,
@@ -45,7 +45,7 @@ class Report(NamedTuple):
 class Entry(NamedTuple):
     key: str
     owner: str
-    queue: Queue
+    queue: LimitScope
     pool: str | None
     resources: Resources
     state: Standing = "placed"
@@ -55,7 +55,7 @@ class Entry(NamedTuple):
 class Refusal(NamedTuple):
     """The queue or else the pool that lacks room. `used` leaves out entries being swapped."""
 
-    queue: Queue | None
+    queue: LimitScope | None
     pool: str | None
     resource: str
     maximum: int
@@ -81,10 +81,10 @@ class Counts(NamedTuple):
     placeholders: int
 
 
-def check_maxima(maxima: Mapping[Queue, Resources]) -> None:
+def check_maxima(maxima: Mapping[LimitScope, Resources]) -> None:
     """Refuse a maximum that could never be reached, because one above it is lower."""
     for queue, own in maxima.items():
-        for ancestor in lineage(queue)[1:]:
+        for ancestor in ancestors(queue)[1:]:
             for resource, maximum in maxima.get(ancestor, {}).items():
                 if own.get(resource, maximum) > maximum:
                     raise ConfigError(
@@ -100,7 +100,7 @@ def _amounts(resources: Resources) -> tuple[tuple[str, int], ...]:
 
 
 def _live_charge(
-    queue: Queue, pool: str | None, placeholder: bool, *resources: tuple[str, int]
+    queue: LimitScope, pool: str | None, placeholder: bool, *resources: tuple[str, int]
 ) -> Charge:
     state: Standing = "requested" if pool is None else "placed"
     return Charge(state, queue, pool, _amounts(dict(resources)), placeholder)
@@ -115,7 +115,9 @@ def _fault(charge: Charge) -> str | None:
 class Ledger:
     """Charges entries to a tree of queues and to pools. A refused call changes nothing."""
 
-    def __init__(self, connection: sqlite3.Connection, maxima: Mapping[Queue, Resources]) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, maxima: Mapping[LimitScope, Resources]
+    ) -> None:
         check_maxima(maxima)
         self._tables = Tables(connection)
         self._maxima = maxima
@@ -125,7 +127,7 @@ class Ledger:
         """Take no more facts or requests through this object. Removals still work."""
         self._stopped = True
 
-    def set_owner(self, owner: str, queue: Queue) -> None:
+    def set_owner(self, owner: str, queue: LimitScope) -> None:
         """Register an owner. Entries that it already has stay where they were charged."""
         self._tables.put_owners({owner: queue})
 
@@ -146,7 +148,7 @@ class Ledger:
         if self._stopped:
             return "stopped"
         owner = NOBODY if report.foreign else report.owner
-        queue = () if report.foreign else self._tables.queue_of(owner)
+        queue = () if report.foreign else self._tables.scope_of(owner)
         if report.foreign and report.pool is None:
             return "foreign_unplaced"
         if queue is None:
@@ -176,7 +178,7 @@ class Ledger:
         """Place a request if there is room. Return `placed`, or the name of the refusal."""
         if self._stopped:
             return "stopped"
-        if self._tables.queue_of(owner) is None:
+        if self._tables.scope_of(owner) is None:
             return "unknown_owner"
         if self._tables.pool(pool) is None:
             return "unknown_pool"
@@ -189,7 +191,7 @@ class Ledger:
         return "placed"
 
     def admit_all(
-        self, owner: str, queue: Queue, keys: Iterable[str], resources: Resources, pool: str
+        self, owner: str, queue: LimitScope, keys: Iterable[str], resources: Resources, pool: str
     ) -> Refusal | None:
         """Place every key, each with `resources`, or none of them.
 
@@ -209,7 +211,7 @@ class Ledger:
         return None
 
     def would_refuse(
-        self, queue: Queue, resources: Resources, pool: str | None = None
+        self, queue: LimitScope, resources: Resources, pool: str | None = None
     ) -> Refusal | None:
         """Say what stands in the way of `resources`, which is the total over all the nodes."""
         return self._refusal(queue, pool, dict(_amounts(resources)))
@@ -261,17 +263,17 @@ class Ledger:
         )
         self._tables.drop_pool(name)
 
-    def usage(self) -> dict[Queue, dict[str, int]]:
+    def usage(self) -> dict[LimitScope, dict[str, int]]:
         """Return what is placed in each queue that has anything, each account's total included."""
         return self._tables.queue_totals("queue_used")
 
-    def pending(self) -> dict[Queue, dict[str, int]]:
+    def pending(self) -> dict[LimitScope, dict[str, int]]:
         return self._tables.queue_totals("queue_pending")
 
-    def headroom(self, queue: Queue) -> dict[str, int]:
+    def headroom(self, queue: LimitScope) -> dict[str, int]:
         """Return the least room from leaf to root, for each type that has a maximum."""
         room: dict[str, int] = {}
-        for level in lineage(queue):
+        for level in ancestors(queue):
             used = self._tables.total("queue_used", queue_name(level))
             for resource, maximum in self._maxima.get(level, {}).items():
                 left = maximum - used.get(resource, 0)
@@ -326,7 +328,7 @@ class Ledger:
         self._tables.write(drop=drop, put=entries)
 
     def _refusal(
-        self, queue: Queue, pool: str | None, asked: Resources, swapped: Iterable[Charge] = ()
+        self, queue: LimitScope, pool: str | None, asked: Resources, swapped: Iterable[Charge] = ()
     ) -> Refusal | None:
         freed: Counter[tuple[Column, str, str]] = Counter()
         for charge, count in Counter(swapped).items():
@@ -336,7 +338,7 @@ class Ledger:
         def used(column: Column, name: str, resource: str) -> int:
             return self._tables.total(column, name).get(resource, 0) - freed[column, name, resource]
 
-        for level in lineage(queue):
+        for level in ancestors(queue):
             for resource, maximum in self._maxima.get(level, {}).items():
                 if resource in asked:
                     taken = used("queue_used", queue_name(level), resource)

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from more_itertools import map_reduce
 
-from slurm_gcp.model.limit_scopes import Queue, lineage
+from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 
 Resources = Mapping[str, int]
 Standing = Literal["requested", "placed", "lost", "foreign"]
@@ -56,7 +56,7 @@ EntryId = tuple[str, str]
 """An entry's key and owner."""
 
 
-def queue_name(queue: Queue) -> str:
+def queue_name(queue: LimitScope) -> str:
     return json.dumps(queue)
 
 
@@ -64,7 +64,7 @@ class Charge(NamedTuple):
     """All that an entry is, but for its key and owner."""
 
     state: Standing
-    queue: Queue
+    queue: LimitScope
     pool: str | None
     amounts: tuple[tuple[str, int], ...]
     placeholder: bool = False
@@ -73,7 +73,7 @@ class Charge(NamedTuple):
         """Name the totals to which an entry with this charge adds."""
         if self.state == "lost":
             return []
-        queues = map(queue_name, lineage(self.queue))
+        queues = map(queue_name, ancestors(self.queue))
         if self.pool is None:
             return [("queue_pending", name) for name in queues]
         if self.state == "foreign":
@@ -97,14 +97,14 @@ class Tables:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
 
-    def queue_of(self, owner: str) -> Queue | None:
+    def scope_of(self, owner: str) -> LimitScope | None:
         row = self._db.execute("SELECT queue FROM ledger_owners WHERE owner = ?", (owner,))
         return next((tuple(json.loads(queue)) for (queue,) in row.fetchall()), None)
 
     def owners(self) -> set[str]:
         return {owner for (owner,) in self._db.execute("SELECT owner FROM ledger_owners")}
 
-    def put_owners(self, owners: Mapping[str, Queue]) -> None:
+    def put_owners(self, owners: Mapping[str, LimitScope]) -> None:
         rows = [(owner, queue_name(queue)) for owner, queue in owners.items()]
         self._db.executemany("INSERT OR REPLACE INTO ledger_owners VALUES (?, ?)", rows)
 
@@ -131,7 +131,7 @@ class Tables:
         query = "SELECT resource, amount FROM ledger_totals WHERE kind = ? AND name = ?"
         return dict(self._db.execute(query, (column, name)))
 
-    def queue_totals(self, column: Column) -> dict[Queue, dict[str, int]]:
+    def queue_totals(self, column: Column) -> dict[LimitScope, dict[str, int]]:
         totals: dict[str, dict[str, int]] = {}
         query = "SELECT name, resource, amount FROM ledger_totals WHERE kind = ?"
         for name, resource, amount in self._db.execute(query, (column,)):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from slurm_gcp.config.schema import Config
-from slurm_gcp.model.limit_scopes import Queue
+from slurm_gcp.model.limit_scopes import LimitScope
 from slurm_gcp.state.consoles import Consoles
 from slurm_gcp.state.database import Database
 from slurm_gcp.state.events import Events
@@ -18,13 +18,13 @@ from slurm_gcp.state.usage import UsageLog
 
 
 class State:
-    def __init__(self, config: Config, files: Files, *, rehearsal: bool = False) -> None:
+    def __init__(self, config: Config, files: Files, *, dry_run: bool = False) -> None:
         self.folder = Path(config.slurm_state_dir)
         self.files = files
         # Under limits no launch happens without the database, so it is worth a longer wait.
         timeout = 20 if config.has_limits else 5
         self.database = Database(
-            self.folder / "state.db", files, lock_timeout=timeout, rehearsal=rehearsal
+            self.folder / "state.db", files, lock_timeout=timeout, dry_run=dry_run
         )
         self.attempts = Attempts(self.database)
         self.counters = Counters(self.database)
@@ -38,7 +38,7 @@ class State:
         self.locks = Locks(self.folder, files, config.max_concurrent_inserts)
 
     @contextmanager
-    def ledger(self, maxima: Mapping[Queue, Resources]) -> Iterator[Ledger]:
+    def ledger(self, maxima: Mapping[LimitScope, Resources]) -> Iterator[Ledger]:
         """Yield the ledger inside one transaction, or raise StateError."""
         with self.database.transaction() as connection:
             yield Ledger(connection, maxima)

@@ -33,19 +33,19 @@ def apply(site: Site, snapshot: Snapshot, decisions: Sequence[Decision]) -> None
     by_rule = map_reduce(decisions, lambda each: each.rule)
     for rule, some in by_rule.items():
         if rule.action is not Action.DELETE:
-            with site.attempting(f"{rule.action.value.replace('_', ' ')} nodes ({rule.reason})"):
+            with site.best_effort(f"{rule.action.value.replace('_', ' ')} nodes ({rule.reason})"):
                 requeued |= {job.id: job for job in _in_slurm(site, snapshot, rule, some)}
-    with site.attempting("see the jobs back into the queue"):
+    with site.best_effort("see the jobs back into the queue"):
         restart(site, requeued.values(), dict.fromkeys(requeued, time.time()))
     for rule, some in by_rule.items():
         if rule.action is Action.DELETE:
-            with site.attempting(f"delete VMs ({rule.reason})"):
+            with site.best_effort(f"delete VMs ({rule.reason})"):
                 _delete(site, rule, some)
 
 
 def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decision]) -> list[Job]:
     """Change the nodes' state, and return the jobs that this requeues."""
-    slurm, action, names = site.slurm, rule.action, [each.case.name for each in some]
+    slurm, action, names = site.slurm, rule.action, [each.facts.name for each in some]
     wanted = set(names)
     jobs = [job for job in snapshot.jobs if job.holds_nodes and not wanted.isdisjoint(job.nodes)]
     reason = as_node_reason(rule.reason)
@@ -53,7 +53,9 @@ def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decisio
         # Slurm 24.11 adds its own reason to an old one, which must not be an administrator's.
         slurm.set_state(names, _PLAIN_STATES[action], reason if action is Action.POWER_UP else None)
     elif action is Action.DRAIN:
-        for mark, marked in map_reduce(some, lambda e: e.case.mark, lambda e: e.case.name).items():
+        for mark, marked in map_reduce(
+            some, lambda e: e.facts.mark, lambda e: e.facts.name
+        ).items():
             slurm.set_state(marked, "DRAIN", mark)
     elif action is Action.REFRESH:
         for words, idle in _by_reason(some).items():
@@ -71,39 +73,39 @@ def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decisio
 
 def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[Job]) -> None:
     slurm, reason = site.slurm, as_node_reason(rule.reason)
-    names = [each.case.name for each in some]
+    names = [each.facts.name for each in some]
     if rule.action is Action.FAIL_BOOT:
-        for words, failed in map_reduce(some, lambda each: each.case.node.reason).items():
-            instances = [each.case.vm for each in failed if each.case.vm]
-            with site.attempting("note a boot failure"):
+        for words, failed in map_reduce(some, lambda each: each.facts.node.reason).items():
+            instances = [each.facts.vm for each in failed if each.facts.vm]
+            with site.best_effort("note a boot failure"):
                 boot_failures.note_failures(
                     site, instances, ": ".join(filter(None, (rule.reason, words)))
                 )
-    with site.attempting("tell the jobs"):
-        slurm.tell(jobs, slurm_texts.LOST_A_NODE + rule.reason)
+    with site.best_effort("tell the jobs"):
+        slurm.set_admin_comment(jobs, slurm_texts.LOST_A_NODE + rule.reason)
     if rule.action is Action.END_JOBS:
         for words, marked in _by_reason(some).items():
             slurm.set_state(marked, "DOWN", words or reason)
     else:
         if rule.action is Action.TAKE_DOWN:
             # Otherwise the job would wait in COMPLETING for a slurmd that is gone.
-            with site.attempting("mark the nodes down"):
+            with site.best_effort("mark the nodes down"):
                 slurm.set_state(names, "DOWN", reason)
         slurm.set_state(names, "POWER_DOWN_FORCE", reason)
     requeue_other_parts(site, jobs)
 
 
 def _by_reason(some: Sequence[Decision]) -> dict[str, list[str]]:
-    return map_reduce(some, lambda each: each.case.node.reason, lambda each: each.case.name)
+    return map_reduce(some, lambda each: each.facts.node.reason, lambda each: each.facts.name)
 
 
 def _delete(site: Site, rule: Rule, some: Sequence[Decision]) -> None:
     targets = [each.target for each in some if each.target]
-    if late := [each.target for each in some if each.target and each.case.node.timed_out]:
-        with site.attempting("note a boot failure"):
+    if late := [each.target for each in some if each.target and each.facts.node.timed_out]:
+        with site.best_effort("note a boot failure"):
             boot_failures.note_failures(site, late, RESUME_TIMEOUT)
     # Slurm may still know a node that the configuration does not, and must give it no more jobs.
-    nodes = (each.case.node for each in some if not each.case.configured)
+    nodes = (each.facts.node for each in some if not each.facts.configured)
     listening = [e.name for e in nodes if e.name and e.up and not e.marked_by_administrator]
     site.slurm.set_state(listening, "POWER_DOWN_ASAP", as_node_reason(rule.reason))
     errors = vms.delete(site, targets)

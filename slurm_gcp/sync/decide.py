@@ -15,7 +15,7 @@ from slurm_gcp.policy import ownership
 from slurm_gcp.provision import flex_start
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.sync import rules
-from slurm_gcp.sync.rules import IN_ORDER, UNKNOWN, Action, Case, Rule
+from slurm_gcp.sync.rules import IN_ORDER, UNKNOWN, Action, NodeFacts, Rule
 from slurm_gcp.sync.snapshot import Snapshot
 
 # A resume that Slurm has just started takes a moment to stake its claim.
@@ -28,7 +28,7 @@ _CLOCK_SKEW = 30
 
 
 @dataclass(frozen=True, slots=True)
-class Hindsight:
+class PassMemory:
     """What earlier passes saw, by node."""
 
     # Since when it has been powering up with no VM, or down with one.
@@ -43,68 +43,68 @@ class Hindsight:
 
 
 class Decision(NamedTuple):
-    case: Case
+    facts: NodeFacts
     rule: Rule
 
     @property
     def target(self) -> Instance | None:
         """Return the VM that a delete is for."""
-        case = self.case
-        return case.twin if case.twin_is_surplus and not case.unwanted else case.vm
+        facts = self.facts
+        return facts.duplicate if facts.duplicate_is_surplus and not facts.unwanted else facts.vm
 
 
 def decide(
-    config: Config, snapshot: Snapshot, past: Hindsight, names: Collection[str] | None = None
+    config: Config, snapshot: Snapshot, past: PassMemory, names: Collection[str] | None = None
 ) -> list[Decision]:
     """Decide about `names`, or else about every node of ours that is not plainly in order."""
     # Most of a large cluster is alike, and the table cares only for kinds of things.
     verdicts: dict[tuple[object, ...], tuple[Rule, bool]] = {}
     decisions = []
-    for case in _cases(config, snapshot, past, names):
-        node = case.node
-        kind = (node.state, node.reason, case.vm and case.vm.status, astuple(case)[3:])
+    for facts in _facts(config, snapshot, past, names):
+        node = facts.node
+        kind = (node.state, node.reason, facts.vm and facts.vm.status, astuple(facts)[3:])
         if not (verdict := verdicts.get(kind)):
-            rule = rules.decide(case)
+            rule = rules.decide(facts)
             verdict = verdicts[kind] = rule, rule is IN_ORDER and not (node.booting or node.down)
         rule, plain = verdict
         if names is not None or not plain:
-            decisions.append(Decision(case, rule))
+            decisions.append(Decision(facts, rule))
     return decisions
 
 
-def hindsight(decisions: Sequence[Decision], past: Hindsight, now: float) -> Hindsight:
+def memory_after(decisions: Sequence[Decision], past: PassMemory, now: float) -> PassMemory:
     """Return what the next pass should know."""
     suspects, relaunches = {}, {}
     lost = past.still_signalled(now)
-    for case, rule in decisions:
-        node, name = case.node, case.name
+    for facts, rule in decisions:
+        node, name = facts.node, facts.name
         if rule.action is Action.TAKE_DOWN and node.working:
             lost[name] = now
         again = rule.action is Action.RELAUNCH
         if node.booting and (count := past.relaunches.get(name, 0) + again):
             relaunches[name] = count
-        no_resume = node.booting and case.lost and not case.launching and not again
+        no_resume = node.booting and facts.lost and not facts.launching and not again
         if no_resume or (node.down and node.up):
             suspects[name] = min(now, past.suspect_since.get(name, now))
-    return Hindsight(suspects, relaunches, lost)
+    return PassMemory(suspects, relaunches, lost)
 
 
-def _cases(
-    config: Config, snapshot: Snapshot, past: Hindsight, names: Collection[str] | None
-) -> Iterator[Case]:
+def _facts(
+    config: Config, snapshot: Snapshot, past: PassMemory, names: Collection[str] | None
+) -> Iterator[NodeFacts]:
     now, cluster = snapshot.now, config.slurm_cluster_name
     nodesets = {each.nodeset_name: each for each in managed_nodesets(config)}
     regions = {name: each.region for name, each in nodesets.items()}
     sizes = {name: (each.node_count_static, each.size) for name, each in nodesets.items()}
     held_nodes = {vm.name for vm in snapshot.all_instances() if ownership.held_until(vm, now)}
     just_lost = past.still_signalled(now)
-    patience = min(_LONGEST_TO_CLAIM, config.orphan_grace or 1)
+    retry_seconds = min(_LONGEST_TO_CLAIM, config.orphan_grace or 1)
     with_job = {node for job in snapshot.jobs if job.state != "PENDING" for node in job.nodes}
     queued = flex_start.queued_nodes(*snapshot.groups)
     orphaned = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
-    cooling = {node for fence in snapshot.fenced for node in fence.nodes}
+    cooling = {node for cooldown in snapshot.cooldowns for node in cooldown.nodes}
     lives = {each.node: each for each in snapshot.usage.values() if each.ended is None}
-    marks = {name: pauses.node_reason(why) for name, why in snapshot.closures.items()}
+    marks = {name: pauses.node_reason(why) for name, why in snapshot.closed_reasons.items()}
 
     for name in {**snapshot.nodes, **snapshot.instances} if names is None else names:
         parts = split_name(cluster, name)
@@ -112,17 +112,17 @@ def _cases(
             continue
         nodeset, number = parts
         static_count, size = sizes.get(nodeset, (0, 0))
-        node, twins = snapshot.nodes.get(name, UNKNOWN), snapshot.instances.get(name, ())
-        if number >= size and not twins:
+        node, namesakes = snapshot.nodes.get(name, UNKNOWN), snapshot.instances.get(name, ())
+        if number >= size and not namesakes:
             continue
-        vm, twin = _pair(twins)
+        vm, duplicate = _pair(namesakes)
         life, held = lives.get(name), name in held_nodes
         mark = marks.get(nodeset) if marks and (node.off or node.going_down) else None
         suspect_for = now - past.suspect_since.get(name, now)
-        in_doubt = bool(snapshot.doubts) and not snapshot.doubts.keys().isdisjoint(
+        in_doubt = bool(snapshot.unreachable) and not snapshot.unreachable.keys().isdisjoint(
             (regions.get(nodeset), life and region_of(life.zone))
         )
-        yield Case(
+        yield NodeFacts(
             name,
             node,
             vm,
@@ -135,16 +135,17 @@ def _cases(
             ),
             vm_unknown=(
                 not (vm and life and vm.id == life.instance_id)
-                and (name in snapshot.strangers or in_doubt)
+                and (name in snapshot.foreign_vms or in_doubt)
             ),
             slurm_complete=snapshot.slurm_complete,
             young=vm is not None and now - vm.created < config.orphan_grace,
             held=held,
             preempted=(vm.id if vm else life and life.instance_id) in snapshot.preempted,
             had_vm=life is not None and life.registered is None and not life.boot_failed,
-            twin=twin,
-            twin_is_surplus=not held and _is_surplus(twin, node, now - config.orphan_grace),
-            abandoned=name in orphaned or suspect_for >= patience,
+            duplicate=duplicate,
+            duplicate_is_surplus=not held
+            and _is_surplus(duplicate, node, now - config.orphan_grace),
+            abandoned=name in orphaned or suspect_for >= retry_seconds,
             may_relaunch=(
                 past.relaunches.get(name, 0) < _MOST_RELAUNCHES
                 and not (node.out_of_service or nodeset in marks)
@@ -153,22 +154,22 @@ def _cases(
             cooling=name in cooling,
             just_lost=name in just_lost,
             mark=pauses.HELD if held else mark,
-            mark_unknown=nodeset in snapshot.unknown_closures,
+            mark_unknown=nodeset in snapshot.maybe_closed,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
             window_closed=nodeset in snapshot.closed_windows,
         )
 
 
-def _pair(twins: Sequence[Instance]) -> tuple[Instance | None, Instance | None]:
+def _pair(namesakes: Sequence[Instance]) -> tuple[Instance | None, Instance | None]:
     """Return the VM that is likeliest to be the node's, and the one that is least likely."""
-    if len(twins) < 2:
-        return (twins[0] if twins else None), None
-    ranked = sorted(twins, key=lambda each: (each.stopped, each.created))
+    if len(namesakes) < 2:
+        return (namesakes[0] if namesakes else None), None
+    ranked = sorted(namesakes, key=lambda each: (each.stopped, each.created))
     return ranked[0], ranked[-1]
 
 
-def _is_surplus(twin: Instance | None, node: Node, old_enough: float) -> bool:
-    if twin is None or twin.created > old_enough or twin.stopping:
+def _is_surplus(duplicate: Instance | None, node: Node, old_enough: float) -> bool:
+    if duplicate is None or duplicate.created > old_enough or duplicate.stopping:
         return False
     started = node.slurmd_started if node.up else None
-    return twin.stopped or (started is not None and twin.created > started + _CLOCK_SKEW)
+    return duplicate.stopped or (started is not None and duplicate.created > started + _CLOCK_SKEW)

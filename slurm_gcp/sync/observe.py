@@ -54,7 +54,11 @@ def look_again(site: Site, snapshot: Snapshot, names: Collection[str]) -> Snapsh
     """Return the snapshot with these nodes, their VMs and the launches read afresh."""
     before = _live_claims(site)
     fresh = replace(
-        snapshot, now=time.time(), instances={}, strangers={}, doubts=dict(snapshot.doubts)
+        snapshot,
+        now=time.time(),
+        instances={},
+        foreign_vms={},
+        unreachable=dict(snapshot.unreachable),
     )
     known = [vm for name in names for vm in snapshot.instances.get(name, ())]
     _absorb(site, fresh, site.cloud.instances.at((vm.zone, vm.name) for vm in known))
@@ -82,8 +86,8 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
                 "scontrol shows no node at all. Before Slurm 23.02 it needs PrivateData=cloud."
             )
         snapshot.jobs, every = site.slurm.jobs(), cooldowns.every(site.slurm)
-        snapshot.fenced = [each for each in every if each.until > snapshot.now]
-        snapshot.has_spent_fences = len(every) > len(snapshot.fenced)
+        snapshot.cooldowns = [each for each in every if each.until > snapshot.now]
+        snapshot.has_expired_cooldowns = len(every) > len(snapshot.cooldowns)
         snapshot.nodes = nodes
         reported = sum(isinstance(nodeset_of(site.config, name), Nodeset) for name in nodes)
         snapshot.slurm_complete = reported == sum(e.size for e in managed_nodesets(site.config))
@@ -99,12 +103,12 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
         try:
             zones.update(site.region_zones(region))
         except CloudError as error:
-            snapshot.doubts[region] = str(error)
+            snapshot.unreachable[region] = str(error)
     try:
         # Before the VMs, so that a request which has just been filled shows its VMs.
         snapshot.groups = flex_start.our_groups(site, nodesets)
     except CloudError as error:
-        snapshot.doubts |= {e.region: str(error) for e in nodesets if e.queues_for_capacity}
+        snapshot.unreachable |= {e.region: str(error) for e in nodesets if e.queues_for_capacity}
     _absorb(site, snapshot, vms.in_zones(site, zones))
     return zones
 
@@ -128,13 +132,16 @@ def _sweep(site: Site, snapshot: Snapshot) -> set[str]:
 def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:
     for each in listing.instances:
         if not vms.is_ours(site, each):
-            snapshot.strangers[each.name] = each
-        elif twins := snapshot.instances.get(each.name):
-            twins[:] = [*(twin for twin in twins if twin.id != each.id), each]
+            snapshot.foreign_vms[each.name] = each
+        elif namesakes := snapshot.instances.get(each.name):
+            namesakes[:] = [
+                *(duplicate for duplicate in namesakes if duplicate.id != each.id),
+                each,
+            ]
         else:
             snapshot.instances[each.name] = [each]
     for zone, error in listing.unreachable.items():
-        snapshot.doubts[region_of(zone)] = f"{zone} cannot be listed: {error}"
+        snapshot.unreachable[region_of(zone)] = f"{zone} cannot be listed: {error}"
 
 
 def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
@@ -143,7 +150,9 @@ def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
     missing = {
         (each.zone, each.node)
         for key, each in snapshot.usage.items()
-        if key not in listed and each.ended is None and region_of(each.zone) not in snapshot.doubts
+        if key not in listed
+        and each.ended is None
+        and region_of(each.zone) not in snapshot.unreachable
     }
     _absorb(site, snapshot, site.cloud.instances.at(missing))
 
@@ -162,19 +171,19 @@ def _policies(site: Site, snapshot: Snapshot, with_vms: set[str]) -> None:
 def _closures(site: Site, snapshot: Snapshot) -> None:
     stops = pauses.by_stops(site.config, site.state.stops.all())
     if site.state.database.trouble:
-        snapshot.unknown_closures.update(site.config.nodeset)
+        snapshot.maybe_closed.update(site.config.nodeset)
     for nodeset in managed_nodesets(site.config):
         name = nodeset.nodeset_name
         try:
             if nodeset.future_reservation:
                 future = site.cloud.catalog.future_reservation(nodeset.future_reservation)
                 if why := pauses.by_window(future, snapshot.now):
-                    snapshot.closures[name] = why
+                    snapshot.closed_reasons[name] = why
                     snapshot.closed_windows.add(name)
         except CloudError as error:
-            snapshot.unknown_closures.add(name)
+            snapshot.maybe_closed.add(name)
             snapshot.gaps.append(f"the future reservation of nodeset {name}: {error}")
-    snapshot.closures |= stops
+    snapshot.closed_reasons |= stops
 
 
 def _preemptions(site: Site, snapshot: Snapshot) -> None:

@@ -40,7 +40,7 @@ class Action(Enum):
         return self.value in ("delete", "take_down", "fail_boot", "end_jobs", "release", "relaunch")
 
 
-class Case(Struct, frozen=True):
+class NodeFacts(Struct, frozen=True):
     name: str
     node: Node
     vm: Instance | None
@@ -59,8 +59,8 @@ class Case(Struct, frozen=True):
     # A resume made a VM for it that we have not deleted.
     had_vm: bool = False
     # A second VM has its name. It is `surplus` if it cannot be the one that runs slurmd.
-    twin: Instance | None = None
-    twin_is_surplus: bool = False
+    duplicate: Instance | None = None
+    duplicate_is_surplus: bool = False
     # Its resume is known to have died, or it has been powering up with none for a while.
     abandoned: bool = False
     may_relaunch: bool = True
@@ -90,7 +90,7 @@ class Case(Struct, frozen=True):
 
 
 class Rule(NamedTuple):
-    applies: Callable[[Case], object]
+    applies: Callable[[NodeFacts], object]
     action: Action
     reason: str
     # If it cuts a node's life short, what `why` gives as the cause.
@@ -120,7 +120,7 @@ RULES = (
          A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
     Rule(lambda c: c.unwanted,
          A.DELETE, "its VM outlived it"),
-    Rule(lambda c: c.twin_is_surplus,
+    Rule(lambda c: c.duplicate_is_surplus,
          A.DELETE, "a second VM has its name"),
 
     Rule(lambda c: c.node.marked_by_administrator and c.node.working and c.lost and not c.node.down,
@@ -152,7 +152,7 @@ RULES = (
 
     Rule(lambda c: "power_down" in c.node.state or (c.node.going_down and not c.mark),
          A.NONE, "it is powering down"),
-    Rule(lambda c: c.twin and not (c.twin.stopped or c.held),
+    Rule(lambda c: c.duplicate and not (c.duplicate.stopped or c.held),
          A.RETIRE, "two VMs have its name, and either may be at work"),
     Rule(lambda c: c.window_closed and c.node.up and not c.held,
          A.RETIRE, "its reserved window has closed"),
@@ -179,5 +179,5 @@ RULES = (
 IN_ORDER = Rule(lambda _: True, A.NONE, "Slurm and the cloud agree")
 
 
-def decide(case: Case) -> Rule:
-    return next((rule for rule in RULES if rule.applies(case)), IN_ORDER)
+def decide(facts: NodeFacts) -> Rule:
+    return next((rule for rule in RULES if rule.applies(facts)), IN_ORDER)

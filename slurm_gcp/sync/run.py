@@ -14,7 +14,7 @@ from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync import safeguards
 from slurm_gcp.sync.apply import apply, describe
-from slurm_gcp.sync.decide import Decision, Hindsight, decide, hindsight
+from slurm_gcp.sync.decide import Decision, PassMemory, decide, memory_after
 from slurm_gcp.sync.observe import observe
 from slurm_gcp.sync.rules import Action
 from slurm_gcp.sync.snapshot import Snapshot
@@ -48,8 +48,8 @@ class Pass:
     upkeep: list[str] = field(default_factory=list)
 
 
-def recall(site: Site) -> Hindsight:
-    return Hindsight(**(site.state.notes.get(_HINDSIGHT) or {}))
+def recall(site: Site) -> PassMemory:
+    return PassMemory(**(site.state.notes.get(_HINDSIGHT) or {}))
 
 
 def sync(site: Site) -> Pass:
@@ -67,18 +67,18 @@ def sync(site: Site) -> Pass:
     result.groups = flex_groups.ended_groups(config, site.signature, snapshot)
     if not site.dry_run:
         _act(site, result)
-        with site.attempting("record the VMs"):
+        with site.best_effort("record the VMs"):
             records.update_usage(site, snapshot, last_pass)
-    with site.attempting("bring the ledger up to date"):
+    with site.best_effort("bring the ledger up to date"):
         records.update_ledger(site, snapshot)
     if not snapshot.slurm_error:
-        with site.attempting("let deferred jobs start"):
+        with site.best_effort("let deferred jobs start"):
             result.woken = deferrals.lift(site, snapshot)
-        with site.attempting("attend to host maintenance"):
+        with site.best_effort("attend to host maintenance"):
             result.upkeep += maintenance.reconcile(site, snapshot)
-        with site.attempting("bring the topology up to date"):
+        with site.best_effort("bring the topology up to date"):
             result.upkeep += topology.reconcile(site, snapshot)
-        _remember(site, snapshot, hindsight(decisions, past, snapshot.now), past)
+        _remember(site, snapshot, memory_after(decisions, past, snapshot.now), past)
     _finish(site, snapshot)
     state.database.set_aside_if_corrupt()
     return result
@@ -86,7 +86,9 @@ def sync(site: Site) -> Pass:
 
 def _note_gaps(site: Site, snapshot: Snapshot) -> None:
     gaps = [f"Slurm, so nothing is changed: {snapshot.slurm_error}"] if snapshot.slurm_error else []
-    gaps += [f"all of {region}: {why}" for region, why in snapshot.doubts.items()] + snapshot.gaps
+    gaps += [
+        f"all of {region}: {why}" for region, why in snapshot.unreachable.items()
+    ] + snapshot.gaps
     for gap in gaps:
         site.problems.append(f"Could not read {gap}")
         log.error("%s", site.problems[-1])
@@ -97,27 +99,27 @@ def _act(site: Site, result: Pass) -> None:
     due = [each for each in result.decisions if each.rule.action is not Action.WAIT]
     apply(site, snapshot, safeguards.still_due(site, due))
     waiting = (each for each in result.decisions if each.rule.action is Action.WAIT)
-    for rule, names in map_reduce(waiting, lambda e: e.rule, lambda e: e.case.name).items():
+    for rule, names in map_reduce(waiting, lambda e: e.rule, lambda e: e.facts.name).items():
         log.info("%s: %s", hostlist.fold(names), describe(rule))
-    if snapshot.has_spent_fences:
-        with site.attempting("delete the cooldowns that have ended"):
-            cooldowns.clear_away(site)
+    if snapshot.has_expired_cooldowns:
+        with site.best_effort("delete the cooldowns that have ended"):
+            cooldowns.delete_expired(site)
     for ending in result.groups:
-        with site.attempting(f"delete instance group {ending.group.name}"):
+        with site.best_effort(f"delete instance group {ending.group.name}"):
             flex_groups.end_group(site, snapshot, ending)
     if result.policies:
         log.info("Deleting unused policies: %s", ", ".join(each.name for each in result.policies))
-        with site.attempting("delete placement policies"):
+        with site.best_effort("delete placement policies"):
             placement_policies.delete_policies(site, result.policies)
     if not snapshot.slurm_error:
-        with site.attempting("bring the jobs' comments up to date"):
+        with site.best_effort("bring the jobs' comments up to date"):
             notices.update(site, snapshot)
 
 
-def _remember(site: Site, snapshot: Snapshot, now: Hindsight, past: Hindsight) -> None:
+def _remember(site: Site, snapshot: Snapshot, now: PassMemory, past: PassMemory) -> None:
     if now != past:
         site.state.notes.put(_HINDSIGHT, asdict(now))
-    if not snapshot.doubts and not site.dry_run:
+    if not snapshot.unreachable and not site.dry_run:
         site.state.attempts.finish(each.request_id for each in snapshot.ended_attempts)
         for claim in snapshot.dead_claims:
             site.record(

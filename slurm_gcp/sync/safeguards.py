@@ -3,7 +3,7 @@
 import random
 
 from slurm_gcp.site import Site
-from slurm_gcp.sync.decide import Decision, Hindsight, decide
+from slurm_gcp.sync.decide import Decision, PassMemory, decide
 from slurm_gcp.sync.observe import look_again
 from slurm_gcp.sync.rules import Action, Rule
 from slurm_gcp.sync.snapshot import Snapshot
@@ -17,42 +17,42 @@ def capped(most: int, decisions: list[Decision], seed: float | None) -> list[Dec
     others = [each for each in decisions if each.rule.action not in (Action.DELETE, Action.NONE)]
     # VMs whose delete keeps failing must not use up the allowance on every pass.
     if len(deletions) > most:
-        deletions.sort(key=lambda each: each.case.name)
+        deletions.sort(key=lambda each: each.facts.name)
         random.Random(seed or 0).shuffle(deletions)
         deletions.sort(key=lambda each: bool(each.target and each.target.stopped))
     return [
         *others,
         *deletions[:most],
-        *(Decision(e.case, _OVER_THE_CAP) for e in deletions[most:]),
+        *(Decision(e.facts, _OVER_THE_CAP) for e in deletions[most:]),
     ]
 
 
 def confirmed(
-    site: Site, snapshot: Snapshot, past: Hindsight, decisions: list[Decision]
+    site: Site, snapshot: Snapshot, past: PassMemory, decisions: list[Decision]
 ) -> list[Decision]:
     """Read again what a destructive step rests on, and keep the step only if it still follows."""
-    names = {each.case.name for each in decisions if each.rule.action.destructive}
+    names = {each.facts.name for each in decisions if each.rule.action.destructive}
     again: dict[str, Decision] = {}
     if names:
-        with site.attempting("look again before acting"):
+        with site.best_effort("look again before acting"):
             fresh = look_again(site, snapshot, names)
-            again = {each.case.name: each for each in decide(site.config, fresh, past, names)}
+            again = {each.facts.name: each for each in decide(site.config, fresh, past, names)}
             snapshot.jobs = fresh.jobs
 
     def judged(first: Decision) -> Decision:
-        second = again.get(first.case.name)
+        second = again.get(first.facts.name)
         if second is None or second.rule.action is not first.rule.action:
-            return Decision(first.case, _CHANGED)
+            return Decision(first.facts, _CHANGED)
         same_vm = second.target is None or (first.target and first.target.id == second.target.id)
-        return second if same_vm else Decision(first.case, _CHANGED)
+        return second if same_vm else Decision(first.facts, _CHANGED)
 
-    return [judged(each) if each.case.name in names else each for each in decisions]
+    return [judged(each) if each.facts.name in names else each for each in decisions]
 
 
 def still_due(site: Site, decisions: list[Decision]) -> list[Decision]:
     """Drop the lesser steps on nodes that an administrator has marked since the snapshot."""
-    lesser = {each.case.name for each in decisions if not each.rule.action.destructive}
+    lesser = {each.facts.name for each in decisions if not each.rule.action.destructive}
     free: set[str] = set()
-    with site.attempting("look at the nodes again"):
+    with site.best_effort("look at the nodes again"):
         free = {n for n, e in site.slurm.nodes(lesser).items() if not e.marked_by_administrator}
-    return [each for each in decisions if each.case.name in free or each.case.name not in lesser]
+    return [each for each in decisions if each.facts.name in free or each.facts.name not in lesser]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
-from slurm_gcp.model.cluster import Fence, Job, Node
+from slurm_gcp.model.cluster import Cooldown, Job, Node
 from slurm_gcp.model.history import Attempt, Usage
 from slurm_gcp.state.locks import Claim
 
@@ -19,14 +19,14 @@ class Snapshot:
     # Whether they include every configured node.
     slurm_complete: bool = False
     jobs: list[Job] = field(default_factory=list)
-    fenced: list[Fence] = field(default_factory=list)
-    has_spent_fences: bool = False
+    cooldowns: list[Cooldown] = field(default_factory=list)
+    has_expired_cooldowns: bool = False
 
     # Our VMs by name, and VMs with our label or a node's name that are somebody else's.
     instances: dict[str, list[Instance]] = field(default_factory=dict)
-    strangers: dict[str, Instance] = field(default_factory=dict)
+    foreign_vms: dict[str, Instance] = field(default_factory=dict)
     # By region, why a VM that was not listed there may exist all the same.
-    doubts: dict[str, str] = field(default_factory=dict)
+    unreachable: dict[str, str] = field(default_factory=dict)
     policies: list[Policy] = field(default_factory=list)
     groups: list[InstanceGroup] = field(default_factory=list)
     preempted: set[str] = field(default_factory=set)
@@ -37,13 +37,13 @@ class Snapshot:
     ended_attempts: list[Attempt] = field(default_factory=list)
     usage: dict[str, Usage] = field(default_factory=dict)
     # By nodeset: why it is closed. A closed window concerns nodes that are up, too.
-    closures: dict[str, str] = field(default_factory=dict)
+    closed_reasons: dict[str, str] = field(default_factory=dict)
     closed_windows: set[str] = field(default_factory=set)
-    unknown_closures: set[str] = field(default_factory=set)
+    maybe_closed: set[str] = field(default_factory=set)
     # Lesser things that could not be read.
     gaps: list[str] = field(default_factory=list)
     # Why regions that no nodeset uses could not be searched, if they could not.
     unswept: str | None = None
 
     def all_instances(self) -> list[Instance]:
-        return [each for twins in self.instances.values() for each in twins]
+        return [each for namesakes in self.instances.values() for each in namesakes]

@@ -14,8 +14,8 @@ from slurm_gcp.policy.forecast.inputs import (
     Bucket,
     CloudNode,
     Demand,
-    Job,
-    Limits,
+    ForecastJob,
+    ForecastLimits,
     NodesetLimits,
     SchedulerNode,
 )
@@ -44,9 +44,11 @@ def one_cpu_jobs(count):
         buckets=tuple(
             Bucket(id=name, nodeset=name, vcpu_count=8, resources={"ncpus": 8}) for name in names
         ),
-        limits=Limits(nodesets=dict.fromkeys(names, NodesetLimits(max_nodes=count // 100))),
+        limits=ForecastLimits(nodesets=dict.fromkeys(names, NodesetLimits(max_nodes=count // 100))),
         jobs=tuple(
-            Job(id=i, constraints=[{"ncpus": 1, "node.nodeset": f"ns{i % NODESETS}"}], slots=1)
+            ForecastJob(
+                id=i, constraints=[{"ncpus": 1, "node.nodeset": f"ns{i % NODESETS}"}], slots=1
+            )
             for i in range(count)
         ),
     )
@@ -56,14 +58,18 @@ def scatter_jobs(count):
     """Jobs of two to eight nodes. The bucket fills halfway through the queue."""
     return Demand(
         buckets=(Bucket(id="b", resources=SHAPE, max_nodes=count * 5 // 8),),
-        jobs=tuple(Job(id=i, constraints={"ncpus": 2}, nodes=2 + i % 7) for i in range(count)),
+        jobs=tuple(
+            ForecastJob(id=i, constraints={"ncpus": 2}, nodes=2 + i % 7) for i in range(count)
+        ),
     )
 
 
 def all_different(count):
     rng = random.Random(1)
     return tuple(
-        Job(id=i, constraints={"ncpus": rng.randint(1, 4), "mem": rng.randint(1, 16_000)}, slots=1)
+        ForecastJob(
+            id=i, constraints={"ncpus": rng.randint(1, 4), "mem": rng.randint(1, 16_000)}, slots=1
+        )
         for i in range(count)
     )
 

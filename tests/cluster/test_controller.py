@@ -52,7 +52,7 @@ def configuring(cluster, *options):
 @pytest.mark.parametrize("tasks", ["1-100%5", "1-99:2", ",".join(str(n * n) for n in range(30))])
 def test_a_waiting_array_is_told_as_one_job_along_with_its_neighbour(cluster, slurm, tasks):
     ids = {held(cluster, f"--array={tasks}"), held(cluster)}
-    slurm.tell([job for job in slurm.jobs() if job.id in ids], "closed")
+    slurm.set_admin_comment([job for job in slurm.jobs() if job.id in ids], "closed")
     told = [job for job in slurm.jobs() if (job.array_id or job.id) in ids]
     assert [job.admin_comment for job in told] == ["[slurm-gcp: closed]"] * 2
 
@@ -62,7 +62,7 @@ def test_a_job_that_has_just_ended_does_not_keep_the_others_from_being_told(clus
     cluster.run("scontrol", "update", f"jobid={waiting}", "AdminComment=ticket 7")
     jobs = sorted(slurm.jobs(ids=[ended, waiting]), key=lambda job: job.id)
     cluster.run("scancel", str(ended))
-    slurm.tell(jobs, "closed")
+    slurm.set_admin_comment(jobs, "closed")
     assert slurm.jobs(ids=[waiting])[0].admin_comment == "ticket 7 [slurm-gcp: closed]"
 
 

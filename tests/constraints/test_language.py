@@ -4,7 +4,7 @@ import random
 import pytest
 
 from slurm_gcp.constraints.language import FORMS, MAX_DEPTH, InvalidConstraint, parse
-from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.node import JobContext, NodeProfile
 from slurm_gcp.constraints.tree import obstacles, preference, take
 
 GIB = 1024**3
@@ -12,11 +12,11 @@ GIB = 1024**3
 
 def node(**changes):
     resources = {"ncpus": 8, "mem": 32 * GIB, "disk": "ssd", "gvnic": True, "one": 1}
-    return Node(name="cpu-3", family="n2", zone="us-east1-b", resources=resources, **changes)
+    return NodeProfile(name="cpu-3", family="n2", zone="us-east1-b", resources=resources, **changes)
 
 
-def asker():
-    return Asker("j1", {"site": 10, "team": 3})
+def job_context():
+    return JobContext("j1", {"site": 10, "team": 3})
 
 
 def shared(amount, *pools, once=False):
@@ -58,12 +58,14 @@ def shared(amount, *pools, once=False):
     ],
 )
 def test_status_and_slots(data, status, slots):
-    verdict = parse(data).evaluate(node(), asker())
+    verdict = parse(data).evaluate(node(), job_context())
     assert (verdict.status, verdict.slots) == (status, slots)
 
 
 def test_a_node_in_a_group_fails_the_opposite_test():
-    verdict = parse({"in-a-placement-group": False}).evaluate(node(placement_group="p"), asker())
+    verdict = parse({"in-a-placement-group": False}).evaluate(
+        node(placement_group="p"), job_context()
+    )
     assert verdict.status == "InAPlacementGroup"
 
 
@@ -72,7 +74,7 @@ def test_true_and_one_are_different_constraints():
 
 
 def test_taking_slots_stops_at_what_fits_and_leaves_the_totals():
-    target, job = node(), asker()
+    target, job = node(), job_context()
     assert take(parse({"ncpus": 2} | shared(1, "site", "team")), target, job, slots=9) == 3
     assert (target.available["ncpus"], target.resources["ncpus"]) == (2, 8)
     assert (target.jobs, job.shared) == ({"j1"}, {"site": 7, "team": 0})
@@ -80,15 +82,15 @@ def test_taking_slots_stops_at_what_fits_and_leaves_the_totals():
 
 def test_a_closed_node_refuses_even_what_it_satisfies():
     target = node(closed=True)
-    assert take(parse({"ncpus": 1}), target, asker()) == 0
+    assert take(parse({"ncpus": 1}), target, job_context()) == 0
     assert target == node(closed=True)
 
 
 def test_a_one_off_charge_is_paid_once_and_then_holds():
-    constraint, job = parse(shared(3, "team", once=True)), asker()
+    constraint, job = parse(shared(3, "team", once=True)), job_context()
     assert [take(constraint, node(), job, 4) for _ in range(2)] == [4, 4]
     assert job.shared["team"] == 0
-    assert take(constraint, node(), Asker("j2", job.shared)) == 0
+    assert take(constraint, node(), JobContext("j2", job.shared)) == 0
 
 
 def test_preference_sums_lists_and_or_terms_through_nested_and():
@@ -99,12 +101,14 @@ def test_preference_sums_lists_and_or_terms_through_nested_and():
         "not": {"ngpus": 1},
         "ncpus": 1,
     }
-    assert preference(parse(data), node(), asker()) == 3 + 1 + 2
+    assert preference(parse(data), node(), job_context()) == 3 + 1 + 2
 
 
 def test_every_obstacle_names_the_node_the_key_and_both_values():
     data = [{"mem": "memory::64g", "ncpus": 6}, {"node.family": ["c2", "c3"]}, {"ncpus": 6}]
-    assert [reason for v in obstacles(parse(data), node(), asker()) for reason in v.reasons] == [
+    assert [
+        reason for v in obstacles(parse(data), node(), job_context()) for reason in v.reasons
+    ] == [
         "cpu-3: mem is 32g; wanted at least 64g",
         "cpu-3: node.family is 'n2'; wanted 'c2' or 'c3'",
         "cpu-3: ncpus is 8, less than the 12 wanted in all",
@@ -142,7 +146,7 @@ def test_nesting_works_up_to_the_limit_and_is_refused_past_it():
     for _ in range(MAX_DEPTH):
         data = {"or": [{"ngpus": 1}, data], "disk": "ssd"}
     assert parse(data) in {parse(data)}
-    assert parse(data).evaluate(node(), asker()).slots == 2
+    assert parse(data).evaluate(node(), job_context()).slots == 2
     with pytest.raises(InvalidConstraint, match="nested more than"):
         parse({"not": data})
 
@@ -179,13 +183,13 @@ def test_any_data_is_refused_or_evaluates_without_changing_anything():
         except InvalidConstraint:
             continue
         assert constraint == parse(copy.deepcopy(data))
-        target, job = node(), asker()
+        target, job = node(), job_context()
         verdict = constraint.evaluate(target, job)
-        assert (target, job) == (node(), asker())
+        assert (target, job) == (node(), job_context())
         assert (
             verdict.satisfied == (not verdict.reasons) == (not obstacles(constraint, target, job))
         )
         assert take(constraint, target, job) == verdict.satisfied
-        assert verdict.satisfied or (target, job) == (node(), asker())
+        assert verdict.satisfied or (target, job) == (node(), job_context())
         statuses.add(verdict.status)
     assert len(statuses) >= 7

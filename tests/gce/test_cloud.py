@@ -20,8 +20,8 @@ LABEL = ("slurm_cluster_name", "c")
 NO_OPERATION = Fault(404, "notFound", "The resource 'operations/x' was not found")
 
 
-def connect(world, patience=0):
-    return Cloud(load(world.config_path)[0], patience=patience)
+def connect(world, retry_seconds=0):
+    return Cloud(load(world.config_path)[0], retry_seconds=retry_seconds)
 
 
 def add_vm(world, cloud, **fields):
@@ -68,7 +68,7 @@ def test_a_metadata_server_that_is_down_is_not_a_refusal(world, monkeypatch):
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "unread")
     config = msgspec.structs.replace(load(world.config_path)[0], google_app_cred_path=None)
     with pytest.raises(Transient, match=r"no answer from http://127\.0\.0\.1:9/"):
-        Cloud(config, patience=0).catalog.region("us-central1")
+        Cloud(config, retry_seconds=0).catalog.region("us-central1")
 
 
 @pytest.mark.parametrize("text", ["", "[]", "{}", {"private_key": None}, {"private_key": "x"}])

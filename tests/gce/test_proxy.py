@@ -29,7 +29,7 @@ def proxy():
 
 
 def get_region(world):
-    client = Client(load(world.config_path)[0], patience=0)
+    client = Client(load(world.config_path)[0], retry_seconds=0)
     return client.call("regions.get", region="us-central1", fields="name")
 
 

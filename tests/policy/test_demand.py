@@ -4,7 +4,7 @@ import random
 import pytest
 
 from slurm_gcp.constraints.language import parse
-from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.node import JobContext, NodeProfile
 from slurm_gcp.constraints.tree import preference, take
 from slurm_gcp.policy.forecast.demand import forecast
 from slurm_gcp.policy.saved_inputs import read_demand
@@ -177,12 +177,12 @@ def plan_by_trying_every_node(data):
     """The rules of placement with no index and no memory, undoing by copy."""
     homes = {node["name"]: node["bucket"] for node in data["nodes"]}
     pools = [
-        {"template": Node(nodeset=b["id"], resources=b["resources"]), "nodes": [], **b}
+        {"template": NodeProfile(nodeset=b["id"], resources=b["resources"]), "nodes": [], **b}
         for b in data["buckets"]
     ]
     for report in data["scheduler_nodes"]:
         home = homes.get(report["name"])
-        node = Node(**report | {"jobs": set(report["jobs"])}, nodeset=home, exists=True)
+        node = NodeProfile(**report | {"jobs": set(report["jobs"])}, nodeset=home, exists=True)
         if home is None:
             pools.append({"id": None, "template": node.blank(), "nodes": [node], "max_nodes": 0})
         else:
@@ -190,28 +190,30 @@ def plan_by_trying_every_node(data):
 
     shared, amounts = dict(data["shared"]), []
     for entry in data["jobs"]:
-        constraint, asker = parse(entry["constraints"]), Asker(entry["id"], shared)
+        constraint, job_context = parse(entry["constraints"]), JobContext(entry["id"], shared)
         scatter = "nodes" in entry
         left = wanted = entry["nodes" if scatter else "slots"]
-        fitting = [p for p in pools if constraint.evaluate(p["template"], asker).satisfied]
-        fitting.sort(key=lambda p: (bool(p["id"]), -preference(constraint, p["template"], asker)))
+        fitting = [p for p in pools if constraint.evaluate(p["template"], job_context).satisfied]
+        fitting.sort(
+            key=lambda p: (bool(p["id"]), -preference(constraint, p["template"], job_context))
+        )
         for pool in fitting:
-            if not left or not constraint.evaluate(pool["template"], asker).satisfied:
+            if not left or not constraint.evaluate(pool["template"], job_context).satisfied:
                 continue
-            nodes, saved = list(pool["nodes"]), (dict(shared), asker.paid)
+            nodes, saved = list(pool["nodes"]), (dict(shared), job_context.paid)
             for index, node in enumerate(nodes):
-                if left and constraint.evaluate(node, asker).satisfied:
+                if left and constraint.evaluate(node, job_context).satisfied:
                     nodes[index] = node = copy.copy(node)
                     node.available, node.jobs = dict(node.available), set(node.jobs)
-                    left -= take(constraint, node, asker, 1 if scatter else left)
+                    left -= take(constraint, node, job_context, 1 if scatter else left)
             while left and len(nodes) < pool["max_nodes"]:
                 node = pool["template"].blank()
-                if not (taken := take(constraint, node, asker, 1 if scatter else left)):
+                if not (taken := take(constraint, node, job_context, 1 if scatter else left)):
                     break
                 nodes.append(node)
                 left -= taken
             if left and (scatter or entry["colocated"]):
-                left, asker.paid = wanted, saved[1]
+                left, job_context.paid = wanted, saved[1]
                 shared.update(saved[0])
             else:
                 pool["nodes"] = nodes

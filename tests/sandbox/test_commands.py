@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from slurm_gcp.sandbox.demo import Story, StoryFailed
-from slurm_gcp.sandbox.environment import DEMO_CHOICES, Stage, demo_config
+from slurm_gcp.sandbox.demo import Demo, StoryFailed
+from slurm_gcp.sandbox.environment import DEMO_CHOICES, Environment, demo_config
 
 PROGRAM = Path(sysconfig.get_path("scripts"), "slurm-gcp")
 CASES = Path(__file__).parent.parent / "cases/config"
@@ -136,10 +136,10 @@ def test_without_slurm_the_demo_says_so_and_shows_the_cloud_half(monkeypatch, tm
 
 
 def test_a_story_that_did_not_happen_fails():
-    with Stage(demo_config(), DEMO_CHOICES) as stage:
-        stage.cloud.exhaust(model="SPOT")
+    with Environment(demo_config(), DEMO_CHOICES) as environment:
+        environment.cloud.exhaust(model="SPOT")
         with pytest.raises(StoryFailed, match="were STANDARD, not Spot"):
-            Story(stage, None, print, print).play()
+            Demo(environment, None, print, print).play()
 
 
 @pytest.mark.cluster

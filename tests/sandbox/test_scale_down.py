@@ -10,7 +10,7 @@ import yaml
 from slurm_gcp.config.load import load
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.sandbox import layout
-from slurm_gcp.sandbox.environment import Stage
+from slurm_gcp.sandbox.environment import Environment
 from slurm_gcp.sandbox.fixtures import Choices, choose_shapes
 from slurm_gcp.sandbox.scale_down import scale_down
 
@@ -35,9 +35,9 @@ def site(tmp_path):
     return write
 
 
-def resume(stage, hosts):
-    argv = [stage.lab.bin / "slurm-gcp", "resume", hosts]
-    done = subprocess.run(argv, env=stage.environment(), capture_output=True, text=True)
+def resume(environment, hosts):
+    argv = [environment.lab.bin / "slurm-gcp", "resume", hosts]
+    done = subprocess.run(argv, env=environment.variables(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -45,13 +45,13 @@ def resume(stage, hosts):
 def test_every_nodeset_of_a_sample_gets_a_vm(name):
     config, _, _ = scale_down(sample(name), 8)
     nodes = sorted(f"{config.slurm_cluster_name}-{each}-0" for each in sample(name).nodeset)
-    with Stage(config, NO_CHOICES) as stage:
-        written, warnings = load(stage.lab.config_path)
+    with Environment(config, NO_CHOICES) as environment:
+        written, warnings = load(environment.lab.config_path)
         assert (written.nodeset, written.partitions) == (config.nodeset, config.partitions)
         assert not warnings
-        resume(stage, ",".join(nodes))
-        assert stage.cloud.names() == nodes
-    assert not stage.folder.exists()
+        resume(environment, ",".join(nodes))
+        assert environment.cloud.names() == nodes
+    assert not environment.folder.exists()
 
 
 def test_it_says_what_it_scaled_and_what_it_left_out():
@@ -68,34 +68,36 @@ def test_nothing_in_the_copy_leads_to_the_real_site(site):
     top = dict.fromkeys([*keys.split(), "slurm_state_dir", "slurm_scripts_dir"], "/real/thing")
     top |= {"compute_endpoint": "https://real.invalid", "slurm_control_host": "real"}
     config, _, left_out = scale_down(site(top, n={"node_conf": {"NodeAddr": "real"}}), 8)
-    with Stage(config, NO_CHOICES) as stage:
-        assert "real" not in stage.lab.config_path.read_text().replace(str(stage.folder), "")
+    with Environment(config, NO_CHOICES) as environment:
+        assert "real" not in environment.lab.config_path.read_text().replace(
+            str(environment.folder), ""
+        )
     assert all(key in " ".join(left_out) for key in [*top, "NodeAddr"])
 
 
 def test_a_fallback_is_rehearsed_in_its_own_reservation_template_and_zone(site):
     entry = {"reservation_name": "spare", "zones": ["us-east1-d"], "instance_template": "other"}
     config, _, _ = scale_down(site(n={"fallback": [entry]}), 8)
-    with Stage(config, NO_CHOICES) as stage:
-        stage.cloud.exhaust()
-        resume(stage, "c-n-0")
-        assert "us-east1-d/reservations/spare" in json.dumps(stage.cloud.instance("c-n-0"))
+    with Environment(config, NO_CHOICES) as environment:
+        environment.cloud.exhaust()
+        resume(environment, "c-n-0")
+        assert "us-east1-d/reservations/spare" in json.dumps(environment.cloud.instance("c-n-0"))
 
 
 @pytest.mark.parametrize("spare", ["c2d-standard-112", "e2-standard-2", "t2a-standard-4"])
 def test_the_guessed_type_is_one_that_the_fallback_can_replace(site, spare):
     config, _, _ = scale_down(site(n={"fallback": [{"machine_type": spare}]}), 8)
-    with Stage(config, NO_CHOICES) as stage:
+    with Environment(config, NO_CHOICES) as environment:
         (shape,) = choose_shapes(config, NO_CHOICES).values()
-        stage.cloud.exhaust(machine_type=shape.machine_type)
-        resume(stage, "c-n-0")
-        assert stage.cloud.instance("c-n-0")["machineType"].endswith(spare)
+        environment.cloud.exhaust(machine_type=shape.machine_type)
+        resume(environment, "c-n-0")
+        assert environment.cloud.instance("c-n-0")["machineType"].endswith(spare)
 
 
 def test_nodes_have_the_size_of_the_type_that_the_user_names(site):
     config, _, _ = scale_down(site(a={}, b={"node_conf": {"RealMemory": 2000}}), 2)
-    with Stage(config, Choices({"": "c2-standard-60", "b": "a2-highgpu-4g"})) as stage:
-        a, b = (each.line().split() for each in layout.nodes(config, stage.sizes))
+    with Environment(config, Choices({"": "c2-standard-60", "b": "a2-highgpu-4g"})) as environment:
+        a, b = (each.line().split() for each in layout.nodes(config, environment.sizes))
     assert {"NodeName=c-a-[0-1]", "CPUs=60", "Sockets=2", "RealMemory=238160"} <= set(a)
     assert {"CPUs=48", "Gres=gpu:4", "RealMemory=2000"} <= set(b)
 

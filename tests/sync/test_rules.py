@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
-from slurm_gcp.sync.rules import IN_ORDER, RULES, UNKNOWN, Action, Case, decide
+from slurm_gcp.sync.rules import IN_ORDER, RULES, UNKNOWN, Action, NodeFacts, decide
 
 VM = Instance("c-n-0", "1", "us-central1-a", "RUNNING", 0, {})
 GOING = ("PENDING_STOP", "STOPPING")
@@ -24,8 +24,8 @@ KNOWLEDGE = (
     {"held": True, "mark": "slurm-gcp: ours"},
     {"preempted": True},
     {"had_vm": True},
-    {"twin": replace(VM, id="2")},
-    {"twin": replace(VM, id="2"), "twin_is_surplus": True},
+    {"duplicate": replace(VM, id="2")},
+    {"duplicate": replace(VM, id="2"), "duplicate_is_surplus": True},
     {"abandoned": True},
     {"may_relaunch": False},
     {"stuck": True},
@@ -57,49 +57,49 @@ def decided():
     facts = [{}, *KNOWLEDGE, *(a | b for a, b in itertools.combinations(KNOWLEDGE, 2))]
     vms = [None, *(replace(VM, status=status) for status in STATUSES)]
     cases = [
-        Case("c-n-0", node, vm, has_job=node.busy, **known)
+        NodeFacts("c-n-0", node, vm, has_job=node.busy, **known)
         for node, vm, known in itertools.product(nodes(), vms, facts)
-        if vm or not known.keys() & {"twin", "held", "young"}
-        if not (known.get("held") and known.get("twin_is_surplus"))
+        if vm or not known.keys() & {"duplicate", "held", "young"}
+        if not (known.get("held") and known.get("duplicate_is_surplus"))
     ]
-    return [(case, decide(case)) for case in cases]
+    return [(facts, decide(facts)) for facts in cases]
 
 
 def test_the_table_keeps_the_promises_and_has_no_dead_row(decided):
     assert {rule for _, rule in decided} == {*RULES, IN_ORDER}
-    for case, (_, action, *_) in decided:
-        node, alive = case.node, case.vm and not case.vm.stopped
-        surplus = case.twin_is_surplus and action is Action.DELETE
-        if case.launching or (node is UNKNOWN and case.configured):
-            assert action in HANDS_OFF, case
+    for facts, (_, action, *_) in decided:
+        node, alive = facts.node, facts.vm and not facts.vm.stopped
+        surplus = facts.duplicate_is_surplus and action is Action.DELETE
+        if facts.launching or (node is UNKNOWN and facts.configured):
+            assert action in HANDS_OFF, facts
         if node.working and alive and not node.down:
-            assert surplus or not action.destructive, case
-        if case.lost and case.vm_unknown and not node.off:
-            assert not action.destructive, case
-        if (case.held or case.young) and not surplus:
-            assert action is not Action.DELETE, case
+            assert surplus or not action.destructive, facts
+        if facts.lost and facts.vm_unknown and not node.off:
+            assert not action.destructive, facts
+        if (facts.held or facts.young) and not surplus:
+            assert action is not Action.DELETE, facts
         if node.marked_by_administrator:
-            assert action in (*HANDS_OFF, Action.DELETE, Action.END_JOBS), case
-        if not case.configured:
-            assert action in (*HANDS_OFF, Action.DELETE), case
+            assert action in (*HANDS_OFF, Action.DELETE, Action.END_JOBS), facts
+        if not facts.configured:
+            assert action in (*HANDS_OFF, Action.DELETE), facts
 
 
 def test_nothing_leaks_and_nothing_stays_stuck(decided):
-    plain = Case("", UNKNOWN, None)
-    for case, (_, action, *_) in decided:
-        node = case.node
+    plain = NodeFacts("", UNKNOWN, None)
+    for facts, (_, action, *_) in decided:
+        node = facts.node
         if (
-            astuple(case)[5:] != astuple(replace(plain, has_job=node.busy))[5:]
-            or not case.configured
+            astuple(facts)[5:] != astuple(replace(plain, has_job=node.busy))[5:]
+            or not facts.configured
         ):
             continue
-        if node.off and case.vm:
-            assert action is (Action.NONE if case.vm.status in GOING else Action.DELETE), case
-        if node.working and not node.down and (case.vm is None or case.vm.stopped):
-            assert action in (Action.TAKE_DOWN, Action.END_JOBS), case
-        resting = node.off and not (case.vm or node.marked_by_administrator or node.invalid)
+        if node.off and facts.vm:
+            assert action is (Action.NONE if facts.vm.status in GOING else Action.DELETE), facts
+        if node.working and not node.down and (facts.vm is None or facts.vm.stopped):
+            assert action in (Action.TAKE_DOWN, Action.END_JOBS), facts
+        resting = node.off and not (facts.vm or node.marked_by_administrator or node.invalid)
         if resting and (node.down or node.drained):
-            assert action in (Action.RESTORE, Action.UNDRAIN), case
+            assert action in (Action.RESTORE, Action.UNDRAIN), facts
 
 
 def test_the_architecture_page_shows_the_table_as_it_is():

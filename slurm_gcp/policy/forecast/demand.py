@@ -7,15 +7,15 @@ import msgspec
 
 from slurm_gcp.constraints import leaves
 from slurm_gcp.constraints.language import parse
-from slurm_gcp.constraints.node import Asker, Node
+from slurm_gcp.constraints.node import JobContext, NodeProfile
 from slurm_gcp.constraints.tree import And, Constraint, Trend, preference
 from slurm_gcp.constraints.values import exact
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.policy.forecast.first_fit import Axes, FirstFit
 from slurm_gcp.policy.forecast.headroom import Headroom, Meter
-from slurm_gcp.policy.forecast.inputs import Bucket, Demand, Job, read_values
+from slurm_gcp.policy.forecast.inputs import Bucket, Demand, ForecastJob, read_values
 from slurm_gcp.policy.forecast.merge import Merged, merge
-from slurm_gcp.policy.forecast.supply import Request, Supply
+from slurm_gcp.policy.forecast.supply import BucketSupply, Request
 
 _MAX_AXES = 8
 _UNMANAGED_EXPLAINED = 10
@@ -23,7 +23,7 @@ _SHARED = (leaves.Shared, leaves.SharedValue)
 _QUANTITIES = (leaves.Minimum, *_SHARED)
 
 
-class Placement(msgspec.Struct, frozen=True, gc=False):
+class Assignment(msgspec.Struct, frozen=True, gc=False):
     """One job's slots or nodes. The rest wait for `limits`, best bucket first, or `reasons`."""
 
     wanted: int
@@ -41,7 +41,7 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
 
     new_nodes: dict[str, int]
     hourly_cost: dict[str, float]  # Of the new nodes, for each bucket that has a price.
-    jobs: dict[str, Placement]
+    jobs: dict[str, Assignment]
     bound: tuple[str, ...]
     meters: dict[str, Meter]
     unmatched: list[str]
@@ -89,8 +89,8 @@ def forecast(demand: Demand, lifted: Callable[[str], Container[str]] = lambda _:
     )
 
 
-def _templates(buckets: Sequence[Bucket]) -> dict[str, Node]:
-    templates: dict[str, Node] = {}
+def _templates(buckets: Sequence[Bucket]) -> dict[str, NodeProfile]:
+    templates: dict[str, NodeProfile] = {}
     for index, bucket in enumerate(buckets):
         if bucket.id in templates:
             raise UsageError(f"buckets[{index}].id: {bucket.id!r} is listed twice.")
@@ -99,7 +99,7 @@ def _templates(buckets: Sequence[Bucket]) -> dict[str, Node]:
     return templates
 
 
-def _constraints(jobs: Sequence[Job]) -> dict[str, Constraint]:
+def _constraints(jobs: Sequence[ForecastJob]) -> dict[str, Constraint]:
     """Check each job and parse its constraints. Equal constraints become one object."""
     distinct: dict[Constraint, Constraint] = {}
     by_job: dict[str, Constraint] = {}
@@ -127,19 +127,21 @@ def _axes(constraints: Iterable[Constraint]) -> Axes:
 class _Route:
     """The buckets worth trying for one kind of job, best first."""
 
-    def __init__(self, unmanaged: list[Supply], cloud: list[Supply], axes: Axes) -> None:
+    def __init__(
+        self, unmanaged: list[BucketSupply], cloud: list[BucketSupply], axes: Axes
+    ) -> None:
         self.cloud = cloud
         self.groups = [supply for supply in unmanaged if len(supply.open.nodes) > 1]
         # There can be a bucket for every unmanaged node, so they share one index.
         self._index = FirstFit((node for s in unmanaged for node in s.open.nodes), axes)
         self._supplies = [supply for supply in unmanaged for _ in supply.open.nodes]
 
-    def supplies(self, request: Request, several_nodes: bool) -> Iterable[Supply]:
+    def supplies(self, request: Request, several_nodes: bool) -> Iterable[BucketSupply]:
         if not self._supplies:
             return self.cloud
         return self.groups + self.cloud if several_nodes else self._with_room(request)
 
-    def _with_room(self, request: Request) -> Iterator[Supply]:
+    def _with_room(self, request: Request) -> Iterator[BucketSupply]:
         index, last = -1, None
         while (index := self._index.find(request.wants, index + 1)) < len(self._supplies):
             if self._supplies[index] is not last:
@@ -152,18 +154,22 @@ class _Planner:
     def __init__(
         self,
         demand: Demand,
-        templates: dict[str, Node],
+        templates: dict[str, NodeProfile],
         merged: Merged,
         headroom: Headroom,
         axes: Axes,
     ) -> None:
-        working: dict[str | None, list[Node]] = {bucket: [] for bucket in templates}
+        working: dict[str | None, list[NodeProfile]] = {bucket: [] for bucket in templates}
         for node in merged.cloud:
             if node.state != "failed":
                 working[node.bucket].append(node)
-        self.cloud = {b: Supply(node, working[b], axes, headroom) for b, node in templates.items()}
+        self.cloud = {
+            b: BucketSupply(node, working[b], axes, headroom) for b, node in templates.items()
+        }
         self.bound: dict[str, None] = {}
-        self._unmanaged = [Supply(group[0].blank(), group, axes) for group in merged.unmanaged]
+        self._unmanaged = [
+            BucketSupply(group[0].blank(), group, axes) for group in merged.unmanaged
+        ]
         self._running = {
             job
             for nodes in (merged.cloud, *merged.unmanaged)
@@ -177,29 +183,31 @@ class _Planner:
         self._reasons: dict[Request, tuple[str, ...]] = {}
 
     def place(
-        self, name: str, job: Job, constraint: Constraint, lifted: Container[str]
-    ) -> Placement:
+        self, name: str, job: ForecastJob, constraint: Constraint, lifted: Container[str]
+    ) -> Assignment:
         scatter = job.nodes is not None
         whole = scatter or job.colocated
         left = wanted = job.nodes or job.slots or 0
         if not wanted:
-            return Placement(0, 0)
-        asker = Asker(name, self._shared, counts_against=job.counts_against, lifted=lifted)
+            return Assignment(0, 0)
+        job_context = JobContext(
+            name, self._shared, counts_against=job.counts_against, lifted=lifted
+        )
         request, kind = self._request(constraint, name in self._running)
-        route = self._routes.get(kind) or self._route(kind, asker)
+        route = self._routes.get(kind) or self._route(kind, job_context)
 
         limits: dict[str, None] = {}
         for supply in route.supplies(request, scatter and wanted > 1):
-            placed, limit = supply.place(request, asker, left, scatter, whole)
+            placed, limit = supply.place(request, job_context, left, scatter, whole)
             left -= placed
             if limit is not None:
                 limits[limit] = self.bound[limit] = None
             if placed and request.has_alias and supply.template.bucket is None:
                 self._routes.clear()  # An unmanaged node may have gained room.
             if not left:
-                return Placement(wanted, wanted)
-        reasons = () if limits else self._explain(request, asker)
-        return Placement(wanted, wanted - left, tuple(limits), reasons)
+                return Assignment(wanted, wanted)
+        reasons = () if limits else self._explain(request, job_context)
+        return Assignment(wanted, wanted - left, tuple(limits), reasons)
 
     def _request(self, constraint: Constraint, running: bool) -> tuple[Request, Constraint]:
         """Also return the job's kind: its terms, less the quantities, which vary most."""
@@ -219,21 +227,21 @@ class _Planner:
         self._requests[constraint, running] = request, kind
         return request, kind
 
-    def _route(self, kind: Constraint, asker: Asker) -> _Route:
-        def ranked(supplies: Iterable[Supply]) -> list[Supply]:
-            fitting = [s for s in supplies if kind.evaluate(s.template, asker).satisfied]
-            return sorted(fitting, key=lambda s: -preference(kind, s.template, asker))
+    def _route(self, kind: Constraint, job_context: JobContext) -> _Route:
+        def ranked(supplies: Iterable[BucketSupply]) -> list[BucketSupply]:
+            fitting = [s for s in supplies if kind.evaluate(s.template, job_context).satisfied]
+            return sorted(fitting, key=lambda s: -preference(kind, s.template, job_context))
 
         route = _Route(ranked(self._unmanaged), ranked(self.cloud.values()), self._axes)
         if not any(isinstance(part, _SHARED) for part in kind.walk()):
             self._routes[kind] = route
         return route
 
-    def _explain(self, request: Request, asker: Asker) -> tuple[str, ...]:
+    def _explain(self, request: Request, job_context: JobContext) -> tuple[str, ...]:
         if request not in self._reasons or request.reads_shared:
             reasons: list[str] = []
             for supply in [*self._unmanaged[:_UNMANAGED_EXPLAINED], *self.cloud.values()]:
-                verdict = request.constraint.evaluate(supply.template, asker)
+                verdict = request.constraint.evaluate(supply.template, job_context)
                 short = (
                     "is unmanaged, and has too little room"
                     if supply.template.bucket is None

@@ -9,7 +9,7 @@ memory errs on the safe side, and a branch is worked out again only once it has 
 from collections.abc import Iterable, Sequence
 from operator import ge
 
-from slurm_gcp.constraints.node import Node
+from slurm_gcp.constraints.node import NodeProfile
 from slurm_gcp.constraints.tree import Needs
 from slurm_gcp.constraints.values import Number, is_number
 
@@ -26,7 +26,7 @@ class Axes:
         self._resources = sorted(resources)
         self._keys = [None, *self._resources]
 
-    def room(self, node: Node) -> Room:
+    def room(self, node: NodeProfile) -> Room:
         amounts = map(node.available.get, self._resources)
         return (not node.jobs, *[n if is_number(n) and n > 0 else 0 for n in amounts])
 
@@ -37,7 +37,7 @@ class Axes:
 class FirstFit:
     """An ordered list of nodes. Call `grew` if one ever gains room."""
 
-    def __init__(self, nodes: Iterable[Node], axes: Axes) -> None:
+    def __init__(self, nodes: Iterable[NodeProfile], axes: Axes) -> None:
         self.nodes = list(nodes)
         self._axes = axes
         self._branches: dict[tuple[int, int], list[Room]] = {}  # By first node and width.

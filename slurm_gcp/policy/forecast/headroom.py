@@ -5,10 +5,16 @@ from collections.abc import Iterator
 
 import msgspec
 
-from slurm_gcp.constraints.node import Asker
+from slurm_gcp.constraints.node import JobContext
 from slurm_gcp.constraints.values import Number, exact
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.policy.forecast.inputs import Bucket, Demand, Limits, NodesetLimits, Quota
+from slurm_gcp.policy.forecast.inputs import (
+    Bucket,
+    Demand,
+    ForecastLimits,
+    ForecastQuota,
+    NodesetLimits,
+)
 
 
 class Meter(msgspec.Struct):
@@ -41,26 +47,26 @@ class Headroom:
                     self.meters.setdefault(name, meter)
                     draws.append((name, exact(amount)))
 
-    def of(self, bucket: str, wanted: int, asker: Asker) -> tuple[int, str | None]:
+    def of(self, bucket: str, wanted: int, job_context: JobContext) -> tuple[int, str | None]:
         """Return how many of `wanted` new nodes fit, and the tightest limit if not all do."""
         tightest = None
         for name, each in self._draws[bucket]:
             meter = self.meters[name]
-            applies = not meter.selective or name in asker.counts_against
+            applies = not meter.selective or name in job_context.counts_against
             if applies and meter.maximum is not None and each:
                 room = max(0, (meter.maximum - meter.used - meter.planned) // each)
-                if room < wanted and name not in asker.lifted:
+                if room < wanted and name not in job_context.lifted:
                     wanted, tightest = room, name
         return wanted, tightest
 
-    def charge(self, bucket: str, nodes: int, asker: Asker) -> None:
+    def charge(self, bucket: str, nodes: int, job_context: JobContext) -> None:
         for name, each in self._draws[bucket]:
             meter = self.meters[name]
-            if not meter.selective or name in asker.counts_against:
+            if not meter.selective or name in job_context.counts_against:
                 meter.planned += each * nodes
 
 
-def _caps(bucket: Bucket, limits: Limits) -> Iterator[tuple[str, int | None, int]]:
+def _caps(bucket: Bucket, limits: ForecastLimits) -> Iterator[tuple[str, int | None, int]]:
     """Yield the limits against which existing nodes have yet to be counted."""
     nodeset = limits.nodesets.get(bucket.nodeset or "", NodesetLimits())
     yield f"buckets.{bucket.id}.max_nodes", bucket.max_nodes, 1
@@ -69,7 +75,9 @@ def _caps(bucket: Bucket, limits: Limits) -> Iterator[tuple[str, int | None, int
     yield "cluster_max_vcpus", limits.cluster_max_vcpus, bucket.vcpu_count
 
 
-def _quotas(bucket: Bucket, limits: Limits) -> Iterator[tuple[str, Quota | None, float]]:
+def _quotas(
+    bucket: Bucket, limits: ForecastLimits
+) -> Iterator[tuple[str, ForecastQuota | None, float]]:
     if bucket.spot:
         yield "spot_vcpus", limits.spot_vcpus, bucket.vcpu_count
     else:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from slurm_gcp.constraints.node import PROPERTIES, Node
+from slurm_gcp.constraints.node import PROPERTIES, NodeProfile
 from slurm_gcp.constraints.values import Value, read_amount, read_value
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -50,9 +50,9 @@ class NodeSpec(Record, frozen=True, kw_only=True):
     jobs: tuple[str | int, ...] = ()
     closed: bool = False
 
-    def to_node(self, path: str) -> Node:
+    def to_node(self, path: str) -> NodeProfile:
         age = self.last_capacity_failure
-        return Node(
+        return NodeProfile(
             **{name: getattr(self, name) for name in _GIVEN_PROPERTIES},
             memory=read_amount(self.memory, f"{path}.memory"),
             last_capacity_failure=None if age is None else read_amount(age, path),
@@ -97,7 +97,7 @@ class SchedulerNode(NodeSpec, frozen=True, kw_only=True):
     metadata: dict[str, Any] = {}
 
 
-class Job(Record, frozen=True, kw_only=True, gc=False):
+class ForecastJob(Record, frozen=True, kw_only=True, gc=False):
     """Wants `slots` packed as tightly as they fit, or else one slot on each of `nodes` nodes.
 
     `counts_against` names the selective limits that it is under, such as its account's.
@@ -111,7 +111,7 @@ class Job(Record, frozen=True, kw_only=True, gc=False):
     counts_against: tuple[str, ...] = ()
 
 
-class Quota(Record, frozen=True):
+class ForecastQuota(Record, frozen=True):
     """`used` already includes the existing nodes. Without a limit it only counts.
 
     A `selective` limit concerns only the jobs that name it.
@@ -127,23 +127,23 @@ class NodesetLimits(Record, frozen=True):
     max_vcpus: Count | None = None
 
 
-class Limits(Record, frozen=True, kw_only=True):
+class ForecastLimits(Record, frozen=True, kw_only=True):
     """An absent limit binds nothing. `named` holds any others, for buckets to draw on."""
 
     nodesets: dict[str, NodesetLimits] = {}
     cluster_max_vcpus: Count | None = None
-    region_vcpus: Quota | None = None
-    family_vcpus: dict[str, Quota] = {}
-    spot_vcpus: Quota | None = None
-    named: dict[str, Quota] = {}
+    region_vcpus: ForecastQuota | None = None
+    family_vcpus: dict[str, ForecastQuota] = {}
+    spot_vcpus: ForecastQuota | None = None
+    named: dict[str, ForecastQuota] = {}
 
 
 class Demand(Record, frozen=True, kw_only=True):
     """Buckets and jobs are in order. `shared` has cluster-wide values, such as licences."""
 
     buckets: tuple[Bucket, ...]
-    jobs: tuple[Job, ...]
-    limits: Limits = Limits()
+    jobs: tuple[ForecastJob, ...]
+    limits: ForecastLimits = ForecastLimits()
     nodes: tuple[CloudNode, ...] = ()
     scheduler_nodes: tuple[SchedulerNode, ...] = ()
     shared: dict[str, Any] = {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from slurm_gcp.config.names import short_name
-from slurm_gcp.constraints.node import Node
+from slurm_gcp.constraints.node import NodeProfile
 from slurm_gcp.constraints.values import is_number
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.policy.forecast.inputs import Demand, SchedulerNode
@@ -18,17 +18,17 @@ _INDEX = re.compile(r"\d{1,18}$")
 class Merged(NamedTuple):
     """`cloud` is in order of index."""
 
-    cloud: list[Node]
-    unmanaged: list[list[Node]]
+    cloud: list[NodeProfile]
+    unmanaged: list[list[NodeProfile]]
     outcomes: dict[str, Outcome]
 
 
-def merge(demand: Demand, templates: Mapping[str, Node]) -> Merged:
+def merge(demand: Demand, templates: Mapping[str, NodeProfile]) -> Merged:
     """Match nodes by short host name. A VM that Slurm does not report is wholly available."""
     cloud = _cloud_nodes(demand, templates)
     ids = {str(vm.instance_id) for vm in demand.nodes if vm.instance_id is not None}
     merged = Merged([], [], {})
-    unmanaged: dict[str, tuple[SchedulerNode, Node]] = {}
+    unmanaged: dict[str, tuple[SchedulerNode, NodeProfile]] = {}
 
     for index, report in enumerate(demand.scheduler_nodes):
         reported = report.to_node(f"scheduler_nodes[{index}]")
@@ -49,7 +49,7 @@ def merge(demand: Demand, templates: Mapping[str, Node]) -> Merged:
             outcome = "vanished"
         merged.outcomes[report.name] = outcome
 
-    groups: dict[tuple[str, str], list[Node]] = {}
+    groups: dict[tuple[str, str], list[NodeProfile]] = {}
     for host, (report, node) in unmanaged.items():
         key = ("node", host) if report.group is None else ("group", report.group)
         groups.setdefault(key, []).append(node)
@@ -58,8 +58,8 @@ def merge(demand: Demand, templates: Mapping[str, Node]) -> Merged:
     return merged
 
 
-def _cloud_nodes(demand: Demand, templates: Mapping[str, Node]) -> dict[str, Node]:
-    nodes: dict[str, Node] = {}
+def _cloud_nodes(demand: Demand, templates: Mapping[str, NodeProfile]) -> dict[str, NodeProfile]:
+    nodes: dict[str, NodeProfile] = {}
     for index, vm in enumerate(demand.nodes):
         if vm.bucket not in templates:
             raise UsageError(f"nodes[{index}].bucket: no bucket has the id {vm.bucket!r}.")
@@ -70,7 +70,7 @@ def _cloud_nodes(demand: Demand, templates: Mapping[str, Node]) -> dict[str, Nod
     return nodes
 
 
-def _completed(node: Node) -> Node:
+def _completed(node: NodeProfile) -> NodeProfile:
     """Give an unmanaged node the shape that its resources imply, as it has no machine type."""
     cpus, gpus, memory = map(node.resources.get, ("ncpus", "ngpus", "mem"))
     node.exists = True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.model.text import clock_time, duration
 from slurm_gcp.report.doctor.finding import Check, Finding
-from slurm_gcp.report.sync_health import Pulse, left_to
+from slurm_gcp.report.sync_health import SyncHealth, left_to
 from slurm_gcp.site import Site
 
 
@@ -25,26 +25,26 @@ def memory(site: Site, now: float) -> Iterator[Finding]:
         yield check.failed(f"{words[0].upper()}{words[1:]}. {effect}", fix, ("sync", "pauses"))
         return
     yield check.ok("it is sound" if state.database.path.exists() else "the first run will make it")
-    yield _sync(site, Pulse.of(state, now))
+    yield _sync(site, SyncHealth.of(state, now))
     stops = [_stop(each) for each in state.stops.all()]
     yield from stops or [Check("pauses", site.config.slurm_cluster_name).ok("none is in force")]
 
 
-def _sync(site: Site, pulse: Pulse) -> Finding:
+def _sync(site: Site, health: SyncHealth) -> Finding:
     check = Check("sync", "slurmsync.py")
     timer = "Have a timer run slurmsync.py every 30 s as the slurm user; see docs/install.md."
-    if pulse.healthy:
-        return check.ok(f"the last good pass was {duration(pulse.last_good or 0)} ago")
+    if health.healthy:
+        return check.ok(f"the last good pass was {duration(health.last_good or 0)} ago")
     if other := left_to(site.slurm):
         return check.ok(f"it is left to {other}, which is in charge")
-    if pulse.last is None:
+    if health.last is None:
         return check.warning("It has never run, so nothing cleans up after a failure.", timer)
-    if pulse.stopped:
+    if health.stopped:
         return check.failed(
-            f"It last finished a pass {duration(pulse.last)} ago. Lost and leaked VMs go unseen.",
+            f"It last finished a pass {duration(health.last)} ago. Lost and leaked VMs go unseen.",
             f"Read slurmsync.log. If that has stopped too: {timer}",
         )
-    since = f" for {duration(pulse.last_good)}" if pulse.last_good else ""
+    since = f" for {duration(health.last_good)}" if health.last_good else ""
     return check.failed(f"It runs, but every pass{since} has had a problem.", "Read slurmsync.log.")
 
 

@@ -13,7 +13,7 @@ from slurm_gcp.provision.boot_metadata import boot_metadata
 from slurm_gcp.report.doctor import offerings, permissions
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.permissions import refusal
-from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.resume.offerings import Offerings
 from slurm_gcp.site import Site
 
 _NEED_OFFERING = ("fallback", "quota", "prices")
@@ -141,7 +141,7 @@ class NodesetExam:
                 lacking.append(zone)
         return lacking
 
-    def _menu(self) -> Generator[Finding, None, Menu | None]:
+    def _menu(self) -> Generator[Finding, None, Offerings | None]:
         nodeset = self.nodeset
         key = "future_reservation" if nodeset.future_reservation else "reservation_name"
         check = Check(
@@ -152,7 +152,7 @@ class NodesetExam:
             if nodeset.future_reservation:
                 future = self._catalog.future_reservation(nodeset.future_reservation)
                 yield offerings.window(future, time.time(), ("reservation", *_NEED_OFFERING))
-            return Menu(self._site, nodeset)
+            return Offerings(self._site, nodeset)
         except Closed:
             return None
         except CloudError as error:
@@ -163,7 +163,7 @@ class NodesetExam:
         if held := offering.reservation:
             yield offerings.reservation(self.nodeset, offering, held, self.running(offering))
 
-    def _fallback(self, menu: Menu, number: int) -> Iterator[Finding]:
+    def _fallback(self, menu: Offerings, number: int) -> Iterator[Finding]:
         check = Check("fallback", f"{self.nodeset.nodeset_name} entry {number}")
         fix = "Correct the entry, or remove it. Launches pass over it."
         try:

@@ -107,13 +107,13 @@ def reservation(nodeset: Nodeset, offering: Offering, held: Reservation, ours: i
 
 
 def window(future: FutureReservation, now: float, not_checked: tuple[str, ...]) -> Finding:
-    check, closure = Check("future-reservation", future.name), pauses.by_window(future, now)
+    check, closed_reason = Check("future-reservation", future.name), pauses.by_window(future, now)
     fix = "Name another future_reservation, or remove the nodeset."
-    if closure is None:
+    if closed_reason is None:
         return check.ok(f"open until {clock_time(future.end)}")
     if future.called_off:
         return check.failed(f"Its status is {future.status}.", fix, not_checked)
-    problem = f"Its nodes take no jobs: {closure}."
+    problem = f"Its nodes take no jobs: {closed_reason}."
     if now >= future.end:
         return check.failed(problem, fix, not_checked)
     return check.warning(problem, "Wait. Sync opens the nodes by itself.", not_checked)

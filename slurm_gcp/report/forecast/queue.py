@@ -9,11 +9,11 @@ import msgspec
 
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
-from slurm_gcp.model.limit_scopes import Queue, lineage, queue_of
+from slurm_gcp.model.limit_scopes import LimitScope, ancestors, scope_of
 from slurm_gcp.policy import fallback_choice
 from slurm_gcp.policy.forecast import inputs
 from slurm_gcp.report import fit
-from slurm_gcp.report.fit import Pool
+from slurm_gcp.report.fit import NodePool
 from slurm_gcp.report.fit_reasons import barriers, misfits
 from slurm_gcp.slurm.inventory import Inventory
 from slurm_gcp.slurm.needs import Needs
@@ -28,11 +28,11 @@ _NOT_FOR_NODES = re.compile(
 @dataclass(frozen=True)
 class Translator:
     inventory: Inventory
-    pools: Sequence[Pool]
+    pools: Sequence[NodePool]
     # The names of our limits that concern only some partitions or accounts.
-    selective: Mapping[Queue, Sequence[str]]
+    selective: Mapping[LimitScope, Sequence[str]]
 
-    def job(self, job: Job, needs: Needs) -> inputs.Job | str:
+    def job(self, job: Job, needs: Needs) -> inputs.ForecastJob | str:
         """Translate a job, or say why no node could take it."""
         asked = job.partition.split(",")
         there = [pool for pool in self.pools if set(asked) & set(pool.shape.partitions)]
@@ -59,8 +59,8 @@ class Translator:
             for name, count in needs.licences
         ]
         partition = next(p for p in (*admitting, *asked) if p in best.shape.partitions)
-        queues = lineage(queue_of(partition, job.account))
-        return inputs.Job(
+        queues = ancestors(scope_of(partition, job.account))
+        return inputs.ForecastJob(
             id=job.handle,
             constraints=[choices[0] if len(choices) == 1 else {"or": choices}, *licences],
             nodes=nodes,
@@ -69,7 +69,7 @@ class Translator:
             counts_against=tuple(name for each in queues for name in self.selective.get(each, ())),
         )
 
-    def _on(self, pool: Pool, job: Job, needs: Needs, nodes: int | None) -> Json:
+    def _on(self, pool: NodePool, job: Job, needs: Needs, nodes: int | None) -> Json:
         """Write what one slot takes in this pool: a node's share, or with no count one task."""
         selection, threads = self.inventory.selection, pool.shape.threads_per_core
         taken = fit.share(needs, nodes or needs.tasks)
@@ -102,15 +102,15 @@ def translate(
     pending: Iterable[tuple[Job, Needs]],
     running: Iterable[Job],
     regardless: Collection[int],
-) -> tuple[list[inputs.Job], dict[str, str]]:
+) -> tuple[list[inputs.ForecastJob], dict[str, str]]:
     """Return the jobs to plan, and why the rest are left out.
 
     Jobs in `regardless` are planned whatever Slurm says that they wait for.
     """
-    planned: list[inputs.Job] = []
+    planned: list[inputs.ForecastJob] = []
     left_out: dict[str, str] = {}
     started = Counter(job.array_id for job in running)
-    known: dict[tuple[object, ...], inputs.Job | str] = {}
+    known: dict[tuple[object, ...], inputs.ForecastJob | str] = {}
     for job, needs in pending:
         if job.id not in regardless and _NOT_FOR_NODES.match(job.reason):
             left_out[job.handle] = job.reason
@@ -133,7 +133,7 @@ def _gives_whole_nodes(rules: Mapping[str, str]) -> bool:
     return rules.get("OverSubscribe") == "EXCLUSIVE" or rules.get("Exclusive") in ("NODE", "TOPO")
 
 
-def _nodes(needs: Needs, pool: Pool) -> int:
+def _nodes(needs: Needs, pool: NodePool) -> int:
     """Given a range, Slurm takes as many nodes as it can."""
     fewest = fit.fewest_nodes(needs, pool.shape)
     return max(fewest, min(needs.likely_nodes, len(pool.nodes))) if needs.max_nodes else fewest

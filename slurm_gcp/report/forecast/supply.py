@@ -8,18 +8,18 @@ from slurm_gcp.limits import reconcile
 from slurm_gcp.model.cloud import Json, last_segment
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import Closed, CloudError, StateError
-from slurm_gcp.model.limit_scopes import Queue
+from slurm_gcp.model.limit_scopes import LimitScope
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.nodes import pauses
 from slurm_gcp.policy import charges
-from slurm_gcp.policy.forecast.inputs import Bucket, Limits, NodesetLimits, Quota
+from slurm_gcp.policy.forecast.inputs import Bucket, ForecastLimits, ForecastQuota, NodesetLimits
 from slurm_gcp.report import quotas
-from slurm_gcp.report.fit import Pool
-from slurm_gcp.resume.offerings import Menu
+from slurm_gcp.report.fit import NodePool
+from slurm_gcp.resume.offerings import Offerings
 from slurm_gcp.site import Site
 
 
-def resources(pool: Pool) -> Json:
+def resources(pool: NodePool) -> Json:
     """Describe a node as Slurm schedules it, whatever machine is behind it."""
     shape = pool.shape
     return {
@@ -36,10 +36,10 @@ class Supply:
     def __init__(self, site: Site, nodes: Mapping[str, Node]) -> None:
         self.buckets: list[Bucket] = []
         self.warnings: list[str] = []
-        self.selective: dict[Queue, list[str]] = {}
+        self.selective: dict[LimitScope, list[str]] = {}
         self._site = site
         self._nodes = nodes
-        self._named: dict[str, Quota] = {}
+        self._named: dict[str, ForecastQuota] = {}
         self._sizes: dict[str, NodesetLimits] = {}
         self._closed = pauses.by_stops(site.config, site.state.stops.all())
         shortages = sorted(site.state.shortages.current(time.time()), key=lambda each: -each.size)
@@ -47,21 +47,21 @@ class Supply:
         self._ours = dict(self._our_limits())
 
     @property
-    def limits(self) -> Limits:
-        return Limits(nodesets=self._sizes, named=self._named)
+    def limits(self) -> ForecastLimits:
+        return ForecastLimits(nodesets=self._sizes, named=self._named)
 
-    def add(self, pool: Pool, nodeset: Nodeset) -> None:
+    def add(self, pool: NodePool, nodeset: Nodeset) -> None:
         """Add the nodeset as configured, under its own name, and then its fallbacks."""
         name, offerings = pool.name, self._offerings(nodeset)
         self._sizes[name] = NodesetLimits(max_nodes=len(pool.nodes))
         first: dict[str, float] = {}
         if name in self._closed:
             self.warnings.append(f"Nodeset {name} is closed: {self._closed[name]}.")
-            first = self._limit(f"closed.{name}", Quota(0), 1)
+            first = self._limit(f"closed.{name}", ForecastQuota(0), 1)
         off = (self._nodes[node] for node in pool.nodes if self._nodes[node].off)
         usable = sum(not node.out_of_service for node in off)
         # Of limits that leave the same room the first is named, so a cause precedes its effect.
-        last = self._limit(f"startable_nodes.{name}", Quota(usable), 1)
+        last = self._limit(f"startable_nodes.{name}", ForecastQuota(usable), 1)
         common: Json = {"nodeset": name, "region": nodeset.region}
         if not offerings:
             self.buckets.append(
@@ -89,7 +89,7 @@ class Supply:
 
     def _offerings(self, nodeset: Nodeset) -> list[Offering]:
         try:
-            menu = Menu(self._site, nodeset)
+            menu = Offerings(self._site, nodeset)
         except Closed as why:
             self._closed.setdefault(nodeset.nodeset_name, str(why))
             return []
@@ -101,14 +101,18 @@ class Supply:
             return []
         return list(menu.offerings(range(1, len(nodeset.fallback) + 1)))
 
-    def _limit(self, name: str, quota: Quota, amount: float) -> dict[str, float]:
+    def _limit(self, name: str, quota: ForecastQuota, amount: float) -> dict[str, float]:
         self._named[name] = quota
         return {name: amount}
 
     def _cooldown(self, bucket: str, offering: Offering) -> dict[str, float]:
         """A failed request rules out as many VMs as it asked for, and no fewer."""
         failed = [self._least_failed.get(offering.stock(zone), 0) for zone in offering.zones]
-        return self._limit(f"cooldown.{bucket}", Quota(max(failed) - 1), 1) if all(failed) else {}
+        return (
+            self._limit(f"cooldown.{bucket}", ForecastQuota(max(failed) - 1), 1)
+            if all(failed)
+            else {}
+        )
 
     def _quotas(self, nodeset: Nodeset, offering: Offering) -> dict[str, float]:
         region = nodeset.region
@@ -123,7 +127,7 @@ class Supply:
             )
         draws: dict[str, float] = {}
         for metric, amount in quotas.metrics_of(offering, known).items():
-            quota = Quota(known[metric].limit, known[metric].usage)
+            quota = ForecastQuota(known[metric].limit, known[metric].usage)
             draws |= self._limit(f"quota.{region}.{metric}", quota, amount)
         return draws
 
@@ -135,7 +139,7 @@ class Supply:
             self.warnings.append(f"The size of {last_segment(reservation.name)} is unknown.")
             return {}
         name = f"reservation.{charges.pool_of(reservation.name, offering.zones[0])}"
-        return self._limit(name, Quota(reservation.capacity, reservation.in_use), 1)
+        return self._limit(name, ForecastQuota(reservation.capacity, reservation.in_use), 1)
 
     def _charges(self, offering: Offering) -> dict[str, float]:
         config, kind = self._site.config, offering.machine_type
@@ -162,7 +166,7 @@ class Supply:
         for queue, amounts in maxima.items():
             for resource, maximum in amounts.items():
                 name, used = charges.limit_key(queue, resource), usage.get(queue, {})
-                self._named[name] = Quota(
+                self._named[name] = ForecastQuota(
                     charges.as_configured(resource, maximum),
                     charges.as_configured(resource, used.get(resource, 0)),
                     selective=len(queue) > 1,

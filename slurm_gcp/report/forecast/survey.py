@@ -10,7 +10,7 @@ from slurm_gcp.model.text import counted
 from slurm_gcp.policy.forecast.inputs import CloudNode, Demand, SchedulerNode
 from slurm_gcp.provision import vms
 from slurm_gcp.report import fit
-from slurm_gcp.report.fit import Pool
+from slurm_gcp.report.fit import NodePool
 from slurm_gcp.report.fit_reasons import not_modelled
 from slurm_gcp.report.forecast import queue
 from slurm_gcp.report.forecast.supply import Supply, resources
@@ -77,7 +77,7 @@ def _put_off_by_us(site: Site, pending: Iterable[tuple[Job, Needs]]) -> set[int]
     }
 
 
-def _instances(site: Site, pools: Iterable[Pool]) -> tuple[dict[str, Instance], list[str]]:
+def _instances(site: Site, pools: Iterable[NodePool]) -> tuple[dict[str, Instance], list[str]]:
     """Return our VMs by name, and a warning if some may be missing."""
     regions = sorted({pool.nodeset.region for pool in pools if pool.nodeset})
     try:
@@ -95,7 +95,10 @@ def _takes_work(node: Node) -> bool:
 
 
 def _cloud_nodes(
-    pools: Sequence[Pool], inventory: Inventory, instances: Mapping[str, Instance], partial: bool
+    pools: Sequence[NodePool],
+    inventory: Inventory,
+    instances: Mapping[str, Instance],
+    partial: bool,
 ) -> Iterator[CloudNode]:
     """Every VM is in its nodeset's first bucket, since Slurm cannot tell a fallback from it."""
     for pool in pools:
@@ -113,7 +116,7 @@ def _cloud_nodes(
 
 
 def _scheduler_nodes(
-    pools: Sequence[Pool],
+    pools: Sequence[NodePool],
     inventory: Inventory,
     running: Iterable[Job],
     cloud: Mapping[str, CloudNode],

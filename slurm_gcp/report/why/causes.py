@@ -9,7 +9,7 @@ from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import LAUNCH_ERROR, NEVER_FITS, OUR_MARK, RESUME_TIMEOUT, Node
 from slurm_gcp.model.history import Event
 from slurm_gcp.nodes import pauses
-from slurm_gcp.report.why.verdict import WORDS, Trouble
+from slurm_gcp.report.why.verdict import WORDS, Explanation
 from slurm_gcp.sync.rules import RULES
 
 _LEAD_IN = re.compile(rf"(?:{OUR_MARK}|{LAUNCH_ERROR}|nodeset \S+: |{slurm_texts.LOST_A_NODE})?")
@@ -21,53 +21,55 @@ _WHAT_NEXT = re.compile(
 _ZONE = re.compile(r"\b[a-z]{2,20}-[a-z]{2,20}\d{1,3}-[a-z]\b")
 
 
-def from_event(event: Event) -> Trouble | None:
+def from_event(event: Event) -> Explanation | None:
     cause, never_fits = event.detail.get("cause"), event.detail.get("never_fits", False)
     # After a failed attempt comes another, or else a release that sums them up.
     if cause not in WORDS or event.kind == "attempt_failed":
         return None
-    return Trouble(cause, _gist(event.detail.get("reason", event.message)), never_fits)
+    return Explanation(cause, _gist(event.detail.get("reason", event.message)), never_fits)
 
 
-def from_text(text: str) -> Trouble | None:
+def from_text(text: str) -> Explanation | None:
     """Read a job's comment or a node's reason. A failed launch gives its cause first.
 
     >>> from_text("nodeset n: quota: no quota for 2 VMs. It is tried again at 2030-01-01T10:00:00.")
-    Trouble(cause='quota', detail='no quota for 2 VMs.', never_fits=False)
+    Explanation(cause='quota', detail='no quota for 2 VMs.', never_fits=False)
     """
     if text.startswith(pauses.CLOSED):
-        closure = text.removeprefix(pauses.CLOSED)
-        return Trouble(pauses.cause_of(closure), _gist(closure))
+        closed_reason = text.removeprefix(pauses.CLOSED)
+        return Explanation(pauses.cause_of(closed_reason), _gist(closed_reason))
     words = _LEAD_IN.sub("", text, count=1)
     cause, _, message = words.partition(": ")
     if cause in WORDS:
-        return Trouble(cause, _gist(message), NEVER_FITS in message)
+        return Explanation(cause, _gist(message), NEVER_FITS in message)
     for rule in RULES:
         if rule.cause and words.startswith(rule.reason):
-            return Trouble(rule.cause, words)
+            return Explanation(rule.cause, words)
     if cause == slurm_texts.FAILED_TO_BOOT or RESUME_TIMEOUT in words:
-        return Trouble("boot_failure", words)
+        return Explanation("boot_failure", words)
     return None
 
 
-def from_node(node: Node) -> Trouble | None:
+def from_node(node: Node) -> Explanation | None:
     """Say why a node is down or drained. At any other time its reason may be stale."""
     if node.marked_by_administrator:
-        return Trouble("drain", node.reason)
+        return Explanation("drain", node.reason)
     if node.invalid:
-        return Trouble("boot_failure", f"it registered as invalid: {node.reason}")
+        return Explanation("boot_failure", f"it registered as invalid: {node.reason}")
     if node.drained and node.reason == pauses.HELD:
-        return Trouble("hold", "")
+        return Explanation("hold", "")
     if node.out_of_service:
-        return from_text(node.reason) or Trouble("node_down", node.reason.removeprefix(OUR_MARK))
+        return from_text(node.reason) or Explanation(
+            "node_down", node.reason.removeprefix(OUR_MARK)
+        )
     return None
 
 
-def latest(events: Sequence[Event]) -> Trouble | None:
+def latest(events: Sequence[Event]) -> Explanation | None:
     return next(filter(None, map(from_event, reversed(events))), None)
 
 
-def unresolved(events: Sequence[Event]) -> Trouble | None:
+def unresolved(events: Sequence[Event]) -> Explanation | None:
     """Return the last trouble, unless VMs have been had since."""
     for event in reversed(events):
         # Sync notes a resume's death after it has started the next, which may have succeeded.
@@ -78,7 +80,7 @@ def unresolved(events: Sequence[Event]) -> Trouble | None:
     return None
 
 
-def agreed(troubles: Iterable[Trouble | None]) -> Trouble | None:
+def agreed(troubles: Iterable[Explanation | None]) -> Explanation | None:
     """Return one of several undated accounts, if they all name the same cause."""
     by_cause = {each.cause: each for each in troubles if each}
     return next(iter(by_cause.values())) if len(by_cause) == 1 else None

@@ -8,13 +8,13 @@ from functools import cached_property
 from more_itertools import first
 
 from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.cluster import LAUNCH_ERROR, Fence, Job
+from slurm_gcp.model.cluster import LAUNCH_ERROR, Cooldown, Job
 from slurm_gcp.model.history import Deferral, Event
 from slurm_gcp.model.text import duration
-from slurm_gcp.nodes.cooldowns import standing
+from slurm_gcp.nodes.cooldowns import active
 from slurm_gcp.report.counts import failure_behind
 from slurm_gcp.report.why import causes
-from slurm_gcp.report.why.verdict import Trouble
+from slurm_gcp.report.why.verdict import Explanation
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import needs
 from slurm_gcp.slurm.controller import Slurm
@@ -44,14 +44,14 @@ class Evidence:
         return take_inventory(self.slurm)
 
     @cached_property
-    def fences(self) -> list[Fence]:
+    def cooldowns(self) -> list[Cooldown]:
         """Return the standing fences, the longest first."""
-        return sorted(standing(self.slurm), key=lambda each: -each.until)
+        return sorted(active(self.slurm), key=lambda each: -each.until)
 
     @cached_property
     def snapshot(self) -> Snapshot | None:
         snapshot = observe(self.site) if self.site else None
-        for region, why in snapshot.doubts.items() if snapshot else ():
+        for region, why in snapshot.unreachable.items() if snapshot else ():
             self.gaps.append(f"The VMs in {region} cannot be read: {why}")
         return snapshot
 
@@ -80,31 +80,31 @@ class Evidence:
             return []
         return decide(self.site.config, self.snapshot, recall(self.site), nodes)
 
-    def loss(self, nodes: Collection[str]) -> Trouble | None:
+    def loss(self, nodes: Collection[str]) -> Explanation | None:
         """Return what has befallen one of these nodes, that Slurm has yet to hear of."""
-        for case, rule in self.decisions(nodes):
+        for facts, rule in self.decisions(nodes):
             if rule.cause:
-                return Trouble(rule.cause, f"{case.name}: {rule.reason}")
+                return Explanation(rule.cause, f"{facts.name}: {rule.reason}")
         return None
 
-    def behind(self, fence: Fence, comment: str = "") -> Trouble:
+    def behind(self, cooldown: Cooldown, comment: str = "") -> Explanation:
         """Return the failure that raised a fence. `comment` is that of a job which it holds up."""
-        event = failure_behind(self.site, fence) if self.site else None
+        event = failure_behind(self.site, cooldown) if self.site else None
         found = causes.from_event(event) if event else None
-        if not found and names_moment(comment, fence.until):
+        if not found and names_moment(comment, cooldown.until):
             found = causes.from_text(comment)
         if not found:
             reasons = {
-                self.inventory.nodes[n].reason for n in fence.nodes if n in self.inventory.nodes
+                self.inventory.nodes[n].reason for n in cooldown.nodes if n in self.inventory.nodes
             }
             found = causes.agreed(
                 causes.from_text(e) for e in sorted(reasons) if e.startswith(LAUNCH_ERROR)
             )
-        return found or Trouble("cooldown", "")
+        return found or Explanation("cooldown", "")
 
     def flex_request(self, nodes: Collection[str], comment: str = "") -> str:
         """Describe the queued request for one of these nodes, if there is one."""
-        if self.snapshot is None or self.snapshot.doubts:
+        if self.snapshot is None or self.snapshot.unreachable:
             return comment if comment.startswith(slurm_texts.QUEUED) else ""
         for group in self.snapshot.groups:
             for request in group.requests:

@@ -11,7 +11,7 @@ from slurm_gcp.model.text import clock_time, counted, duration
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.pending import pending
-from slurm_gcp.report.why.verdict import Trouble, Verdict, after, because
+from slurm_gcp.report.why.verdict import Explanation, Verdict, after, because
 from slurm_gcp.slurm import hostlist
 
 # A resume that Slurm has started shows itself well within this.
@@ -52,9 +52,7 @@ def _where(nodes: Sequence[str]) -> str:
 
 def _placed(evidence: Evidence, job: Job, events: Sequence[Event], comment: str) -> Verdict:
     if trouble := evidence.loss(job.nodes):
-        fate = (
-            "requeues the job" if job.survives_release else "ends the job, which cannot be requeued"
-        )
+        fate = "requeues the job" if job.requeueable else "ends the job, which cannot be requeued"
         then = "starts the launch again" if trouble.cause == "resume_died" else fate
         return because(f"Job {job.handle} is stuck", trouble, f"The next sync {then}.")
     if job.state == "CONFIGURING":
@@ -80,7 +78,7 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
         return Verdict(
             "flex_start", sentence, queued, then, advice="Cancelling the job cancels it."
         )
-    cases = [each.case for each in evidence.decisions(absent)]
+    cases = [each.facts for each in evidence.decisions(absent)]
     creating = any(each.launching for each in cases)
     _, delayed, until = comment.rpartition(f" {slurm_texts.TRYING_UNTIL} ")
     delay = causes.from_text(comment) if delayed else None
@@ -90,13 +88,13 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
     waited = evidence.now - (job.started or evidence.now)
     bare = [e.name for e in cases if e.vm is None and not (e.launching or e.vm_unknown)]
     if bare and waited > _LONGEST_TO_CLAIM:
-        trouble = Trouble("resume_died", f"{_where(bare)}: no VM, and no resume at work")
+        trouble = Explanation("resume_died", f"{_where(bare)}: no VM, and no resume at work")
         return because(f"Job {job.handle} is stuck", trouble, "Sync starts the launch again.")
     what = "the VMs of {} to be created" if creating or bare else "{} to boot"
     # A relaunch starts Slurm's clock afresh.
     relaunch = last((each.time for each in events if each.kind == "relaunch"), 0)
     due = evidence.boot_deadline(absent[0], max(relaunch, job.started or evidence.now))
-    fate = "requeues" if job.survives_release else "ends"
+    fate = "requeues" if job.requeueable else "ends"
     return Verdict(
         "booting",
         f"{start} for {what.format(_where(absent))}, {duration(waited)} so far.",
@@ -113,7 +111,7 @@ def _ended(job: Job, events: Sequence[Event], comment: str) -> Verdict:
         trouble = trouble or causes.from_text(comment)
     if job.state == "COMPLETING":
         if trouble:
-            then = "It is requeued in a moment." if job.survives_release else "It ends."
+            then = "It is requeued in a moment." if job.requeueable else "It ends."
             return because(f"Job {job.handle} is giving up its nodes", trouble, then)
         return Verdict("ended", f"Job {job.handle} is giving up its nodes.")
     start = f"Job {job.handle} ended as {job.state}"

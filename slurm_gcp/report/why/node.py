@@ -25,9 +25,9 @@ _NEXT = {
 
 def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
     name, decision = node.name, first(evidence.decisions([node.name]), None)
-    vm = decision and decision.case.vm
+    vm = decision and decision.facts.vm
     mark = causes.from_node(node)
-    fence = next((each for each in evidence.fences if name in each.nodes), None)
+    cooldown = next((each for each in evidence.cooldowns if name in each.nodes), None)
     if loss := evidence.loss([name]):
         then = "resumes it again" if loss.cause == "resume_died" else "powers it down"
         return because(f"{name} is stuck", loss, f"The next sync {then}.")
@@ -36,9 +36,11 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
         if vm and (until := ownership.held_until(vm, evidence.now)):
             verdict = verdict._replace(next="The hold on its VM ends", due=until)
         return verdict._replace(advice=verdict.advice.replace("=NODE", f"={name}"))
-    if fence and not (node.up or node.booting):
-        verdict = because(f"{name} is in a cooldown", evidence.behind(fence), "It takes jobs again")
-        return verdict._replace(due=fence.until)
+    if cooldown and not (node.up or node.booting):
+        verdict = because(
+            f"{name} is in a cooldown", evidence.behind(cooldown), "It takes jobs again"
+        )
+        return verdict._replace(due=cooldown.until)
     if mark:
         last_life = causes.unresolved(events)
         known = last_life if last_life and last_life.cause == mark.cause else mark
@@ -70,8 +72,8 @@ def _on(evidence: Evidence, vm: Instance | None) -> str:
 
 
 def _mismatch(decision: Decision) -> Verdict:
-    case, rule = decision
-    sentence = f"Slurm and the cloud disagree about {case.name}: {rule.reason}."
+    facts, rule = decision
+    sentence = f"Slurm and the cloud disagree about {facts.name}: {rule.reason}."
     waits = rule.action is Action.WAIT
     then = "Sync leaves it alone for now." if waits else "The next sync puts that right."
     return Verdict("mismatch", sentence, next=then, advice="`slurm-gcp sync --dry-run` shows more.")
@@ -98,7 +100,7 @@ def _booting(
     if queued := evidence.flex_request([name]):
         sentence = f"{name} is waiting in Compute Engine's flex-start queue."
         return Verdict("flex_start", sentence, queued, "It boots when the cloud fills the request.")
-    vm = decision and decision.case.vm
+    vm = decision and decision.facts.vm
     doing = "waiting for its VM to be created" if decision and not vm else "booting"
     asked = last((each.time for each in events if each.kind == "resume"), None)
     due = evidence.boot_deadline(name, asked) if asked else None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.text import counted, one_line
 from slurm_gcp.report import fit
-from slurm_gcp.report.fit import Pool
+from slurm_gcp.report.fit import NodePool
 from slurm_gcp.report.fit_reasons import barriers, misfits, not_modelled
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist, needs
@@ -50,7 +50,7 @@ def obstacles(site: Site, job: Job) -> dict[str, list[str]]:
     return {name: [one_line(each, 400) for each in found] for name, found in reasons.items()}
 
 
-def _misfits_in_doubt(wanted: Needs, pool: Pool, nodes: int, inventory: Inventory) -> list[str]:
+def _misfits_in_doubt(wanted: Needs, pool: NodePool, nodes: int, inventory: Inventory) -> list[str]:
     """Mark what would not hold if the job's one node is only Slurm's guess."""
     reasons = misfits(wanted, pool, nodes)
     if wanted.max_nodes != 1 or not inventory.guesses_look_given:
@@ -66,7 +66,7 @@ def _closed(partition: str, rules: Mapping[str, str]) -> Iterator[str]:
         yield f"partition {partition} is {rules['State']}"
 
 
-def _too_few(wanted: Needs, pool: Pool, nodes: int, inventory: Inventory) -> Iterator[str]:
+def _too_few(wanted: Needs, pool: NodePool, nodes: int, inventory: Inventory) -> Iterator[str]:
     allowed = [inventory.nodes[name] for name in pool.nodes - wanted.excluded]
     out = {node.name for node in allowed if node.out_of_service}
     start = f"the job needs {counted(nodes, 'node')}"

@@ -13,7 +13,7 @@ from slurm_gcp.report import fit
 from slurm_gcp.report.fit_reasons import misfits
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence, names_moment
-from slurm_gcp.report.why.verdict import ACCIDENTS, CLOSURES, Trouble, Verdict, because
+from slurm_gcp.report.why.verdict import ACCIDENTS, CLOSURES, Explanation, Verdict, because
 from slurm_gcp.slurm import hostlist
 
 # Slurm keeps a requeued job back for 121 s, unless we lift that.
@@ -85,7 +85,7 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     return _slurms_own(job, "" if job.reason == "BeginTime" else job.reason)
 
 
-def _last_failure(job: Job, events: Sequence[Event], comment: str) -> Trouble | None:
+def _last_failure(job: Job, events: Sequence[Event], comment: str) -> Explanation | None:
     """Return what caused the last requeue, which is when Slurm last set the time of submission."""
     if not job.restarts:
         return None
@@ -93,7 +93,9 @@ def _last_failure(job: Job, events: Sequence[Event], comment: str) -> Trouble | 
     return causes.unresolved(recent) or causes.from_text(comment)
 
 
-def _is_deferred(evidence: Evidence, job: Job, last: Trouble, comment: str, wait: float) -> bool:
+def _is_deferred(
+    evidence: Evidence, job: Job, last: Explanation, comment: str, wait: float
+) -> bool:
     """Whether the job's start time is one that we set, and not its owner's."""
     if deferral := evidence.deferrals.get(job.id):
         return deferral.holds_back(job)
@@ -102,7 +104,7 @@ def _is_deferred(evidence: Evidence, job: Job, last: Trouble, comment: str, wait
     return names_moment(comment, job.eligible or 0)
 
 
-def _waiting(job: Job, trouble: Trouble, then: str, due: float | None = None) -> Verdict:
+def _waiting(job: Job, trouble: Explanation, then: str, due: float | None = None) -> Verdict:
     verb = "was requeued" if trouble.cause in ACCIDENTS and job.restarts else "is waiting"
     return because(f"Job {job.handle} {verb}", trouble, then)._replace(due=due)
 
@@ -129,16 +131,18 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
     """Return what keeps the job off nodes that would do for it, if that is why it waits."""
     suitable, required, count = _suitable(evidence, job)
     nodes = evidence.inventory.nodes
-    fenced = {node: fence.name for fence in reversed(evidence.fences) for node in fence.nodes}
-    marks: dict[tuple[frozenset[str], str], Trouble | None] = {}
+    cooldowns = {
+        node: cooldown.name for cooldown in reversed(evidence.cooldowns) for node in cooldown.nodes
+    }
+    marks: dict[tuple[frozenset[str], str], Explanation | None] = {}
 
-    def barrier(name: str) -> Trouble | str | None:
+    def barrier(name: str) -> Explanation | str | None:
         node = nodes[name]
         if (kind := (node.state, node.reason)) not in marks:
             marks[kind] = causes.from_node(node)
         mark = marks[kind]
         lasting = mark and mark.cause in (*CLOSURES, "drain", "hold")
-        return mark if lasting else fenced.get(name, mark)
+        return mark if lasting else cooldowns.get(name, mark)
 
     groups = map_reduce(sorted(suitable), barrier)
     usable = groups.pop(None, [])
@@ -154,9 +158,11 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
     if not culprits:
         return None
     why = max(culprits, key=lambda each: (isinstance(each, str), len(culprits[each])))
-    if not isinstance(why, Trouble):
-        fence = next(each for each in evidence.fences if each.name == why)
-        return _waiting(job, evidence.behind(fence, comment), "It is tried again", fence.until)
+    if not isinstance(why, Explanation):
+        cooldown = next(each for each in evidence.cooldowns if each.name == why)
+        return _waiting(
+            job, evidence.behind(cooldown, comment), "It is tried again", cooldown.until
+        )
     hosts = hostlist.fold(required.intersection(culprits[why]) or culprits[why])
     then = _UNTIL.get(why.cause, "It waits until an administrator acts.")
     verdict = _waiting(job, why._replace(detail=f"{hosts}: {why.detail or why.clause}"), then)
@@ -176,7 +182,7 @@ def _suitable(evidence: Evidence, job: Job) -> tuple[set[str], frozenset[str], i
     counts = []
     for shape, names in map_reduce(shapes, shapes.__getitem__).items():
         count = fit.fewest_nodes(wanted, shape)
-        pool = fit.Pool("", None, shape, frozenset(names))
+        pool = fit.NodePool("", None, shape, frozenset(names))
         if partitions.intersection(shape.partitions) and not misfits(wanted, pool, count):
             suitable |= pool.nodes - wanted.excluded
             counts.append(count)

@@ -13,7 +13,7 @@ from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, SlurmGcpError, UsageError
 from slurm_gcp.model.history import Event
-from slurm_gcp.model.limit_scopes import queue_of
+from slurm_gcp.model.limit_scopes import scope_of
 from slurm_gcp.model.text import one_line
 from slurm_gcp.report.counts import limit_use
 from slurm_gcp.report.why import job as why_job
@@ -74,7 +74,7 @@ def _job(evidence: Evidence, name: str) -> Json:
         ]
         report["parts"].sort(key=lambda part: _numbers(part["jobs"][0]))
     if evidence.configured and job.state == "PENDING":
-        queues = [queue_of(each, job.account) for each in job.partition.split(",")]
+        queues = [scope_of(each, job.account) for each in job.partition.split(",")]
         report["limits"] = [each._asdict() for each in limit_use(site, queues)] if site else []
         try:
             report["obstacles"] = obstacles(evidence.configured, job)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Trouble(NamedTuple):
+class Explanation(NamedTuple):
     cause: str
     # In the words of whoever saw it.
     detail: str
@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
     due: float | None = None
     advice: str = ""
     # Trouble that is over, but that cost time.
-    earlier: Trouble | None = None
+    earlier: Explanation | None = None
 
 
 _REOPEN = "then run `slurm-gcp reopen`"
@@ -130,12 +130,12 @@ ACCIDENTS = ("cancelled", "boot_failure", "preemption", "vm_lost", "resume_died"
 CLOSURES = ("pause", "stopped", "window")
 
 
-def because(start: str, trouble: Trouble, then: str) -> Verdict:
+def because(start: str, trouble: Explanation, then: str) -> Verdict:
     sentence = f"{start} because {trouble.clause}."
     return Verdict(trouble.cause, sentence, trouble.detail, then, advice=trouble.advice)
 
 
-def after(start: str, trouble: Trouble, what: str = "its last attempt") -> Verdict:
+def after(start: str, trouble: Explanation, what: str = "its last attempt") -> Verdict:
     """Give a failure that is in the past, so that nothing comes next."""
     sentence = f"{start}; {what} failed because {trouble.clause}."
     return Verdict(trouble.cause, sentence, trouble.detail)

@@ -66,7 +66,7 @@ def _fitting(
             queue, resources, pool = deferral.need
             if len(parts) == 1:
                 # It may have shared a node with another account's job, which was the one refused.
-                queue = charging.queue_for(site, deferral.nodeset, job)
+                queue = charging.scope_for(site, deferral.nodeset, job)
             # Idle VMs need no room. If the job was woken for these before, it cannot use them.
             spare = idle.get(deferral.nodeset, [])
             offer, size = hostlist.fold(spare[: resources["nodes"]]), resources["nodes"]

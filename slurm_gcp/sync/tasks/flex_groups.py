@@ -31,7 +31,7 @@ def ended_groups(config: Config, signature: str, snapshot: Snapshot) -> list[End
     endings = (
         _ending(config, signature, snapshot, group, queued)
         for group in snapshot.groups
-        if region_of_location(group.location) not in snapshot.doubts
+        if region_of_location(group.location) not in snapshot.unreachable
     )
     return [each for each in endings if each]
 

@@ -85,10 +85,10 @@ class _Upkeep:
             started = ready
             self._done += [f"start the maintenance of {node} early: it is idle" for node in ready]
         elif ready:
-            with self._site.attempting("start maintenance early"):
+            with self._site.best_effort("start maintenance early"):
                 started = self._start_early(ready)
         for node in sorted((self._standing.keys() | self._due.keys()).difference(started)):
-            with self._site.attempting(f"bring reservation {node}{_SUFFIX} up to date"):
+            with self._site.best_effort(f"bring reservation {node}{_SUFFIX} up to date"):
                 self._follow(node)
         return self._done
 
@@ -180,7 +180,7 @@ class _Upkeep:
 
     def _in_doubt(self, node: str) -> bool:
         snapshot = self._snapshot
-        return node not in snapshot.instances and self._nodeset(node).region in snapshot.doubts
+        return node not in snapshot.instances and self._nodeset(node).region in snapshot.unreachable
 
     def _reserve(self, node: str, span: _Span) -> None:
         standing, now = self._standing.get(node), time.time()

@@ -13,11 +13,13 @@ def update(site: Site, snapshot: Snapshot) -> None:
     ]
     if started:
         # Read again, since this pass may just have requeued one and told it why.
-        site.slurm.tell(site.slurm.jobs(states="RUNNING", ids=[job.id for job in started]), "")
-    if not snapshot.unknown_closures:
-        pauses.tell_waiting_jobs(site, snapshot.closures, snapshot.jobs)
+        site.slurm.set_admin_comment(
+            site.slurm.jobs(states="RUNNING", ids=[job.id for job in started]), ""
+        )
+    if not snapshot.maybe_closed:
+        pauses.tell_waiting_jobs(site, snapshot.closed_reasons, snapshot.jobs)
     queued = [(group, each) for group in snapshot.groups for each in group.requests if each.queued]
     waiting = JobsByNode(job for job in snapshot.jobs if queued and job.state == "CONFIGURING")
     for group, request in queued:
         text = f"{slurm_texts.QUEUED} as {group.name}. {request.trouble}"
-        site.slurm.tell(waiting.on(request.nodes), text)
+        site.slurm.set_admin_comment(waiting.on(request.nodes), text)

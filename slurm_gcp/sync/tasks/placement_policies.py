@@ -32,7 +32,7 @@ def unused_policies(config: Config, signature: str, snapshot: Snapshot) -> list[
 
     def is_unused(policy: Policy) -> bool:
         purpose = ownership.policy_purpose(config, signature, policy)
-        if purpose is None or policy.name in used or policy.region in snapshot.doubts:
+        if purpose is None or policy.name in used or policy.region in snapshot.unreachable:
             return False
         nodeset, job = purpose
         return job not in jobs if job else nodeset not in active

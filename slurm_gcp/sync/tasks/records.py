@@ -28,7 +28,7 @@ def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> Non
     gone = [
         key
         for key, each in usage.items()
-        if key not in listed and region_of(each.zone) not in snapshot.doubts
+        if key not in listed and region_of(each.zone) not in snapshot.unreachable
     ]
     nodes = [(vm, snapshot.nodes[vm.name]) for vm in instances if vm.name in snapshot.nodes]
     with site.state.database.transaction():
@@ -71,9 +71,9 @@ def update_ledger(site: Site, snapshot: Snapshot) -> None:
         keep |= claimed(e for e in state.attempts.unfinished() if e not in snapshot.ended_attempts)
         keep |= state.usage.nodes_besides([*snapshot.usage, *(each.id for each in instances)])
         keep |= _resumed_since(site, snapshot)
-        if snapshot.doubts:
+        if snapshot.unreachable:
             keep |= {each.key for each in ledger.entries()} - snapshot.instances.keys()
-        reconcile.replay(site, ledger, live, keep, complete=not snapshot.doubts)
+        reconcile.replay(site, ledger, live, keep, complete=not snapshot.unreachable)
         for reservation, zone in reservations:
             resize_pool(ledger, reservation, zone)
 

@@ -23,7 +23,7 @@ def reconcile(site: Site, snapshot: Snapshot) -> list[str]:
     done: list[str] = []
     if not site.config.enable_topology:
         return done
-    with site.attempting("update the topology"):
+    with site.best_effort("update the topology"):
         conf = site.slurm.conf
         path = generated.folder(site.config, conf.path) / generated.TOPOLOGY_CONF
         defined = site_conf.nodes(conf)
@@ -53,15 +53,17 @@ def _write(site: Site, path: Path, text: str) -> None:
 
 def _routes(site: Site, snapshot: Snapshot, before: switches.Tree) -> switches.Tree:
     """Return the route to each node whose VM has a host, or may have one that we cannot see."""
-    doubted = {name for name, each in site.config.nodeset.items() if each.region in snapshot.doubts}
+    doubted = {
+        name for name, each in site.config.nodeset.items() if each.region in snapshot.unreachable
+    }
     routes = {node: route for node, route in before.items() if site.nodeset_name(node) in doubted}
-    for node, twins in snapshot.instances.items():
-        live = [vm for vm in twins if not vm.stopped]
+    for node, namesakes in snapshot.instances.items():
+        live = [vm for vm in namesakes if not vm.stopped]
         if not live or site.nodeset_name(node) in doubted:
             continue
         vm = live[0]
         # Of two VMs with one name, there is no telling which is the node.
-        if len(live) > 1 or region_of(vm.zone) in snapshot.doubts:
+        if len(live) > 1 or region_of(vm.zone) in snapshot.unreachable:
             route = before.get(node)
         else:
             route = switches.route_to_host(vm.zone, vm.physical_host or "")
