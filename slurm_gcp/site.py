@@ -3,7 +3,6 @@
 import logging
 import re
 import socket
-import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from typing import Any
 from more_itertools import map_reduce
 from msgspec.structs import asdict
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import short_name, split_name
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.gce.cloud import Cloud
@@ -86,14 +86,14 @@ class Site:
                 log.log(level, "%s: %s", hosts, message)
             mine = set(names)
             theirs = [job for job in jobs if not job.nodes or not mine.isdisjoint(job.nodes)]
-            event = Event(time.time(), self.invocation, kind, nodeset, hosts, message, detail)
+            event = Event(clock.now(), self.invocation, kind, nodeset, hosts, message, detail)
             self.state.events.add(event, theirs)
 
     def record_for_job(self, kind: str, job: Job, nodeset: str, message: str) -> None:
         """Record what happened to a job that has no nodes."""
         log.info("Job %s: %s", job.handle, message)
         self.state.events.add(
-            Event(time.time(), self.invocation, kind, nodeset, "", message), [job]
+            Event(clock.now(), self.invocation, kind, nodeset, "", message), [job]
         )
 
     def nodeset_name(self, node: str) -> str:

@@ -1,12 +1,12 @@
 """Deleting the VMs of nodes that Slurm has powered down, or given up on."""
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import RESUME_TIMEOUT, Node
@@ -49,7 +49,7 @@ def suspend(
     doomed = []
     for instance in instances:
         node = states.get(instance.name)
-        if until := ownership.held_until(instance, time.time()):
+        if until := ownership.held_until(instance, clock.now()):
             result.left_alone[instance.name] = f"it is held until {clock_time(until)}"
         elif silence and not (force or by_slurm or instance.stopped):
             result.failures[instance.name] = f"it may have a job, since {silence} Use --force."
@@ -96,7 +96,7 @@ def _states(site: Site, instances: Sequence[Instance]) -> tuple[dict[str, Node],
 def _note_boots(site: Site, instances: Sequence[Instance], states: Mapping[str, Node]) -> None:
     """A VM may come and go between two syncs, so this is the last chance to see how it booted."""
     known = [(vm, states[vm.name]) for vm in instances if vm.name in states]
-    now = time.time()
+    now = clock.now()
     moments = {vm.id: at for vm, node in known if (at := boot_failures.registration(node, vm, now))}
     usage = site.state.usage.of(moments)
     boot_failures.note_successes(site, {key: moments[key] for key in usage}, usage)

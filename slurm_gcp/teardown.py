@@ -1,10 +1,10 @@
 """Deleting all that is ours."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
 from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
 from slurm_gcp.model.cluster import OUR_MARK, Cooldown
@@ -59,11 +59,11 @@ def inventory(site: Site) -> OurResources:
 
 def tear_down(site: Site, *, force: bool) -> OurResources:
     """Pause, delete, and return what is left. Held VMs go only when forced."""
-    pauses.close(site, Stop(EVERYWHERE, "pause", "paused by teardown", time.time()))
+    pauses.close(site, Stop(EVERYWHERE, "pause", "paused by teardown", clock.now()))
     # Jobs and launches may have started while the question was on the screen.
-    deadline = time.monotonic() + _LONGEST_WAIT
-    while _has_live_resume(site) and time.monotonic() < deadline:
-        time.sleep(1)
+    deadline = clock.monotonic() + _LONGEST_WAIT
+    while _has_live_resume(site) and clock.monotonic() < deadline:
+        clock.sleep(1)
     with _no_new_jobs(site):
         return _delete(site, inventory(site), force=force)
 
@@ -71,7 +71,7 @@ def tear_down(site: Site, *, force: bool) -> OurResources:
 @contextmanager
 def _no_new_jobs(site: Site) -> Iterator[None]:
     """A pause leaves the nodes that are up in scheduling, and one could take a job meanwhile."""
-    config, until = site.config, time.time() + 2 * _LONGEST_WAIT
+    config, until = site.config, clock.now() + 2 * _LONGEST_WAIT
     nodesets = (each for each in managed_nodesets(config) if each.size)
     wanted = [Cooldown("detour", e.nodeset_name, node_names(config, e), until) for e in nodesets]
     with site.best_effort("keep jobs off the nodes"):

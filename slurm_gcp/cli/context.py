@@ -13,6 +13,7 @@ from slurm_gcp.config.names import managed_nodesets, nodeset_of, short_name, spl
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import ConfigError, UsageError
 from slurm_gcp.slurm import hostlist
+from slurm_gcp.slurm.commands import Commands
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.files import Files
 from slurm_gcp.state.store import State
@@ -76,7 +77,8 @@ class Context:
 
     @cached_property
     def slurm(self) -> Slurm:
-        return Slurm(self.loaded[0].slurm_bin_dir)
+        commands = self.start.commands or Commands(self.loaded[0].slurm_bin_dir)
+        return Slurm(commands, read_only=not self.changes)
 
     @cached_property
     def files(self) -> Files:
@@ -99,7 +101,9 @@ class Context:
         from slurm_gcp.site import Site
 
         config = self.config
-        cloud = Cloud(config, self.token, retry_seconds=self.retry_seconds)
+        cloud = Cloud(
+            config, self.token, retry_seconds=self.retry_seconds, read_only=not self.changes
+        )
         invocation, dry_run = self.start.invocation, self.arguments.dry_run
         return Site(config, cloud, self.slurm, self.state, invocation, dry_run)
 

@@ -8,9 +8,9 @@ import argparse
 import csv
 import re
 import sys
-import time
 from datetime import datetime
 
+from slurm_gcp import clock
 from slurm_gcp.cli import output, tables, values
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(context: Context) -> int:
-    arguments, now = context.arguments, time.time()
+    arguments, now = context.arguments, clock.now()
     if arguments.csv and arguments.json:
         raise UsageError("Give --csv or --json, not both.")
     until = now if arguments.until is None else _moment("--until", arguments.until, now)

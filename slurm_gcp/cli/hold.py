@@ -6,8 +6,8 @@ still waiting for the node to boot is requeued.
 """
 
 import argparse
-import time
 
+from slurm_gcp import clock
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.values import seconds
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(context: Context) -> int:
-    until = time.time() + context.arguments.length
+    until = clock.now() + context.arguments.length
     change = holds.hold(context.site, context.named_nodes(context.arguments.hostlist), until)
     verb = "Would hold" if context.arguments.dry_run else "Holding"
     return show(

@@ -19,6 +19,7 @@ from slurm_gcp.config.load import USUAL_PLACES, find_config, load
 from slurm_gcp.config.problem import Problem
 from slurm_gcp.model.errors import ConfigError, UsageError
 from slurm_gcp.slurm import generated
+from slurm_gcp.slurm.commands import Commands
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.files import Files
 
@@ -56,7 +57,7 @@ def _region(text: str) -> str:
 
 def run(context: Context) -> int:
     arguments, path = context.arguments, _destination(context)
-    conf = Slurm(None).conf
+    conf = Slurm(Commands(None)).conf
     text = _text(arguments, arguments.cluster or _cluster_name(conf.get("ClusterName") or ""))
     _check(text)
     if not arguments.dry_run:

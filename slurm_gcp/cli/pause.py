@@ -5,8 +5,8 @@ jobs are told why.
 """
 
 import argparse
-import time
 
+from slurm_gcp import clock
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.history import EVERYWHERE, Stop
@@ -26,7 +26,7 @@ def run(context: Context) -> int:
     arguments, site = context.arguments, context.site
     names = context.named_nodesets(arguments.nodesets) or [EVERYWHERE]
     reason = ": ".join(filter(None, ("paused", one_line(arguments.reason, 150))))
-    stops = [Stop(name, "pause", reason, time.time()) for name in names]
+    stops = [Stop(name, "pause", reason, clock.now()) for name in names]
     drained = {node for stop in stops for node in pauses.close(site, stop)}
     if arguments.json:
         output.print_json(

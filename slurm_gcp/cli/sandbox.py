@@ -13,12 +13,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from slurm_gcp import clock
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.config.schema import Config
@@ -260,5 +260,5 @@ def _wait(environment: Environment) -> int:
     with suppress(KeyboardInterrupt):
         print(f". {shlex.quote(str(environment.write_env_file()))}", flush=True)
         while True:
-            time.sleep(1)  # Not signal.pause(), which misses a signal that another thread takes.
+            clock.sleep(1)  # Not signal.pause(), which misses a signal that another thread takes.
     return 0

@@ -2,6 +2,10 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from slurm_gcp.slurm.commands import Commands
 
 # The parser's own limit, and one more byte so that it can tell.
 _MOST_BYTES = 64 * 2**20 + 1
@@ -14,12 +18,15 @@ class Start:
         script: Path,
         by_slurm: bool = False,
         resume_file: bytes | OSError | None = None,
+        commands: "Commands | None" = None,
     ) -> None:
         # The command that a script stands for; None for `slurm-gcp` itself.
         self.command = command
         self.script = script
         self.by_slurm = by_slurm
         self.resume_file = resume_file
+        # What stands in for Slurm's programs, in a simulation.
+        self.commands = commands
         self.invocation = os.urandom(4).hex()
 
 

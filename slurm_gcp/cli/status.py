@@ -7,10 +7,10 @@ a hold or a full limit is shown, but is no fault.
 
 import argparse
 import json
-import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from slurm_gcp import clock
 from slurm_gcp.cli import output, values
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
@@ -60,7 +60,7 @@ def _read(context: Context) -> Json:
 def _reports(context: Context) -> Iterator[Json]:
     while True:
         yield _read(context)
-        time.sleep(context.arguments.watch)
+        clock.sleep(context.arguments.watch)
 
 
 def _watch(context: Context) -> None:

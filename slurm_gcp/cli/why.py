@@ -17,6 +17,7 @@ from slurm_gcp.model.errors import ConfigError
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.story import why
 from slurm_gcp.site import Site
+from slurm_gcp.slurm.commands import Commands
 from slurm_gcp.slurm.controller import Slurm
 
 EXAMPLE = "slurm-gcp why 4211\nslurm-gcp why 4211_7\nslurm-gcp why hpc-gpu-3"
@@ -50,14 +51,14 @@ def _evidence(context: Context) -> Evidence:
         # A login node need have no configuration, but one that was asked for must exist.
         if context.arguments.config is not None:
             raise
-        return Evidence(Slurm(None))
+        return Evidence(Slurm(Commands(None)))
     if _is_private(path):
-        return Evidence(Slurm(None))
+        return Evidence(Slurm(Commands(None)))
     try:
         config, _ = context.loaded
     except ConfigError as error:
         # The hooks cannot load it either, which may be the very answer.
-        return Evidence(Slurm(None), gaps=[f"The configuration cannot be used: {error}"])
+        return Evidence(Slurm(Commands(None)), gaps=[f"The configuration cannot be used: {error}"])
     # Not context.site, which would greet a job's owner with the configuration's warnings.
     cloud = Cloud(config, retry_seconds=context.retry_seconds)
     site = Site(config, cloud, context.slurm, context.state, context.start.invocation)

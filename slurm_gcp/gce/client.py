@@ -5,7 +5,6 @@ import itertools
 import logging
 import random
 import threading
-import time
 import uuid
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
@@ -20,12 +19,13 @@ from googleapiclient.errors import BatchError, HttpError
 from googleapiclient.model import JsonModel
 from more_itertools import chunked
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Config
 from slurm_gcp.gce import errors, methods
 from slurm_gcp.gce.credentials import Token
 from slurm_gcp.gce.transport import ANSWER_TIMEOUT, SignedConnection, answer_timeout, api_root
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.errors import CloudError, Throttled, Transient
+from slurm_gcp.model.errors import CloudError, ReadOnly, Throttled, Transient
 
 log = logging.getLogger(__name__)
 
@@ -55,17 +55,22 @@ def back_off(attempt: int) -> float:
 class Client:
     """The Google client, safe to share among threads.
 
-    `patience` is how long a call is retried. A rate limit gets three times that, since its
+    `retry_seconds` is how long a call is retried. A rate limit gets three times that, since its
     allowance only refills on the minute.
     """
 
     def __init__(
-        self, config: Config, token: Token | None = None, *, retry_seconds: float = 45
+        self,
+        config: Config,
+        token: Token | None = None,
+        *,
+        retry_seconds: float = 45,
+        read_only: bool = False,
     ) -> None:
         self.project = config.project
         self.retry_seconds = retry_seconds
         self._throttle_retry_seconds = 3 * retry_seconds
-        self._answer_timeout = answer_timeout(retry_seconds)
+        self._read_only = read_only
         self.counts: Counter[str] = Counter()
         self._root = api_root(config)
         self._version = config.endpoint_versions.compute or "v1"
@@ -74,6 +79,10 @@ class Client:
         self._threads = threading.local()
         self._lock = threading.Lock()
         self._built: dict[tuple[str, str], tuple[Any, Any]] = {}
+
+    @property
+    def _answer_timeout(self) -> float:
+        return answer_timeout(self.retry_seconds)
 
     def with_retry_seconds(self, retry_seconds: float) -> "Client":
         """Return a client that shares this one's token and connections, and gives up sooner."""
@@ -90,7 +99,7 @@ class Client:
         timeout = _WAIT_TIMEOUT if method.endswith(".wait") else self._answer_timeout
         if within is not None:
             timeout = min(timeout, max(within, 5))
-        started, attempt = time.monotonic(), 0
+        started, attempt = clock.monotonic(), 0
         while True:
             self._count("calls")
             connection = self._connection(timeout)
@@ -146,7 +155,7 @@ class Client:
         """As `batch_once`, but resend the calls that failed for a transient reason."""
         pending = {key: self._completed(method, each) for key, each in calls.items()}
         answers: dict[Key, Json | CloudError] = {}
-        started = time.monotonic()
+        started = clock.monotonic()
         for attempt in itertools.count():
             answers |= self.batch_once(method, pending)
             failures = {key: e for key in pending if isinstance(e := answers[key], Transient)}
@@ -160,19 +169,19 @@ class Client:
     def pause(
         self, what: str, error: Transient, attempt: int, started: float, within: float | None = None
     ) -> bool:
-        """Sleep before another try, or return False when patience has run out."""
+        """Sleep before another try, or return False when the time for retries is up."""
         allowed = (
             self._throttle_retry_seconds if isinstance(error, Throttled) else self.retry_seconds
         )
         if within is not None:
             allowed = within if isinstance(error, Throttled) else min(allowed, within)
         seconds = back_off(attempt)
-        # On a controller that is swamped, one slow try can use up all of a hook's patience.
+        # On a controller that is swamped, one slow try can use up all the time for retries.
         owed = attempt < 2 and within is None and self.retry_seconds >= ANSWER_TIMEOUT
-        if time.monotonic() + seconds > started + allowed and not owed:
+        if clock.monotonic() + seconds > started + allowed and not owed:
             return False
         log.info("%s: %s Trying again in %.1fs.", what, error, seconds)
-        time.sleep(seconds)
+        clock.sleep(seconds)
         return True
 
     def _send_batch(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
@@ -215,8 +224,10 @@ class Client:
 
     def _completed(self, method: str, parameters: Json) -> Json:
         completed = {"project": self.project, **parameters}
-        if methods.is_mutation(method) and "requestId" not in completed:
-            completed["requestId"] = str(uuid.uuid4())
+        if methods.is_mutation(method):
+            if self._read_only:
+                raise ReadOnly(method)
+            completed.setdefault("requestId", str(uuid.uuid4()))
         return completed
 
     def _method(self, method: str, beta: bool) -> tuple[Any, Any]:

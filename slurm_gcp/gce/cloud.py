@@ -12,9 +12,14 @@ from slurm_gcp.gce.policies import Policies
 
 class Cloud:
     def __init__(
-        self, config: Config, token: Token | None = None, *, retry_seconds: float = 45
+        self,
+        config: Config,
+        token: Token | None = None,
+        *,
+        retry_seconds: float = 45,
+        read_only: bool = False,
     ) -> None:
-        client = Client(config, token, retry_seconds=retry_seconds)
+        client = Client(config, token, retry_seconds=retry_seconds, read_only=read_only)
         self.counts = client.counts
         self.catalog = Catalog(client)
         self.groups = Groups(client)

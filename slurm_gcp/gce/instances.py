@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import time
 import uuid
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from datetime import datetime
 import msgspec
 from more_itertools import chunked, flatten
 
+from slurm_gcp import clock
 from slurm_gcp.gce import operations
 from slurm_gcp.gce.client import Client
 from slurm_gcp.gce.methods import needs_beta, scoped
@@ -146,7 +146,7 @@ class Instances:
         request_ids = {each.id: str(uuid.uuid4()) for each in instances}
         results: dict[str, Operation | CloudError | None] = {}
         pending = sendable = list(instances)
-        started = time.monotonic()
+        started = clock.monotonic()
         for attempt in itertools.count():
             calls = {
                 each.id: {

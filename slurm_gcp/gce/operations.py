@@ -1,9 +1,9 @@
 """Long-running operations: waiting for them, and finding out why they failed."""
 
 import logging
-import time
 from collections.abc import Iterable
 
+from slurm_gcp import clock
 from slurm_gcp.gce import errors
 from slurm_gcp.gce.client import Client
 from slurm_gcp.gce.methods import scoped
@@ -49,9 +49,9 @@ class Operations:
     def wait(self, operation: Operation, within: float) -> Operation:
         """Return the operation once it is done, or raise Transient if that is not seen in time."""
         method, scope = scoped("zoneOperations.wait", "regionOperations.wait", operation.location)
-        deadline, missed = time.monotonic() + within, 0
+        deadline, missed = clock.monotonic() + within, 0
         while not operation.done:
-            asked = time.monotonic()
+            asked = clock.monotonic()
             if asked >= deadline:
                 raise Transient(f"operation {operation.name} did not finish in time.")
             try:
@@ -69,7 +69,7 @@ class Operations:
                     raise Transient(f"the outcome is unknown: {error}") from error
             if not operation.done:
                 # The server may answer at once without having waited.
-                time.sleep(max(0, asked + _POLL_PAUSE - time.monotonic()))
+                clock.sleep(max(0, asked + _POLL_PAUSE - clock.monotonic()))
         return operation
 
     def finish(self, answer: Json, within: float = 120) -> None:

@@ -1,11 +1,11 @@
 """Asking the ledger for room, before any VM is asked for."""
 
-import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import price_key
 from slurm_gcp.limits import charging, reconcile
 from slurm_gcp.limits.reservations import resize_pool
@@ -86,7 +86,7 @@ def _admit(
             payers |= dict.fromkeys(nodes[:fitting], share.job)
             refused |= dict.fromkeys(nodes[fitting:], why) if why else {}
         # These names were free, and their entries no longer stand for the VMs that had them.
-        state.usage.supersede(payers, time.time())
+        state.usage.supersede(payers, clock.now())
     return Admission(
         [node for node in nodes_of(shares) if node in payers],
         {node: why for node, why in refused.items() if node not in payers},

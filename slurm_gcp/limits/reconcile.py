@@ -1,9 +1,9 @@
 """Making the ledger agree with the VMs that exist."""
 
-import time
 from collections.abc import Collection
 from contextlib import nullcontext
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.limits import charging
 from slurm_gcp.policy import charges
@@ -46,12 +46,12 @@ def rebuild_if_new(site: Site) -> None:
 
 def forget_deleted(site: Site) -> None:
     """Free the room of VMs whose deletion has ended, rather than wait for the next sync."""
-    state, asked = site.state, time.time()
+    state, asked = site.state, clock.now()
     if not state.usage.dying():
         return
     # Many resumes are refused at once, and one look serves all that were waiting for it.
     with nullcontext() if site.dry_run else state.locks.exclusive("deleted", wait=True):
-        began = time.time()
+        began = clock.now()
         if asked < (state.notes.get(_LAST_LOOK) or 0) <= began:
             return
         dying = state.usage.dying()

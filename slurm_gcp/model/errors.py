@@ -7,6 +7,10 @@ class SlurmGcpError(Exception):
     """A failure that earns a message and no traceback."""
 
 
+class ReadOnly(Exception):
+    """A dry run or a report tried to change Slurm or the cloud. That is a bug of ours."""
+
+
 class UsageError(SlurmGcpError, ValueError):
     """The input is wrong, and the person who gave it can put it right."""
 

@@ -1,13 +1,13 @@
 """Whether VMs boot: noting the ones that do, and stopping a nodeset whose VMs do not."""
 
 import logging
-import time
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.model import labels, slurm_texts
 from slurm_gcp.model.cloud import Instance, Json
 from slurm_gcp.model.cluster import Node
@@ -131,4 +131,4 @@ def _stop_if_hopeless(site: Site, name: str, reason: str) -> None:
     if nodeset and failures >= nodeset.max_boot_failures and not stopped:
         why = f"{failures} {pauses.BOOT_FAILURES} ({reason})"
         with site.best_effort(f"stop nodeset {name}"):
-            pauses.close(site, Stop(name, "boot_failures", why, time.time()))
+            pauses.close(site, Stop(name, "boot_failures", why, clock.now()))

@@ -4,10 +4,10 @@ A reservation touches no node's state or reason, so it can undo nothing of an ad
 """
 
 import re
-import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
+from slurm_gcp import clock
 from slurm_gcp.model.cluster import Cooldown
 from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller import Slurm
@@ -28,7 +28,7 @@ def every(slurm: Slurm) -> list[Cooldown]:
 
 
 def active(slurm: Slurm) -> list[Cooldown]:
-    now = time.time()
+    now = clock.now()
     return [each for each in every(slurm) if each.until > now]
 
 
@@ -39,7 +39,7 @@ def delete_expired(site: Site) -> None:
     """
     with site.state.locks.exclusive("fences", wait=True):
         for cooldown in every(site.slurm):
-            if cooldown.until < time.time():
+            if cooldown.until < clock.now():
                 site.slurm.unreserve(cooldown.name)
 
 

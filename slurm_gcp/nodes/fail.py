@@ -1,11 +1,11 @@
 """Giving nodes that have no VM back to Slurm, and getting their jobs going again."""
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import node_names, node_number, nodeset_of
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Json
@@ -42,7 +42,7 @@ class Release:
         self._lost = after_failure.casualties(outcome.failures, self._jobs)
         self._doomed = [job for job in live if job.id in self._lost.jobs]
         self._failed = dict(outcome.failures)
-        self._now = time.time()
+        self._now = clock.now()
         # Jobs that were put off only for want of somewhere else to go.
         self._stranded: set[int] = set()
 

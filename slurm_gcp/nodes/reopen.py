@@ -1,9 +1,9 @@
 """Ending a pause, a stop or a cooldown, and everything that came with it."""
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.model.cloud import region_of
 from slurm_gcp.model.cluster import Cooldown, Job
@@ -63,7 +63,7 @@ def _forget(site: Site, names: set[str], every: set[str]) -> list[Stop]:
         for name in names:
             state.counters.reset(boot_failures.FAILURES_IN_A_ROW, nodeset=name)
         regions = {site.config.nodeset[name].region for name in names}
-        current = state.shortages.current(time.time())
+        current = state.shortages.current(clock.now())
         state.shortages.forget(e for e in current if region_of(e.stock.zone) in regions)
     return ended
 

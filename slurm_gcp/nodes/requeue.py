@@ -1,10 +1,10 @@
 """Setting when requeued jobs start again."""
 
-import time
 from collections.abc import Collection, Iterable, Mapping
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.site import Site
 
@@ -27,21 +27,21 @@ def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> l
     are in the queue.
     """
     waiting = {job.id: job for job in jobs if job.id in starts and job.requeueable}
-    deadline = time.monotonic() + _LONGEST_WAIT
+    deadline = clock.monotonic() + _LONGEST_WAIT
     pause, restarted = 0.05, []
     while waiting:
         ids = {job.whole_id for job in waiting.values()}
         back, more = _requeued(waiting.values(), site.slurm.jobs(ids=ids))
-        now = time.time()
+        now = clock.now()
         for moment, some in map_reduce(back, lambda job: starts[job.id]).items():
             with site.best_effort("set when the requeued jobs start"):
                 site.slurm.set_start(some, None if moment <= now else moment + 1)
         restarted += back
         for job in back:
             del waiting[job.id]
-        if not more or time.monotonic() > deadline:
+        if not more or clock.monotonic() > deadline:
             break
-        time.sleep(pause)
+        clock.sleep(pause)
         pause = min(1, pause * 2)
     return restarted
 

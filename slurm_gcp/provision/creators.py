@@ -3,12 +3,12 @@
 import itertools
 import logging
 import os
-import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.gce.client import back_off
 from slurm_gcp.gce.errors import most_urgent
@@ -79,13 +79,13 @@ class BulkInsert:
             if in_doubt or not (again and patient) or not order.deadlines.left_to_launch():
                 break
             log.info("%s: %s Trying again.", hostlist.fold(order.nodes), delivery.error)
-            time.sleep(back_off(tries))
+            clock.sleep(back_off(tries))
             have = {each.name for each in made}
             order = replace(order, nodes=tuple(node for node in order.nodes if node not in have))
         return replace(delivery, made=made)
 
     def _insert(self, order: CreateRequest) -> CreateResult:
-        site, now = self._site, time.time()
+        site, now = self._site, clock.now()
         left = order.deadlines.wait_for_operation()
         hosts = hostlist.compress(order.nodes)
         attempt = Attempt(
@@ -134,7 +134,7 @@ class BulkInsert:
         found: dict[str, Instance] = {}
         for look in range(_LOOKS if succeeded else 1):
             # A read may lag behind a success.
-            time.sleep(back_off(look) if look else 0)
+            clock.sleep(back_off(look) if look else 0)
             missing = [node for node in order.nodes if node not in found]
             listing = vms.named(self._site, missing, zones)
             found |= {

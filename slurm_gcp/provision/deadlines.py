@@ -1,8 +1,8 @@
 """How long a launch may take."""
 
-import time
 from typing import NamedTuple
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
 
 # Even when time is up, a call that is under way gets this long to finish.
@@ -26,10 +26,10 @@ class Deadlines(NamedTuple):
         return cls(started, started + resume_timeout - allowance, started + resume_timeout)
 
     def left_to_launch(self) -> float:
-        return max(self.launch - time.monotonic(), 0)
+        return max(self.launch - clock.monotonic(), 0)
 
     def wait_for_answer(self) -> float:
         return max(self.left_to_launch(), _SHORTEST_WAIT)
 
     def wait_for_operation(self) -> float:
-        return max(self.resume - time.monotonic(), _SHORTEST_WAIT)
+        return max(self.resume - clock.monotonic(), _SHORTEST_WAIT)

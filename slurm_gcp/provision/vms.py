@@ -1,11 +1,11 @@
 """Finding and deleting our VMs."""
 
-import time
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance, Listing, Operation, region_of
 from slurm_gcp.model.errors import CloudError, NotFound, Transient
@@ -94,7 +94,7 @@ def delete(
     if wait is not None:
         operations = {key: each for key, each in started.items() if isinstance(each, Operation)}
         failures |= _wait_until_gone(site, going, operations, wait)
-    site.state.usage.ended((each.id for each in going if each.id not in failures), time.time())
+    site.state.usage.ended((each.id for each in going if each.id not in failures), clock.now())
     return failures
 
 
@@ -118,11 +118,11 @@ def _group_of(instance: Instance) -> tuple[str, str] | None:
 def _wait_until_gone(
     site: Site, instances: list[Instance], operations: dict[str, Operation], within: float
 ) -> dict[str, CloudError]:
-    deadline = time.monotonic() + within
+    deadline = clock.monotonic() + within
 
     def failure(operation: Operation) -> CloudError | None:
         try:
-            return site.cloud.operations.wait(operation, deadline - time.monotonic()).error
+            return site.cloud.operations.wait(operation, deadline - clock.monotonic()).error
         except CloudError as error:
             return error
 
@@ -132,11 +132,11 @@ def _wait_until_gone(
     # A group deletes its members after its own operation is done.
     waiting = [each for each in instances if each.id not in operations]
     while waiting := _still_there(site, waiting):
-        if time.monotonic() > deadline:
+        if clock.monotonic() > deadline:
             return failures | {
                 e.id: Transient(f"{e.name} is still being deleted.") for e in waiting
             }
-        time.sleep(2)
+        clock.sleep(2)
     return failures
 
 

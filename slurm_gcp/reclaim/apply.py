@@ -1,12 +1,12 @@
 """Giving back the nodes of a plan."""
 
 import logging
-import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.nodes.requeue import restart
 from slurm_gcp.policy.reclaim_choice import Work
@@ -66,4 +66,4 @@ def _requeue(site: Site, work: Work, nodes: Collection[str], result: Result) -> 
     with site.best_effort("power the nodes down"):
         site.slurm.set_state(busy, "POWER_DOWN_FORCE", REASON)
     with site.best_effort("see the jobs back into the queue"):
-        restart(site, jobs, {job.id: time.time() for job in jobs})
+        restart(site, jobs, {job.id: clock.now() for job in jobs})

@@ -1,8 +1,8 @@
 """A constraint tried on the nodesets, or on a zone's machine types."""
 
-import time
 from collections.abc import Sequence
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.constraints import tree
@@ -60,7 +60,7 @@ def _empty_node(site: Site, nodeset: Nodeset) -> NodeProfile:
     node.zone = first.zones[0] if len(first.zones) == 1 else None
     node.reservation = last_segment(first.reservation.name) if first.reservation else None
     node.placement_group = name if first.compact else None
-    now, stocks = time.time(), set(map(first.stock, first.zones))
+    now, stocks = clock.now(), set(map(first.stock, first.zones))
     ends = [each.until for each in site.state.shortages.current(now) if each.stock in stocks]
     if ends:
         node.last_capacity_failure = max(0, round(now - max(ends)) + nodeset.capacity_cooldown)

@@ -1,6 +1,5 @@
 """What a sync pass saw, in the text format of node_exporter's textfile collector."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from prometheus_client import Metric, generate_latest
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.nodes import boot_failures
@@ -84,7 +84,7 @@ def _by_nodeset(site: Site, values: Mapping[str, float]) -> list[Sample]:
 def _of_pass(site: Site, result: Pass) -> Iterator[Family]:
     snapshot = result.snapshot
     yield Family("last_sync_timestamp_seconds", "When the last pass began.", _one(snapshot.now))
-    yield Family("sync_duration_seconds", "How long it took.", _one(time.time() - snapshot.now))
+    yield Family("sync_duration_seconds", "How long it took.", _one(clock.now() - snapshot.now))
     yield Family("sync_problems", "Steps of the last pass that failed.", _one(len(site.problems)))
     trouble = {
         "slurm": snapshot.slurm_error,

@@ -1,7 +1,6 @@
 """One try at one offering: its policies, its calls side by side, and the record of them."""
 
 import logging
-import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,6 +10,7 @@ from itertools import groupby
 from more_itertools import chunked, map_reduce
 from msgspec import structs
 
+from slurm_gcp import clock
 from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.gce.policies import policy_body
 from slurm_gcp.limits.charging import scope_for
@@ -169,7 +169,7 @@ class Dispatch:
 
     def _deliver(self, order: CreateRequest) -> CreateResult:
         creator, policy = creator_for(self.site, order.nodeset, order.offering), order.placement
-        started = time.monotonic()
+        started = clock.monotonic()
         try:
             if policy:
                 self._ensure(policy)
@@ -182,12 +182,12 @@ class Dispatch:
             delivery = CreateResult(error=error)
         with suppress(StateError), self.site.state.database.transaction():
             self._count(order, delivery)
-        self._tell(order, delivery, time.monotonic() - started)
+        self._tell(order, delivery, clock.monotonic() - started)
         return delivery
 
     def _count(self, order: CreateRequest, delivery: CreateResult) -> None:
         site, nodeset = self.site, order.nodeset.nodeset_name
-        asked = time.time() - (time.monotonic() - self.deadlines.started)
+        asked = clock.now() - (clock.monotonic() - self.deadlines.started)
 
         # A job's own hash would run through all its nodes.
         for _, alike in groupby(delivery.made, lambda vm: id(self.payers[vm.name])):

@@ -1,6 +1,5 @@
 """A group walks its offerings until each node has a VM or nothing is left to try."""
 
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from itertools import chain, islice, takewhile
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.limits.admission import admit, give_back
 from slurm_gcp.model.errors import AlreadyExists, Stockout
 from slurm_gcp.model.launch import Failure, Outcome
@@ -91,7 +91,7 @@ class Launch:
             if lessons.fatal or not self._holdings.wanted(shares):
                 break
             # A first try is worth making until Slurm gives up, but is not worth waiting for.
-            in_time = time.monotonic() < (deadlines.launch if trail.misses else deadlines.resume)
+            in_time = clock.monotonic() < (deadlines.launch if trail.misses else deadlines.resume)
             if not (in_time and turns.acquire(timeout=deadlines.left_to_launch())):
                 trail.out_of_time = True
                 break
@@ -108,7 +108,7 @@ class Launch:
             return iter(())
         # Calls that go side by side must be told the zone, or each would choose its own.
         regional = self._dispatch.needs_one_call(menu.first, nodes) or not shares[0].together
-        shortages = self._site.state.shortages.current(time.time())
+        shortages = self._site.state.shortages.current(clock.now())
         offerings = menu.offerings(self._group.entries)
         size = len(nodes) if any(share.whole for share in shares) else 1
         occupied = (zone for zone in menu.first.zones if zone in self._dispatch.policy_zones)

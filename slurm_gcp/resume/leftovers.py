@@ -1,9 +1,9 @@
 """VMs that already have the names we are about to use."""
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from slurm_gcp import clock
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import SlurmError
@@ -53,7 +53,7 @@ def clear(site: Site, instances: Sequence[Instance], caller: Caller, *, within: 
     except SlurmError:
         nodes = None
     for each in instances:
-        verdict = fate(each, caller, ours=vms.is_ours(site, each), nodes=nodes, now=time.time())
+        verdict = fate(each, caller, ours=vms.is_ours(site, each), nodes=nodes, now=clock.now())
         if isinstance(verdict, Failure):
             outcome.failures[each.name] = verdict
         elif verdict == "keep":

@@ -1,9 +1,9 @@
 """What each miss teaches: this group, the nodeset's other groups, and later resumes."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import (
@@ -49,7 +49,7 @@ class Lessons:
             zones = zones or (site.region_zones(self._nodeset.region) if step.entry else step.zones)
             miss = miss._replace(offering=replace(step, zones=zones))
         (self._shared if isinstance(error, Stockout | QuotaExceeded) else self._own).append(miss)
-        until = time.time() + self._nodeset.capacity_cooldown
+        until = clock.now() + self._nodeset.capacity_cooldown
         site.state.shortages.add(failover.shortages(miss, until))
         return miss
 
@@ -57,7 +57,7 @@ class Lessons:
         """Forget the shortages that these new VMs disprove."""
         shortages = self._site.state.shortages
         stocks = {step.stock(zone) for zone in {each.zone for each in made}}
-        known = shortages.current(time.time())
+        known = shortages.current(clock.now())
         shortages.forget(each for each in known if each.stock in stocks and each.size <= len(made))
 
     def _zones_at_fault(self, step: Offering, error: Invalid) -> tuple[str, ...]:

@@ -1,13 +1,13 @@
 """Turning a nodeset and its fallback entries into offerings, by asking the cloud what they mean."""
 
 import logging
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Fallback, Nodeset
 from slurm_gcp.model.cloud import MachineType, Reservation, Template
 from slurm_gcp.model.errors import Closed, CloudError, Invalid
@@ -153,7 +153,7 @@ class Offerings:
         nodeset, catalog = self._nodeset, self._site.cloud.catalog
         if nodeset.future_reservation:
             future = catalog.future_reservation(nodeset.future_reservation)
-            if why := pauses.by_window(future, time.time()):
+            if why := pauses.by_window(future, clock.now()):
                 raise Closed(why)
             reservation = catalog.reservation(future.reservation or "", zone)
             return structs.replace(reservation, calendar=reservation.calendar or future.calendar)

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,6 +10,7 @@ from itertools import takewhile
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Instance
@@ -94,14 +94,14 @@ def jobs_on(nodes: Collection[str], jobs: Iterable[Job]) -> list[Job]:
 
 def wait_for_earlier_resumes(site: Site, nodes: Collection[str]) -> float | None:
     """Let other resumes of these nodes finish. If there were any, return when the wait began."""
-    began, waited = time.time(), False
-    deadline = time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER
+    began, waited = clock.now(), False
+    deadline = clock.monotonic() + _LONGEST_WAIT_FOR_ANOTHER
     with suppress(StateError):
-        while not site.dry_run and time.monotonic() < deadline:
+        while not site.dry_run and clock.monotonic() < deadline:
             claims = sorted(site.state.locks.claims(), key=lambda e: (e.since, e.invocation))
             earlier = takewhile(lambda each: each.invocation != site.invocation, claims)
             if claimed(each for each in earlier if each.alive).isdisjoint(nodes):
                 break
             waited = True
-            time.sleep(0.2)
+            clock.sleep(0.2)
     return began if waited else None

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -11,6 +10,7 @@ from functools import partial
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import HOLDING_NODES, Job
@@ -39,11 +39,11 @@ _HOLDING_NODES = ",".join(HOLDING_NODES)
 
 def resume(site: Site, nodes: Sequence[str], jobs: Sequence[Job], *, by_slurm: bool) -> Outcome:
     """Create the VMs for nodes of ours, which the caller has claimed. `jobs` are the file's."""
-    started = time.monotonic()
+    started = clock.monotonic()
     current = _Round(site, jobs, Caller(by_slurm, wait_for_earlier_resumes(site, nodes)), started)
     outcome = current.run(nodes)
     while outcome.delayed:
-        time.sleep(current.pause * random.uniform(0.7, 1))
+        clock.sleep(current.pause * random.uniform(0.7, 1))
         current = replace(current, number=current.number + 1)
         current.retry(outcome)
     return outcome
@@ -160,7 +160,7 @@ class _Round:
             node = next(each for each in job.nodes if each in delayed)
             outcome.delayed |= dict.fromkeys(outcome.skipped.intersection(job.nodes), delayed[node])
             if not self.number:
-                until = clock_time(time.time() + self._time_left(node))
+                until = clock_time(clock.now() + self._time_left(node))
                 text = f"{delayed[node].told} {slurm_texts.TRYING_UNTIL} {until}."
                 with site.best_effort("tell the job"):
                     site.slurm.set_admin_comment([job], text)

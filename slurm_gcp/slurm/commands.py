@@ -30,6 +30,8 @@ _FIXED = {
 
 
 class Commands:
+    """Slurm's real programs. A simulation stands in for them by overriding `run`."""
+
     def __init__(self, bin_dir: str | None) -> None:
         self.timeout: float = TIMEOUT
         usual = [*os.environ.get("PATH", "").split(os.pathsep), *USUAL_FOLDERS]

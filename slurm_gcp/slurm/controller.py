@@ -14,7 +14,7 @@ from more_itertools import chunked, constrained_batches, map_reduce
 from slurm_gcp.config.names import short_name
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import Job, Node, NodeResources, SlurmReservation
-from slurm_gcp.model.errors import SlurmError, SlurmMissing
+from slurm_gcp.model.errors import ReadOnly, SlurmError, SlurmMissing
 from slurm_gcp.model.text import one_line
 from slurm_gcp.slurm import conf_file, hostlist, output
 from slurm_gcp.slurm.commands import Commands
@@ -28,8 +28,9 @@ _LONGEST_REASON = 400
 
 
 class Slurm:
-    def __init__(self, bin_dir: str | None) -> None:
-        self.commands = Commands(bin_dir)
+    def __init__(self, commands: Commands, *, read_only: bool = False) -> None:
+        self.commands = commands
+        self._read_only = read_only
 
     @cached_property
     def conf(self) -> conf_file.SlurmConf:
@@ -141,7 +142,7 @@ class Slurm:
 
     def notify(self, job: Job, text: str) -> None:
         """Print a line on the terminal of an srun or salloc."""
-        self.commands.run("scontrol", "notify", str(job.id), f"slurm-gcp: {one_line(text, 900)}")
+        self._change("notify", str(job.id), f"slurm-gcp: {one_line(text, 900)}")
 
     def set_start(self, jobs: Iterable[Job], moment: float | None) -> None:
         """Let pending jobs start at this moment, or with None at once."""
@@ -150,7 +151,7 @@ class Slurm:
     def requeue(self, jobs: Iterable[int | str]) -> None:
         # For a heterogeneous job, this complains of the components that are pending already.
         for some in _job_lists(map(str, jobs)):
-            self.commands.run("scontrol", "requeue", some, harmless="is pending|already finished")
+            self._change("requeue", some, harmless="is pending|already finished")
 
     def reserve(
         self,
@@ -171,7 +172,7 @@ class Slurm:
         # Root is the one user who has an association wherever accounting is enforced.
         create = ["create", "reservation", *terms, begins, "Users=root", f"Flags={flags}"]
         try:
-            self.commands.run("scontrol", *create)
+            self._change(*create)
         except SlurmError as error:
             if "duplicate" not in str(error).lower():
                 raise
@@ -180,15 +181,13 @@ class Slurm:
             except SlurmError:
                 # One that has just ended keeps its name for a while, and takes no change.
                 self.unreserve(name)
-                self.commands.run("scontrol", *create)
+                self._change(*create)
 
     def unreserve(self, name: str) -> None:
-        self.commands.run(
-            "scontrol", "delete", f"ReservationName={name}", harmless="reservation is invalid"
-        )
+        self._change("delete", f"ReservationName={name}", harmless="reservation is invalid")
 
     def reconfigure(self) -> None:
-        self.commands.run("scontrol", "reconfigure")
+        self._change("reconfigure")
 
     def _lend_addresses(self, names: Collection[str]) -> None:
         """Keep slurmctld from looking up nodes that never registered, and so have no address.
@@ -203,7 +202,12 @@ class Slurm:
                 self._update(f"nodename={hostlist.fold(some)}", f"nodeaddr={loopback}")
 
     def _update(self, *terms: str, harmless: str | None = None) -> None:
-        self.commands.run("scontrol", "update", *terms, harmless=harmless)
+        self._change("update", *terms, harmless=harmless)
+
+    def _change(self, *arguments: str, harmless: str | None = None) -> None:
+        if self._read_only:
+            raise ReadOnly(f"scontrol {' '.join(arguments)}")
+        self.commands.run("scontrol", *arguments, harmless=harmless)
 
     def _update_jobs(self, jobs: Iterable[Job], term: str) -> None:
         # A job may have started or ended since we looked.

@@ -4,7 +4,6 @@ import logging
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from slurm_gcp import clock
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.state.files import Files
 from slurm_gcp.state.migrations import migrate
@@ -136,15 +136,15 @@ class Database:
 
     def _use_write_ahead_log(self, connection: sqlite3.Connection) -> None:
         # Switching the journal ignores the busy timeout, and the first hooks all start at once.
-        deadline = time.monotonic() + self._lock_timeout
+        deadline = clock.monotonic() + self._lock_timeout
         while True:
             try:
                 connection.execute("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
-                if "locked" not in str(error) or time.monotonic() > deadline:
+                if "locked" not in str(error) or clock.monotonic() > deadline:
                     raise
-                time.sleep(0.02)
+                clock.sleep(0.02)
         connection.execute("PRAGMA synchronous = NORMAL")
 
     def _connect(self, path: Path | str) -> sqlite3.Connection:

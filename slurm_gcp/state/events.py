@@ -1,11 +1,11 @@
 """The event history, by node and by job."""
 
 import json
-import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
+from slurm_gcp import clock
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import Event
@@ -34,7 +34,7 @@ class Events:
             # Ids rise with time, so this stops at the first event that is young enough.
             (oldest,) = db.execute(
                 "SELECT id FROM events WHERE id > ? AND (time > ? OR id = ?) ORDER BY id LIMIT 1",
-                ((number or 0) - MAX_EVENTS, time.time() - MAX_AGE, number),
+                ((number or 0) - MAX_EVENTS, clock.now() - MAX_AGE, number),
             ).fetchone()
             db.execute("DELETE FROM events WHERE id < ?", (oldest,))
             db.execute("DELETE FROM event_jobs WHERE event < ?", (oldest,))

@@ -5,12 +5,12 @@ import logging
 import os
 import random
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from slurm_gcp import clock
 from slurm_gcp.model.errors import StateError, Throttled
 from slurm_gcp.state.files import Files
 
@@ -48,7 +48,7 @@ class Locks:
         try:
             descriptor = self._open(draft)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            os.write(descriptor, f"{time.time()}\n{nodes}\n".encode())
+            os.write(descriptor, f"{clock.now()}\n{nodes}\n".encode())
             # Only now does it appear, so that nobody finds it unlocked and thinks us dead.
             draft.rename(path)
             self._own_claim = descriptor
@@ -91,16 +91,16 @@ class Locks:
     @contextmanager
     def insert_slot(self, within: float) -> Iterator[None]:
         """Wait for one of the slots that all our processes share."""
-        deadline = time.monotonic() + within
+        deadline = clock.monotonic() + within
         no_turn = Throttled("max_concurrent_inserts left no turn before ResumeTimeout.")
         if not self._own_inserts.acquire(timeout=within):
             raise no_turn
         with ExitStack() as held:
             held.callback(self._own_inserts.release)
             while (slot := self._free_slot()) is None:
-                if time.monotonic() > deadline:
+                if clock.monotonic() > deadline:
                     raise no_turn
-                time.sleep(random.uniform(_POLL, 3 * _POLL))
+                clock.sleep(random.uniform(_POLL, 3 * _POLL))
             if slot >= 0:
                 held.callback(os.close, slot)
             yield

@@ -1,12 +1,12 @@
 """The small things that one run leaves for the next."""
 
 import json
-import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
+from slurm_gcp import clock
 from slurm_gcp.model.history import EVERYWHERE, Attempt, Deferral, Need, Stop
 from slurm_gcp.model.offering import Shortage, Stock
 from slurm_gcp.state.database import Database
@@ -29,7 +29,7 @@ class Shortages(Table):
 
     def add(self, shortages: Iterable[Shortage]) -> None:
         rows = [(*each.stock, each.size, each.kind, each.until, each.message) for each in shortages]
-        self._database.write("DELETE FROM shortages WHERE until < ?", [(time.time(),)])
+        self._database.write("DELETE FROM shortages WHERE until < ?", [(clock.now(),)])
         self._database.write(
             f"INSERT OR REPLACE INTO shortages VALUES ({', '.join('?' * 10)})", rows
         )
@@ -93,12 +93,12 @@ class Notes(Table):
             "SELECT value, time FROM notes WHERE key = ?", (key,)
         ):
             # A note from the future means that the clock was stepped back.
-            if max_age is None or 0 <= time.time() - written <= max_age:
+            if max_age is None or 0 <= clock.now() - written <= max_age:
                 return json.loads(value)
         return None
 
     def put(self, key: str, value: object) -> None:
-        row = (key, json.dumps(value), time.time())
+        row = (key, json.dumps(value), clock.now())
         self._database.write("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", [row])
 
 

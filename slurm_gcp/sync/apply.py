@@ -1,11 +1,11 @@
 """Carrying out the table's decisions. One that fails never skips the rest."""
 
 import logging
-import time
 from collections.abc import Sequence
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import BYGONE, OUR_MARK, RESUME_TIMEOUT, Job, Node
@@ -36,7 +36,7 @@ def apply(site: Site, snapshot: Snapshot, decisions: Sequence[Decision]) -> None
             with site.best_effort(f"{rule.action.value.replace('_', ' ')} nodes ({rule.reason})"):
                 requeued |= {job.id: job for job in _in_slurm(site, snapshot, rule, some)}
     with site.best_effort("see the jobs back into the queue"):
-        restart(site, requeued.values(), dict.fromkeys(requeued, time.time()))
+        restart(site, requeued.values(), dict.fromkeys(requeued, clock.now()))
     for rule, some in by_rule.items():
         if rule.action is Action.DELETE:
             with site.best_effort(f"delete VMs ({rule.reason})"):

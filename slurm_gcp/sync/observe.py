@@ -1,12 +1,12 @@
 """One snapshot of Slurm, the cloud and the launches in flight. What cannot be read is noted."""
 
 import logging
-import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets, nodeset_of
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Listing, region_of
@@ -30,7 +30,7 @@ _REQUEST_IN_TRANSIT = 10
 
 def observe(site: Site) -> Snapshot:
     """Read everything. It changes nothing but caches."""
-    snapshot = Snapshot(time.time(), site.state.events.last())
+    snapshot = Snapshot(clock.now(), site.state.events.last())
     # Launches are read first and last, so that one which ends or starts meanwhile is not missed.
     before = _launches(site, snapshot)
     with ThreadPoolExecutor(8) as pool:
@@ -55,7 +55,7 @@ def look_again(site: Site, snapshot: Snapshot, names: Collection[str]) -> Snapsh
     before = _live_claims(site)
     fresh = replace(
         snapshot,
-        now=time.time(),
+        now=clock.now(),
         instances={},
         foreign_vms={},
         unreachable=dict(snapshot.unreachable),

@@ -1,11 +1,11 @@
 """One pass."""
 
 import logging
-import time
 from dataclasses import asdict, dataclass, field
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.model.cloud import Policy
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.nodes import cooldowns
@@ -136,4 +136,4 @@ def _remember(site: Site, snapshot: Snapshot, now: PassMemory, past: PassMemory)
 def _finish(site: Site, snapshot: Snapshot) -> None:
     site.state.notes.put(LAST_PASS, snapshot.now)
     if not site.problems:
-        site.state.notes.put(LAST_GOOD_PASS, time.time())
+        site.state.notes.put(LAST_GOOD_PASS, clock.now())

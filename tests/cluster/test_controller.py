@@ -9,6 +9,7 @@ from slurm_gcp.model.cluster import HOLDING_NODES
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.sandbox.cluster import Nodes, Partition, PrivateCluster
 from slurm_gcp.slurm import needs
+from slurm_gcp.slurm.commands import Commands
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.slurm.inventory import take_inventory
 
@@ -36,7 +37,7 @@ def cluster(tmp_path_factory, slurm_install):
 @pytest.fixture
 def slurm(cluster, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
-    return Slurm(str(cluster.bin_dir))
+    return Slurm(Commands(str(cluster.bin_dir)))
 
 
 def held(cluster, *options):
@@ -79,7 +80,7 @@ def test_times_are_right_in_the_hour_that_repeats_when_the_clocks_go_back(cluste
         with monkeypatch.context() as patch:
             patch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
             time.tzset()
-            slurm, job = Slurm(str(cluster.bin_dir)), held(cluster)
+            slurm, job = Slurm(Commands(str(cluster.bin_dir))), held(cluster)
             # Both are 01:30 on 2 November 2036.
             for moment in (2109216600, 2109220200):
                 slurm.set_start(slurm.jobs(ids=[job]), moment)

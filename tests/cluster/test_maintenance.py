@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from slurm_gcp.slurm.commands import Commands
 from slurm_gcp.slurm.controller import Slurm
 from tests.harness import A
 
@@ -28,7 +29,7 @@ def announce(world, begins_in, length=4 * HOUR, **options):
 
 
 def reservations(world):
-    slurm = Slurm(str(world.cluster.install.bin_dir))
+    slurm = Slurm(Commands(str(world.cluster.install.bin_dir)))
     return {each.name: (each.start, each.end) for each in slurm.reservations()}
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.slurm import needs
+from slurm_gcp.slurm.commands import Commands
 from slurm_gcp.slurm.controller import Slurm
 
 # Prints each field that is asked for: the job's value if it has one, and then the delimiter.
@@ -31,7 +32,7 @@ def slurm_with(folder, **scripts):
     for name, body in scripts.items():
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
-    return Slurm(str(folder))
+    return Slurm(Commands(str(folder)))
 
 
 def needs_from(folder, record):

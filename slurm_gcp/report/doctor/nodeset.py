@@ -1,9 +1,9 @@
 """One nodeset in the cloud. Each step needs the one before, so a fault is named only once."""
 
-import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Listing, MachineType, Template, last_segment
 from slurm_gcp.model.errors import Closed, CloudError, ConfigError, Forbidden, NotFound
@@ -151,7 +151,7 @@ class NodesetExam:
         try:
             if nodeset.future_reservation:
                 future = self._catalog.future_reservation(nodeset.future_reservation)
-                yield offerings.window(future, time.time(), ("reservation", *_NEED_OFFERING))
+                yield offerings.window(future, clock.now(), ("reservation", *_NEED_OFFERING))
             return Offerings(self._site, nodeset)
         except Closed:
             return None

@@ -1,6 +1,5 @@
 """Every check, with the slow parts side by side."""
 
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from more_itertools import unique_everseen
 
+from slurm_gcp import clock
 from slurm_gcp.report.doctor import address, controller, credentials, files, hooks, memory, nodes
 from slurm_gcp.report.doctor.finding import Check, Finding, any_failed
 from slurm_gcp.report.doctor.project import examine_project
@@ -33,7 +33,7 @@ def examine(site: Site, config_file: Path, warnings: Sequence[str]) -> list[Find
     on_disk = list(unique_everseen(on_disk, lambda each: each.fix or each))
     findings += [replace(e, not_checked=_NEED_STATE) if e in unusable else e for e in on_disk]
     if not unusable:
-        findings += memory.memory(site, time.time())
+        findings += memory.memory(site, clock.now())
     findings += [*in_slurm.result(), *address.controller_address(config, conf)]
     findings += cloud_findings
     for exam in exams:

@@ -1,8 +1,8 @@
 """What the cloud could give each nodeset, and every limit on it, in the planner's terms."""
 
-import time
 from collections.abc import Iterator, Mapping
 
+from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.limits import reconcile
 from slurm_gcp.model.cloud import Json, last_segment
@@ -42,7 +42,7 @@ class Supply:
         self._named: dict[str, ForecastQuota] = {}
         self._sizes: dict[str, NodesetLimits] = {}
         self._closed = pauses.by_stops(site.config, site.state.stops.all())
-        shortages = sorted(site.state.shortages.current(time.time()), key=lambda each: -each.size)
+        shortages = sorted(site.state.shortages.current(clock.now()), key=lambda each: -each.size)
         self._least_failed = {each.stock: each.size for each in shortages}
         self._ours = dict(self._our_limits())
 

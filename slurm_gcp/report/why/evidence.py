@@ -7,6 +7,7 @@ from functools import cached_property
 
 from more_itertools import first
 
+from slurm_gcp import clock
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import LAUNCH_ERROR, Cooldown, Job
 from slurm_gcp.model.history import Deferral, Event
@@ -33,7 +34,7 @@ class Evidence:
     # Set for whoever can read the configuration, and `site` only with the history as well.
     configured: Site | None = None
     site: Site | None = None
-    now: float = field(default_factory=time.time)
+    now: float = field(default_factory=clock.now)
     # What could not be read, a sentence each.
     gaps: list[str] = field(default_factory=list)
     _wants: dict[int, dict[int, needs.Needs]] = field(default_factory=dict)

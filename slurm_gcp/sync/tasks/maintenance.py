@@ -2,10 +2,10 @@
 
 import logging
 import math
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Instance, Maintenance
@@ -55,7 +55,7 @@ class _Upkeep:
         self._site = site
         self._snapshot = snapshot
         self._nodesets = nodesets
-        self._now = time.time()
+        self._now = clock.now()
         self._done: list[str] = []
         self._standing: dict[str, _Span] = {}
         self._others: list[SlurmReservation] = []
@@ -183,7 +183,7 @@ class _Upkeep:
         return node not in snapshot.instances and self._nodeset(node).region in snapshot.unreachable
 
     def _reserve(self, node: str, span: _Span) -> None:
-        standing, now = self._standing.get(node), time.time()
+        standing, now = self._standing.get(node), clock.now()
         # Slurm does not move the start of a reservation that has begun.
         begun = standing is not None and max(standing.start, span.start) <= now
         if not self._site.dry_run:
