@@ -307,6 +307,35 @@ def test_a_listener_hears_of_a_vm_that_boots_later(cloud, api):
     assert started == cloud.instances()
 
 
+def test_a_vm_is_running_before_it_has_booted(cloud, api):
+    started = []
+    cloud.on_start = lambda vm: started.append(vm["name"])
+    cloud.set_durations(insert=0, boot=FOREVER, delete=0)
+    api.bulk(["slow"])
+    cloud.set_durations(insert=0, boot=0.05, delete=0)
+    api.bulk(["quick"])
+    eventually(lambda: started)
+    assert (started, cloud.instance("slow")["status"]) == (["quick"], "RUNNING")
+
+
+def test_a_vm_that_is_deleted_while_it_boots_never_starts(cloud, api):
+    started = []
+    cloud.on_start = lambda vm: started.append(vm["name"])
+    cloud.set_durations(insert=0, boot=2, delete=FOREVER)
+    api.bulk(["deleted"])
+    api("instances.delete", zone=A, instance="deleted")
+    api.bulk(["kept"])
+    eventually(lambda: started)
+    assert started == ["kept"]
+
+
+def test_a_stockout_takes_as_long_as_an_insert(cloud, api):
+    cloud.set_durations(insert=FOREVER, boot=0, delete=0)
+    cloud.switches.wait_returns_early = True
+    cloud.exhaust()
+    assert api.done(api.start_bulk(["vm"]))["status"] == "RUNNING"
+
+
 @pytest.mark.parametrize(("lowers", "created"), [(False, 1), (True, None)])
 def test_a_rollback_may_still_count_its_vms_as_created(cloud, api, lowers, created):
     cloud.exhaust(remaining=1)

@@ -119,8 +119,8 @@ class BulkInsert:
         cloud.being_created += len(self._attempts)
         self._make_vms()
         if not self._succeeds and switches.boots_before_rollback:
-            cloud.clock.after(switches.operation_seconds / 2, self._boot)
-        cloud.clock.after(switches.operation_seconds, self._finish)
+            cloud.clock.after(switches.seconds_to_insert / 2, self._boot)
+        cloud.clock.after(switches.seconds_to_insert, self._finish)
         return self._operation.first_answer()
 
     def _make_vms(self) -> None:

@@ -23,6 +23,7 @@ class Vm:
 
     path: str
     claims: list[Claim]
+    powered_on: bool = False
     booted: bool = False
     deleting: bool = False
     # Set while an operation is creating the VM: what has to wait for that to end.

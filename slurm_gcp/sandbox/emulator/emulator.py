@@ -67,6 +67,13 @@ class Emulator(Arranging):
     def switches(self) -> Switches:
         return self._cloud.switches
 
+    def set_durations(self, *, insert: float, boot: float, delete: float) -> None:
+        """Make VMs take these seconds. An insert that meets a shortage takes as long as any."""
+        self.switches.insert_seconds = insert
+        self.switches.boot_seconds = boot
+        self.switches.delete_seconds = delete
+        self.switches.errors_in_operation = True
+
     # Credentials and permissions
 
     def write_key_file(self, path: Path | str) -> Path:

@@ -92,8 +92,14 @@ def boot(cloud: Cloud, vm: Vm) -> None:
         return
     now = pacific_time(time.time())
     resource = cloud.store.update(vm.path, status="RUNNING", lastStartTimestamp=now)
-    vm.booted = True
-    _tell(cloud, cloud.on_start, resource)
+
+    def finish_booting() -> None:
+        if cloud.exists(vm) and vm.powered_on:
+            vm.booted = True
+            _tell(cloud, cloud.on_start, cloud.store.get(vm.path))
+
+    vm.powered_on = True
+    cloud.clock.after(cloud.switches.boot_seconds, finish_booting)
     if duration := resource["scheduling"].get("maxRunDuration"):
         cloud.clock.after(
             int(duration["seconds"]), lambda: terminate(cloud, vm, "compute.instances.expired")
@@ -108,6 +114,7 @@ def end_creation(vm: Vm) -> None:
 
 def shut_down(cloud: Cloud, vm: Vm, status: str) -> None:
     resource = cloud.store.update(vm.path, status=status)
+    vm.powered_on = False
     if vm.booted:
         vm.booted = False
         _tell(cloud, cloud.on_stop, resource)

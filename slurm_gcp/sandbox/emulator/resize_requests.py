@@ -121,7 +121,7 @@ def _fill(cloud: Cloud, path: str, site: Site, names: list[str]) -> None:
             lifecycle.boot(cloud, vm)
             lifecycle.end_creation(vm)
 
-    cloud.clock.after(cloud.switches.operation_seconds, boot)
+    cloud.clock.after(cloud.switches.seconds_to_insert, boot)
 
 
 def _give_up(cloud: Cloud, path: str, state: str, status: Json) -> None:

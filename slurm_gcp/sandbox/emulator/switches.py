@@ -10,6 +10,8 @@ class Switches:
 
     latency: float = 0  # seconds per HTTP request; a batch is one request
     operation_seconds: float = 0
+    insert_seconds: float | None = None  # until a VM is RUNNING; None means operation_seconds
+    boot_seconds: float = 0  # from RUNNING until `on_start` hears of it
     delete_seconds: float | None = None  # for deleting a VM; None means operation_seconds
     page_size: int = 500
     max_bulk_operations: int | None = None
@@ -44,3 +46,7 @@ class Switches:
     unreachables_listed: bool = True  # otherwise only the zone's warning tells
     reverses_batch_answers: bool = False
     v1_drops_beta_fields: bool = False  # rather than refusing them
+
+    @property
+    def seconds_to_insert(self) -> float:
+        return self.operation_seconds if self.insert_seconds is None else self.insert_seconds
