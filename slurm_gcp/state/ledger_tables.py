@@ -2,7 +2,8 @@
 
 Entries that cost the same in the same place share one *charge*, and triggers count them. Each
 write ends by posting the change in those counts to the totals. A thousand like entries thus
-move a total once, and reading a total costs the same however many entries there are.
+move a total once, and reading a total costs the same however many entries there are. The tables
+and triggers are in `migrations`.
 """
 
 import json
@@ -21,36 +22,6 @@ Column = Literal["queue_used", "queue_pending", "pool_used", "pool_foreign"]
 
 NOBODY = ""
 """The owner of foreign entries."""
-
-SCHEMA: tuple[str, ...] = (
-    "CREATE TABLE ledger_owners (owner TEXT PRIMARY KEY, queue TEXT NOT NULL) WITHOUT ROWID",
-    """CREATE TABLE ledger_pools (
-        pool TEXT PRIMARY KEY, capacity TEXT NOT NULL, open_ended INTEGER NOT NULL
-    ) WITHOUT ROWID""",
-    """CREATE TABLE ledger_charges (
-        id INTEGER PRIMARY KEY, terms TEXT NOT NULL UNIQUE,
-        entries INTEGER NOT NULL DEFAULT 0, posted INTEGER NOT NULL DEFAULT 0
-    )""",
-    "CREATE INDEX ledger_charges_unposted ON ledger_charges (id) WHERE entries != posted",
-    """CREATE TABLE ledger_entries (
-        key TEXT NOT NULL, owner TEXT NOT NULL, charge INTEGER NOT NULL, PRIMARY KEY (key, owner)
-    ) WITHOUT ROWID""",
-    "CREATE INDEX ledger_entries_by_owner ON ledger_entries (owner)",
-    """CREATE TABLE ledger_totals (
-        kind TEXT NOT NULL, name TEXT NOT NULL, resource TEXT NOT NULL, amount INTEGER NOT NULL,
-        PRIMARY KEY (kind, name, resource)
-    ) WITHOUT ROWID""",
-    """CREATE TRIGGER ledger_entry_added AFTER INSERT ON ledger_entries BEGIN
-        UPDATE ledger_charges SET entries = entries + 1 WHERE id = new.charge;
-    END""",
-    """CREATE TRIGGER ledger_entry_changed AFTER UPDATE OF charge ON ledger_entries BEGIN
-        UPDATE ledger_charges SET entries = entries + 1 WHERE id = new.charge;
-        UPDATE ledger_charges SET entries = entries - 1 WHERE id = old.charge;
-    END""",
-    """CREATE TRIGGER ledger_entry_removed AFTER DELETE ON ledger_entries BEGIN
-        UPDATE ledger_charges SET entries = entries - 1 WHERE id = old.charge;
-    END""",
-)
 
 EntryId = tuple[str, str]
 """An entry's key and owner."""

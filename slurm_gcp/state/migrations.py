@@ -3,7 +3,6 @@
 import sqlite3
 
 from slurm_gcp.model.errors import StateError
-from slurm_gcp.state import ledger_tables
 
 _MEMORY = (
     """CREATE TABLE events (
@@ -38,7 +37,36 @@ _MEMORY = (
         ) WITHOUT ROWID""",
     "CREATE INDEX usage_by_end ON usage (gone, ended)",
 )
-STEPS = (_MEMORY, ledger_tables.SCHEMA)
+_LEDGER = (
+    "CREATE TABLE ledger_owners (owner TEXT PRIMARY KEY, queue TEXT NOT NULL) WITHOUT ROWID",
+    """CREATE TABLE ledger_pools (
+        pool TEXT PRIMARY KEY, capacity TEXT NOT NULL, open_ended INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    """CREATE TABLE ledger_charges (
+        id INTEGER PRIMARY KEY, terms TEXT NOT NULL UNIQUE,
+        entries INTEGER NOT NULL DEFAULT 0, posted INTEGER NOT NULL DEFAULT 0
+    )""",
+    "CREATE INDEX ledger_charges_unposted ON ledger_charges (id) WHERE entries != posted",
+    """CREATE TABLE ledger_entries (
+        key TEXT NOT NULL, owner TEXT NOT NULL, charge INTEGER NOT NULL, PRIMARY KEY (key, owner)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX ledger_entries_by_owner ON ledger_entries (owner)",
+    """CREATE TABLE ledger_totals (
+        kind TEXT NOT NULL, name TEXT NOT NULL, resource TEXT NOT NULL, amount INTEGER NOT NULL,
+        PRIMARY KEY (kind, name, resource)
+    ) WITHOUT ROWID""",
+    """CREATE TRIGGER ledger_entry_added AFTER INSERT ON ledger_entries BEGIN
+        UPDATE ledger_charges SET entries = entries + 1 WHERE id = new.charge;
+    END""",
+    """CREATE TRIGGER ledger_entry_changed AFTER UPDATE OF charge ON ledger_entries BEGIN
+        UPDATE ledger_charges SET entries = entries + 1 WHERE id = new.charge;
+        UPDATE ledger_charges SET entries = entries - 1 WHERE id = old.charge;
+    END""",
+    """CREATE TRIGGER ledger_entry_removed AFTER DELETE ON ledger_entries BEGIN
+        UPDATE ledger_charges SET entries = entries - 1 WHERE id = old.charge;
+    END""",
+)
+STEPS = (_MEMORY, _LEDGER)
 
 
 def migrate(connection: sqlite3.Connection) -> None:

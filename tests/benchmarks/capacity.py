@@ -20,7 +20,7 @@ from slurm_gcp.policy.forecast.inputs import (
     SchedulerNode,
 )
 from slurm_gcp.state.ledger import Entry, Ledger
-from slurm_gcp.state.ledger_tables import SCHEMA
+from slurm_gcp.state.migrations import migrate
 
 NODESETS = 20
 VM = {"nodes": 1, "vcpus": 8, "gpus": 0, "cost": 388_472}
@@ -109,8 +109,7 @@ def time_demand(workload, count, runs):
 def filled_ledger(count):
     """Ten entries to a job, and a new account for every ten jobs."""
     db = sqlite3.connect(":memory:", isolation_level=None)
-    for statement in SCHEMA:
-        db.execute(statement)
+    migrate(db)
     plenty = dict.fromkeys(VM, 10**15)
     ledger = Ledger(
         db, dict.fromkeys([("root",), ("root", "p"), ("root", EVERY_PARTITION, "a0")], plenty)

@@ -7,7 +7,7 @@ import pytest
 from slurm_gcp.model.errors import ConfigError, StateError
 from slurm_gcp.model.limit_scopes import EVERY_PARTITION
 from slurm_gcp.state.ledger import Entry, Ledger, Refusal, Report
-from slurm_gcp.state.ledger_tables import SCHEMA
+from slurm_gcp.state.migrations import migrate
 
 CASES = json.loads((Path(__file__).parents[1] / "cases/capacity/ledger.json").read_text())["cases"]
 ROOT = ("root",)
@@ -20,8 +20,7 @@ LARGE = {"nodes": 1, "vcpus": 16}
 @pytest.fixture
 def db():
     connection = sqlite3.connect(":memory:")
-    for statement in SCHEMA:
-        connection.execute(statement)
+    migrate(connection)
     yield connection
     connection.close()
 

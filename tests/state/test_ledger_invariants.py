@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from slurm_gcp.model.limit_scopes import EVERY_PARTITION
 from slurm_gcp.state.ledger import Entry, Ledger, Report
-from slurm_gcp.state.ledger_tables import SCHEMA
+from slurm_gcp.state.migrations import migrate
 
 OWNERS = {"1": ("root", "a", "x"), "2": ("root", "a", "y"), "3": ("root", "b", "x")}
 POOLS = {"res": {"vcpus": 8, "gpus": 3}, "open": None}
@@ -28,8 +28,7 @@ any_sizes = sizes | st.dictionaries(st.sampled_from(["vcpus", "gpus"]), st.integ
 
 def empty_ledger():
     db = sqlite3.connect(":memory:")
-    for statement in SCHEMA:
-        db.execute(statement)
+    migrate(db)
     ledger = Ledger(db, MAXIMA)
     for owner, queue in OWNERS.items():
         ledger.set_owner(owner, queue)
