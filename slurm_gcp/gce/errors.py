@@ -11,12 +11,15 @@ from slurm_gcp.model.errors import (
     Forbidden,
     InUse,
     Invalid,
+    MissingScope,
     NotFound,
+    Preempted,
     QuotaExceeded,
     Stockout,
     Throttled,
     Transient,
     Unexplained,
+    Unrecognised,
 )
 from slurm_gcp.model.text import one_line
 
@@ -26,6 +29,7 @@ _BY_CODE: dict[str, type[CloudError]] = {
     "zoneresourcepoolexhausted": Stockout,
     "zoneresourcepoolexhaustedwithdetails": Stockout,
     "resourcepoolexhausted": Stockout,
+    "preempted": Preempted,
     "vmmincountnotreached": Unexplained,
     "quotaexceeded": QuotaExceeded,
     "ratelimitexceeded": Throttled,
@@ -41,12 +45,22 @@ _BY_CODE: dict[str, type[CloudError]] = {
     "resourcenotfound": NotFound,
     "resourceinusebyanotherresource": InUse,
     "forbidden": Forbidden,
+    "permissionserror": Forbidden,
     "serviceaccountaccessdenied": Forbidden,
+    "insufficientpermissions": MissingScope,
+    "accesstokenscopeinsufficient": MissingScope,
     # Like a quota: it holds for the whole region, and a smaller request may fit.
     "ipspaceexhausted": QuotaExceeded,
     "ipspaceexhaustedwithdetails": QuotaExceeded,
     "unsupportedoperation": Invalid,
     "conditionnotmet": Invalid,
+    "badrequest": Invalid,
+    "invalid": Invalid,
+    "invalidfieldvalue": Invalid,
+    "invalidresourceusage": Invalid,
+    "invalidusage": Invalid,
+    "parseerror": Invalid,
+    "required": Invalid,
 }
 _BY_STATUS: dict[int, type[CloudError]] = {
     401: Forbidden,
@@ -56,16 +70,18 @@ _BY_STATUS: dict[int, type[CloudError]] = {
     409: AlreadyExists,
     429: Throttled,
 }
-# A full reservation has no code of its own.
-_RESERVATION_FULL = re.compile(
-    r"reservation.{0,200} (does|do) not have (available resources|sufficient capacity)"
-    r"|requires reservation to be in READY state",
-    re.IGNORECASE,
-)
+# These come under codes that also carry real mistakes, so only their words tell them.
+_BY_WORDS: dict[str, type[CloudError]] = {
+    r"failed to start due to preemption": Preempted,
+    r"do(es)? not (currently )?have (available|enough|sufficient) (resources|capacity)": Stockout,
+    r"requires reservation to be in READY state": Stockout,
+}
 _QUOTA = re.compile(r"Quota '?(\w+)'? exceeded\.?(?:\s+Limit: (\d+(?:\.\d+)?))?", re.IGNORECASE)
+_QUOTA_ZONE = re.compile(r"Limit: [\d.]+ in zone '?([a-z0-9-]+)")
 _ZONE = re.compile(r"zone(?:s/| '?)([a-z]+-[a-z]+\d+-[a-z0-9]+)")
 # Of several errors, the one to act on is the one that no other attempt would get round.
-_URGENCY = (AlreadyExists, Invalid, QuotaExceeded, Stockout, Transient, CloudError)
+# A preemption comes before a plain stockout, because it leaves a VM to be deleted.
+_URGENCY = (AlreadyExists, Invalid, QuotaExceeded, Preempted, Stockout, Transient, CloudError)
 _LONGEST_MESSAGE = 1000
 
 
@@ -76,11 +92,15 @@ def from_answer(status: int, content: bytes) -> CloudError:
         entries = [{"message": error.get("message"), **each} for each in error.get("errors", ())]
         details = [_fold(each.get("reason", "")) for each in error.get("details", ())]
         entries = entries or [{"message": error.get("message")}]
+        kinds = {_BY_CODE.get(reason) for reason in details}
+        if Throttled in kinds:
+            entries[0]["reason"] = "rateLimitExceeded"
+        if MissingScope in kinds or entries[0].get("reason") == "insufficientPermissions":
+            # The entry says only "Insufficient Permission", which points at the role.
+            entries = [{"reason": "insufficientPermissions", "message": error.get("message")}]
+        return most_urgent(_classify(entry.get("reason", ""), entry, status) for entry in entries)
     except (ValueError, LookupError, TypeError, AttributeError):
         return foreign(status)
-    if any(_BY_CODE.get(reason) is Throttled for reason in details):
-        entries[0]["reason"] = "rateLimitExceeded"
-    return most_urgent(_classify(each.get("reason", ""), each, status) for each in entries)
 
 
 def foreign(status: int = 200) -> CloudError:
@@ -102,7 +122,9 @@ def from_operation(operation: Json) -> CloudError | None:
     if not entries and status < 400:
         return None
     entries = entries or [{"message": operation.get("httpErrorMessage")}]
-    return most_urgent(_classify(each.get("code", ""), each, status) for each in entries)
+    if any(_BY_CODE.get(_fold(entry.get("code", ""))) is Unexplained for entry in entries):
+        status = 400  # The status may be the summary's, which says nothing about the cause.
+    return most_urgent(_classify(entry.get("code", ""), entry, status) for entry in entries)
 
 
 def most_urgent(errors: Iterable[CloudError]) -> CloudError:
@@ -121,10 +143,12 @@ def _classify(code: str, entry: Json, status: int) -> CloudError:
     details: Json = {key: v for each in entry.get("errorDetails", ()) for key, v in each.items()}
     words = entry.get("message") or details.get("localizedMessage", {}).get("message")
     message = one_line(str(words or code or f"HTTP {status}"), _LONGEST_MESSAGE)
-    default = Transient if status >= 500 else _BY_STATUS.get(status, Invalid)
+    default = Transient if status >= 500 else _BY_STATUS.get(status, Unrecognised)
     kind = _BY_CODE.get(_fold(code), default)
-    if _RESERVATION_FULL.search(message):
-        kind = Stockout
+    told = (named for words, named in _BY_WORDS.items() if re.search(words, message, re.IGNORECASE))
+    kind = next(told, kind)
+    if kind is Unrecognised and code and code not in message:
+        message = f"{code}: {message}"
     if kind is QuotaExceeded:
         return _quota(message, code, details.get("quotaInfo", {}))
     named = _ZONE.search(message)
@@ -136,6 +160,11 @@ def _quota(message: str, code: str, info: Json) -> QuotaExceeded:
     words = _QUOTA.search(message)
     metric = words[1] if words else info.get("metricName", "").rpartition("/")[2].upper()
     limit = info.get("limit", words[2] if words else None)
+    in_zone = _QUOTA_ZONE.search(message)
     return QuotaExceeded(
-        message, code=code, metric=metric, limit=None if limit is None else float(limit)
+        message,
+        code=code,
+        zone=info.get("dimensions", {}).get("zone") or (in_zone[1] if in_zone else None),
+        metric=metric,
+        limit=None if limit is None else float(limit),
     )

@@ -66,15 +66,31 @@ class Unexplained(Stockout):
     """The cloud gave no cause for missing VMs. Worth another offering, but proves nothing."""
 
 
+class Preempted(Stockout):
+    """A Spot VM was taken back while it started. It may be left stopped, holding its name."""
+
+
+class Unrecognised(CloudError):
+    """A refusal with a code that we do not know. It holds only for the request that met it."""
+
+    kind = "transient"
+
+
 class QuotaExceeded(CloudError):
-    """Only an offering under a different quota may work."""
+    """Only an offering under a different quota may work. With `zone`, each zone has its own."""
 
     kind = "quota"
 
     def __init__(
-        self, message: str, *, code: str = "", metric: str = "", limit: float | None = None
+        self,
+        message: str,
+        *,
+        code: str = "",
+        zone: str | None = None,
+        metric: str = "",
+        limit: float | None = None,
     ) -> None:
-        super().__init__(message, code=code)
+        super().__init__(message, code=code, zone=zone)
         self.metric = metric
         self.limit = limit
 
@@ -85,6 +101,10 @@ class Invalid(CloudError):
 
 class Forbidden(Invalid):
     """The credentials are missing, revoked or lack a permission."""
+
+
+class MissingScope(Forbidden):
+    """The token was issued for other APIs, as a VM's is with the default access scopes."""
 
 
 class NotFound(Invalid):

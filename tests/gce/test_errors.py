@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from slurm_gcp.gce.errors import from_answer, from_operation
 from slurm_gcp.model import errors
 
+CASES = json.loads((Path(__file__).parents[1] / "cases/google-errors.json").read_text())["cases"]
 QUOTA = "Quota 'C2_CPUS' exceeded.  Limit: 12.0 in region us-central1."
 
 
@@ -29,7 +31,7 @@ def operation(status, *entries):
         (429, "somethingNew", "words", errors.Throttled),
         (403, "forbidden", "words", errors.Forbidden),
         (400, "resourceNotReady", "words", errors.Transient),
-        (400, "somethingNew", "words", errors.Invalid),
+        (400, "badRequest", "words", errors.Invalid),
         (
             412,
             "conditionNotMet",
@@ -70,3 +72,35 @@ def test_a_quota_error_gives_its_metric_and_limit():
 def test_an_operation_fails_by_its_errors_or_its_status_and_not_by_an_empty_field():
     assert from_operation({"error": {}}) is None
     assert type(from_operation({"httpErrorStatusCode": 503})) is errors.Transient
+
+
+def reported(name):
+    case = next(case for case in CASES if case["id"] == name)
+    if case["where"] == "operation":
+        return from_operation(case["body"])
+    return from_answer(case["http_status"], json.dumps(case["body"]).encode())
+
+
+@pytest.mark.parametrize(("name", "kind"), [(case["id"], case["right_class"]) for case in CASES])
+def test_errors_from_public_reports_get_their_class(name, kind):
+    error = reported(name)
+    assert error.kind == kind
+    assert not isinstance(error, errors.Unrecognised)
+
+
+def test_only_a_quota_of_one_zone_names_a_zone():
+    assert reported("quota-zonal").zone == "us-central1-a"
+    assert reported("quota-up-front").zone is reported("quota-global").zone is None
+    words = "Quota 'HDB_TOTAL_GB' exceeded.  Limit: 500.0 in zone us-east1-b."
+    assert answer(403, "quotaExceeded", words).zone == "us-east1-b"
+
+
+def test_a_missing_scope_is_not_taken_for_a_missing_permission():
+    error = reported("scopes-insufficient")
+    assert type(error) is errors.MissingScope and "authentication scopes" in str(error)
+
+
+def test_an_unknown_code_keeps_its_code_and_words_whatever_the_summarys_status():
+    entries = {"code": "VM_MIN_COUNT_NOT_REACHED"}, {"code": "HOST_ASLEEP", "message": "Zzz."}
+    for error in (operation(503, *entries), answer(400, "HOST_ASLEEP", "Zzz.")):
+        assert (type(error), str(error)) == (errors.Unrecognised, "HOST_ASLEEP: Zzz.")
