@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from slurm_gcp.model.errors import SlurmError, SlurmMissing
@@ -30,7 +31,7 @@ _FIXED = {
 
 
 class Commands:
-    """Slurm's real programs. A simulation stands in for them by overriding `run`."""
+    """Slurm's real programs. A simulation stands in for them by overriding `execute`."""
 
     def __init__(self, bin_dir: str | None) -> None:
         self.timeout: float = TIMEOUT
@@ -43,12 +44,24 @@ class Commands:
         self, program: str, *arguments: str, harmless: str | None = None, conf: Path | None = None
     ) -> str:
         """Return what the command printed. `harmless` is a pattern for complaints to pass over."""
+        done = self.execute(program, arguments, conf)
+        output = done.stdout.decode(errors="replace")
+        if done.returncode:
+            errors = done.stderr.decode(errors="replace")
+            if not (harmless and _is_all_that_failed(harmless, program, output, errors)):
+                words = one_line(errors or output, 300) or f"exit status {done.returncode}"
+                raise SlurmError(f"{program} failed: {words}")
+        return output
+
+    def execute(
+        self, program: str, arguments: Sequence[str], conf: Path | None
+    ) -> "subprocess.CompletedProcess[bytes]":
         executable = shutil.which(program, path=self._path)
         if not executable:
             raise SlurmMissing(f"{program} is not in {self._path}. Set slurm_bin_dir.")
         log.debug("Running %.500s", shlex.join([program, *arguments]))
         try:
-            done = subprocess.run(
+            return subprocess.run(
                 [executable, *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -60,13 +73,6 @@ class Commands:
             raise SlurmError(f"{program} gave no answer in {self.timeout:g} s.") from None
         except OSError as error:
             raise SlurmError(f"Cannot run {executable}: {error.strerror}.") from None
-        output = done.stdout.decode(errors="replace")
-        if done.returncode:
-            errors = done.stderr.decode(errors="replace")
-            if not (harmless and _is_all_that_failed(harmless, program, output, errors)):
-                words = one_line(errors or output, 300) or f"exit status {done.returncode}"
-                raise SlurmError(f"{program} failed: {words}")
-        return output
 
 
 def _is_all_that_failed(harmless: str, program: str, output: str, errors: str) -> bool:
