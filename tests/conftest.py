@@ -38,3 +38,13 @@ def world(tmp_path, monkeypatch, request):
     with World(tmp_path, monkeypatch, lambda: request.getfixturevalue("slurm_install")) as made:
         yield made
         print(made.log("resume"), made.log("suspend"), made.log("slurmsync"), sep="")
+
+
+@pytest.fixture
+def sim(tmp_path, monkeypatch):
+    """Cluster `c` in simulated time. `sim.start()` adds the in-memory Slurm."""
+    from tests.simulation.world import simulation  # It imports the whole program.
+
+    with simulation(tmp_path, monkeypatch) as made:
+        yield made
+        print(made.story(last=400))
