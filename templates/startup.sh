@@ -50,6 +50,21 @@ read_settings() {
     done
 }
 
+install_watchdog() {
+    local script seconds static file=$RUN/watchdog.sh unit=slurm-gcp-watchdog.service
+    # Reserved and flex-start VMs are sent an empty script.
+    script=$(metadata attributes/slurm_gcp_watchdog) &&
+        seconds=$(metadata attributes/slurm_gcp_controller_timeout) &&
+        static=$(metadata attributes/slurm_gcp_static_nodes) || return 1
+    [[ $script ]] && ((seconds > 0 && ${node##*-} >= static)) || return 0
+    [[ -e $file ]] || printf '%s\n' "$script" >$file
+    mkdir -p /run/systemd/system
+    printf '%s\n' '[Unit]' 'Description=Power off an idle VM that has lost its Slurm controller' \
+        '[Service]' "Environment=\"PATH=$PATH\"" "ExecStart=/bin/bash $file $node $seconds" \
+        Restart=on-failure RestartSec=10 StandardError=journal+console >/run/systemd/system/$unit
+    systemctl daemon-reload && systemctl start $unit
+}
+
 check_image() {
     local program programs=(slurmd scontrol systemctl)
     [[ ${setting[auth]} == slurm ]] || programs+=(munged)
@@ -212,6 +227,8 @@ mkdir -p $RUN
 exec 9>$RUN/startup.lock
 flock 9
 read_settings
+# Before any step that can fail, since a VM that never joins is billed too.
+install_watchdog || say "warning: the watchdog did not start, so this VM will not stop by itself."
 check_image
 if [[ -e $RUN/joined ]] && systemctl is-active --quiet slurmd; then
     say "$node has already joined the cluster"

@@ -208,6 +208,7 @@ class Config(Settings, frozen=True, kw_only=True):
     slurm_state_dir: str = "/var/lib/slurm-gcp"
     max_concurrent_inserts: Positive = 10
     orphan_grace: Seconds = 90
+    controller_timeout: Seconds = 3600
     max_deletions_per_sync: Count = 100
     limits: Limits = Limits()
     # Machine type, then provisioning model, to the price of one VM for an hour.

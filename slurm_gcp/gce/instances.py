@@ -184,6 +184,19 @@ class Instances:
         body = {"labels": labels, "labelFingerprint": now.get("labelFingerprint")}
         self._operations.finish(self._client.call("instances.setLabels", body=body, **where))
 
+    def set_metadata(self, instance: Instance, key: str, value: str | None) -> None:
+        """Set one metadata item, or with None remove it, keeping all others."""
+        where: Json = {"zone": instance.zone, "instance": instance.name}
+        now = self._client.call("instances.get", fields="id,metadata", **where)
+        if now["id"] != instance.id:
+            raise NotFound(f"{instance.name} has been replaced by another VM.")
+        metadata = now.get("metadata", {})
+        items = [item for item in metadata.get("items", ()) if item["key"] != key]
+        items += [] if value is None else [{"key": key, "value": value}]
+        if items != metadata.get("items", []):
+            body = {"items": items, "fingerprint": metadata.get("fingerprint")}
+            self._operations.finish(self._client.call("instances.setMetadata", body=body, **where))
+
     def console(self, instance: Instance, last_bytes: int) -> str:
         answer = self._client.call(
             "instances.getSerialPortOutput",

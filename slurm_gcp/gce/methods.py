@@ -45,6 +45,7 @@ METHODS = {
     "instances.aggregatedList": f"GET projects/{{project}}/aggregated/instances{_LIST}",
     "instances.delete": f"DELETE {_INSTANCE}?requestId",
     "instances.setLabels": f"POST {_INSTANCE}/setLabels?requestId",
+    "instances.setMetadata": f"POST {_INSTANCE}/setMetadata?requestId",
     "instances.getSerialPortOutput": f"GET {_INSTANCE}/serialPort?start",
     "instances.performMaintenance": f"POST {_INSTANCE}/performMaintenance?requestId",
     "instanceTemplates.get": f"GET {_GLOBAL}/instanceTemplates/{{instanceTemplate}}",
@@ -96,7 +97,14 @@ _BETA_ONLY = frozenset(
         "shieldedVmConfig",
     }
 )
-_WITH_BODY = (".insert", ".bulkInsert", ".setLabels", ".deleteInstances", ".testIamPermissions")
+_WITH_BODY = (
+    ".insert",
+    ".bulkInsert",
+    ".setLabels",
+    ".setMetadata",
+    ".deleteInstances",
+    ".testIamPermissions",
+)
 
 
 def is_mutation(method: str) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from slurm_gcp.config.schema import Config, Mount, Nodeset
 from slurm_gcp.model.cloud import Template
 from slurm_gcp.model.errors import ConfigError
+from slurm_gcp.policy import watchdog
 from slurm_gcp.site import Site
 
 # Compute Engine's limit for one item.
@@ -50,6 +51,8 @@ def boot_metadata(site: Site, nodeset: Nodeset, template: Template) -> dict[str,
             metadata["startup-script"] = _script(_OUR_SCRIPTS / "startup.sh")
         if "slurm_gcp_" in metadata.get("startup-script", ""):
             metadata |= _settings(site, nodeset) | _site_scripts(folder, nodeset)
+        if watchdog.SCRIPT in metadata.get("startup-script", ""):
+            metadata[watchdog.SCRIPT] = _script(_OUR_SCRIPTS / "watchdog.sh")
     except OSError as error:
         raise ConfigError(
             f"slurm_scripts_dir: cannot read {error.filename}: {error.strerror}. "
@@ -82,6 +85,9 @@ def _settings(site: Site, nodeset: Nodeset) -> dict[str, str]:
             for target, mount in _mounts(config, nodeset).items()
         ),
         "slurm_gcp_script_timeout": str(config.compute_startup_scripts_timeout),
+        "slurm_gcp_controller_timeout": str(config.controller_timeout),
+        # One call may make static and dynamic nodes, and they share its metadata.
+        "slurm_gcp_static_nodes": str(nodeset.node_count_static),
     }
 
 

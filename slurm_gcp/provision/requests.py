@@ -1,7 +1,7 @@
 """The bodies of the requests that create VMs. Pure."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import addict
 
@@ -9,6 +9,7 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
 from slurm_gcp.model.cloud import Json, Placement, is_ai_zone
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.policy import watchdog
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import (
     Identity,
@@ -47,7 +48,7 @@ class CreateRequest:
 def bulk_insert(order: CreateRequest) -> Json:
     offering, nodeset = order.offering, order.nodeset
     properties = instance_properties(
-        order.identity,
+        _identity(order),
         nodeset,
         offering.template,
         placement=order.placement.name if order.placement else None,
@@ -81,7 +82,7 @@ def group_template(order: CreateRequest, name: str, signature: str) -> Json:
     offering, nodeset = order.offering, order.nodeset
     membership = {label.GROUP: name, label.GROUP_SCOPE: order.location.partition("/")[0]}
     ours = instance_properties(
-        order.identity, nodeset, offering.template, labels=_labels(order) | membership
+        _identity(order), nodeset, offering.template, labels=_labels(order) | membership
     )
     ours = with_fallback(ours, offering)
     required = {
@@ -128,6 +129,13 @@ def resize_request(order: CreateRequest) -> Json:
         "instances": [{"name": node} for node in order.nodes],
         "requestedRunDuration": {"seconds": str(order.run_seconds)},
     }
+
+
+def _identity(order: CreateRequest) -> Identity:
+    metadata = order.identity.metadata
+    if watchdog.SCRIPT in metadata and watchdog.is_hard_to_get_back(order.nodeset, order.offering):
+        return replace(order.identity, metadata={**metadata, watchdog.SCRIPT: ""})
+    return order.identity
 
 
 def _labels(order: CreateRequest) -> dict[str, str]:

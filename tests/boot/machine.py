@@ -6,6 +6,7 @@ Slurm, munge, curl and bind mounts are real. systemctl and the NFS client are st
 import base64
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -17,6 +18,8 @@ from urllib.parse import urlsplit
 import pytest
 
 STAND_INS = Path(__file__).with_name("stand_ins")
+NODE = "c-n-0"
+CONFIGLESS = "cloud_reg_addrs,power_save_interval=1,enable_configless"
 TOKEN = "token-of-the-vm"
 _AS_SELF = [] if os.getuid() == 0 else ["--map-current-user", "--keep-caps"]
 _UNSHARE = ["unshare", *_AS_SELF, "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -38,6 +41,11 @@ class MetadataServer(ThreadingHTTPServer):
         self.values = {"name": name, "preempted": "FALSE", "service-accounts/default/token": token}
         self.secrets = {}
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def show(self, instance):
+        """Serve the items that the emulator's VM has now."""
+        self.values = {k: v for k, v in self.values.items() if not k.startswith("attributes/")}
+        self.set_attributes({item["key"]: item["value"] for item in instance["metadata"]["items"]})
 
     def set_attributes(self, items):
         self.values |= {f"attributes/{key}": value for key, value in items.items()}
@@ -148,3 +156,19 @@ class Machine:
         self._init.kill()
         self._init.communicate()
         self.metadata.__exit__()
+
+
+def submit_to_a_vm_that_only_its_script_can_boot(world, script="true", *options, **settings):
+    cluster = world.start(SlurmctldParameters=CONFIGLESS, SuspendTime=600, **settings)
+    # As at a real site, the node is defined in an included file, which slurmd must be sent too.
+    before, word, rest = cluster.conf.read_text().partition("NodeName=")
+    cluster.stop_controller()
+    cluster.conf.with_name("cloud.conf").write_text(word + rest)
+    cluster.conf.write_text(f"{before}Include cloud.conf\n")
+    cluster.start_controller()
+    cluster.break_boot(NODE)
+    job = world.submit("-w", NODE, *options, script=script)
+    world.until(world.cloud.instances, "the VM exists")
+    socket = re.search(r"socket=([^,\s]+)", cluster.conf.read_text())[1]
+    (Path(socket).parent / NODE).mkdir()
+    return job, Path(socket).with_name("munge.key").read_bytes()

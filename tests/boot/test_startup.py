@@ -3,34 +3,17 @@
 import re
 import subprocess
 import sysconfig
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.boot.machine import TOKEN, Machine
+from tests.boot.machine import NODE, TOKEN, submit_to_a_vm_that_only_its_script_can_boot
 
 pytestmark = pytest.mark.cluster
 
-NODE = "c-n-0"
 KEY = bytes(range(256))
 SECRET = "projects/demo/secrets/key/versions/latest"
 BARE = {"disable_default_mounts": True, "slurm_control_addr": "127.0.0.1"}
-CONFIGLESS = "cloud_reg_addrs,power_save_interval=1,enable_configless"
-
-
-@pytest.fixture
-def created(world, slurm_install):
-    """Return a function that gives the machine for the VM that the cloud was asked for."""
-    with ExitStack() as stack:
-
-        def create():
-            machine = stack.enter_context(Machine(world.folder / "vm", slurm_install, NODE))
-            items = world.inserts()[0]["instanceProperties"]["metadata"]["items"]
-            machine.metadata.set_attributes({each["key"]: each["value"] for each in items})
-            return machine
-
-        yield create
 
 
 @pytest.fixture
@@ -49,22 +32,6 @@ def lone(world, created):
         return machine
 
     return create
-
-
-def submit_to_a_vm_that_only_its_script_can_boot(world, script="true"):
-    cluster = world.start(SlurmctldParameters=CONFIGLESS, SuspendTime=600)
-    # As at a real site, the node is defined in an included file, which slurmd must be sent too.
-    before, word, rest = cluster.conf.read_text().partition("NodeName=")
-    cluster.stop_controller()
-    cluster.conf.with_name("cloud.conf").write_text(word + rest)
-    cluster.conf.write_text(f"{before}Include cloud.conf\n")
-    cluster.start_controller()
-    cluster.break_boot(NODE)
-    job = world.submit("-w", NODE, script=script)
-    world.until(world.cloud.instances, "the VM exists")
-    socket = re.search(r"socket=([^,\s]+)", cluster.conf.read_text())[1]
-    (Path(socket).parent / NODE).mkdir()
-    return job, Path(socket).with_name("munge.key").read_bytes()
 
 
 def failure(machine):

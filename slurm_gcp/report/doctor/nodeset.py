@@ -13,6 +13,7 @@ from slurm_gcp.provision.boot_metadata import boot_metadata
 from slurm_gcp.report.doctor import offerings, permissions
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.permissions import refusal
+from slurm_gcp.report.doctor.watchdog import watchdog_installed
 from slurm_gcp.resume.offerings import Offerings
 from slurm_gcp.site import Site
 
@@ -71,6 +72,8 @@ class NodesetExam:
                 yield offerings.compact_placement(nodeset, menu.first)
             for number in range(1, len(nodeset.fallback) + 1):
                 yield from self._fallback(menu, number)
+            with suppress(ConfigError):  # The check of the boot scripts has named it.
+                yield from watchdog_installed(self._site, nodeset, self.offerings)
 
     def _boot_scripts(self, source: Template) -> Iterator[Finding]:
         try:

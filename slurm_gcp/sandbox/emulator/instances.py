@@ -1,7 +1,7 @@
 """Calls on one instance."""
 
 from slurm_gcp.sandbox.emulator import lifecycle
-from slurm_gcp.sandbox.emulator.checks import check_labels
+from slurm_gcp.sandbox.emulator.checks import check_labels, check_metadata
 from slurm_gcp.sandbox.emulator.cloud import Cloud, Vm
 from slurm_gcp.sandbox.emulator.errors import (
     ApiError,
@@ -54,6 +54,18 @@ def set_labels(cloud: Cloud, request: Request) -> Json:
     rest = {key: value for key, value in resource.items() if key != "labels"}
     change = without_empty(labels=labels, labelFingerprint=lifecycle.fingerprint(labels))
     cloud.store.put(vm.path, rest | change)
+    return operate(cloud, request, vm.path, lambda: None)
+
+
+def set_metadata(cloud: Cloud, request: Request) -> Json:
+    vm, items = _addressed(cloud, request), request.body.get("items", [])
+    check_metadata(items)
+    resource = cloud.store.get(vm.path)
+    if request.body.get("fingerprint") != resource.get("metadata", {}).get("fingerprint"):
+        raise condition_not_met("Supplied fingerprint does not match current metadata fingerprint.")
+    values = {item["key"]: item.get("value", "") for item in items}
+    metadata = without_empty(items=items, fingerprint=lifecycle.fingerprint(values))
+    cloud.store.put(vm.path, resource | {"metadata": metadata})
     return operate(cloud, request, vm.path, lambda: None)
 
 
