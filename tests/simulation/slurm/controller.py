@@ -13,6 +13,7 @@ from tests.simulation.slurm.records import ACTIVE, Node, Refused, Run
 # CONFIGURING ends, and time limits are enforced, only this often.
 TICK = 30
 TOP_PRIORITY = 4_294_901_759
+_NOT_UP = {"POWERED_DOWN", "POWERING_UP"}
 
 
 class Controller:
@@ -173,7 +174,7 @@ class Controller:
                 flags -= {"POWERED_DOWN", "POWER_UP"}
                 flags |= {"POWERING_UP", "NOT_RESPONDING"}
                 node.power_time = now
-                if self.version < (23, 11) and not node.is_down and "DRAIN" not in flags:
+                if self.version < (23, 11):
                     node.reason = ""
                 calls["resumeprogram"].append(node)
             elif "POWERING_UP" in flags:
@@ -181,6 +182,8 @@ class Controller:
                     self._time_out(node)
                     calls["resumefailprogram"].append(node)
             elif self._is_to_be_suspended(node):
+                if "POWER_DOWN" in flags:
+                    flags.discard("DRAIN")
                 flags -= {"POWER_DOWN", "POWERED_DOWN", "NOT_RESPONDING"}
                 flags.add("POWERING_DOWN")
                 node.power_time = now
@@ -239,17 +242,23 @@ class Controller:
     # Jobs
 
     def submit(self, jobs):
-        rank = next(self._ranks)
+        priority = self._next_priority()
         for job in jobs:
             job.submitted = self.now
             job.begin = max(job.begin, self.now)
             if not job.fixed_priority:
-                job.priority = TOP_PRIORITY - rank - job.nice
+                job.priority = max(1, priority - job.nice)
         self.jobs += jobs
         self._jobs_changed = True
 
     def rank_afresh(self, job):
-        job.priority, job.fixed_priority = TOP_PRIORITY - next(self._ranks) - job.nice, False
+        job.priority, job.fixed_priority = max(1, self._next_priority() - job.nice), False
+
+    def _next_priority(self):
+        """The default was priority/basic. Now it is multifactor, in which every weight is 0."""
+        usual = "priority/basic" if self.version < (23, 11) else "priority/multifactor"
+        is_basic = self.conf.settings.get("prioritytype", usual) == "priority/basic"
+        return TOP_PRIORITY - next(self._ranks) if is_basic else 1
 
     def give_own_record(self, job):
         """The last task to leave an array's shared record keeps the array's id."""
@@ -269,7 +278,7 @@ class Controller:
         self._run_if_ready(job)
 
     def _run_if_ready(self, job):
-        if not any(node.flags & {"POWERED_DOWN", "POWERING_UP"} for node in job.nodes):
+        if not any(node.flags & _NOT_UP for node in job.nodes):
             job.state, job.running_since = "RUNNING", self.now
             self.tell(f"job {job.handle} runs")
             for listener in self.on_run_start:
@@ -298,6 +307,10 @@ class Controller:
         return all(n.booted is not None and n.booted <= job.running_since for n in job.nodes)
 
     def end_jobs_on(self, node):
+        for job in self.jobs:
+            if node in job.completing:
+                node.flags.discard("COMPLETING")
+                job.completing.remove(node)
         for job in list(node.jobs):
             can_requeue = job.batch and job.may_requeue
             parts = job.components if job.state == "RUNNING" and job.components else [job]
@@ -305,31 +318,35 @@ class Controller:
                 if part.state in ACTIVE:
                     self.end(part, "NODE_FAIL", requeue=can_requeue, failed=node)
 
-    def requeue(self, job, *, hold=False):
-        if not job.batch:
-            raise Refused("Only batch jobs are accepted or processed")
+    def requeue(self, job, *, hold=False, only_unfinished=False):
+        if only_unfinished and job.state not in ACTIVE:
+            return
         if not job.may_requeue:
             raise Refused("Requested operation is presently disabled")
+        if not job.batch:
+            raise Refused("Only batch jobs are accepted or processed")
         if job.state == "PENDING" and not hold:
             raise Refused("Job is pending execution")
         if job.state in ACTIVE:
+            had_no_node_up = all(node.flags & _NOT_UP for node in job.nodes)
             self.end(job, "REQUEUED", requeue=True)
+            if had_no_node_up and self.version < (23, 2):
+                job.begin = self.now
         elif job.state == "COMPLETING":
             job.next_state = "PENDING"
         elif job.state != "PENDING":
             self._queue_again(job)
         if hold:
-            job.priority, job.fixed_priority, job.reason = 0, True, "job_requeued_in_held_state"
+            job.priority, job.fixed_priority, job.reason = 0, True, "job requeued in held state"
 
     def end(self, job, state, *, requeue=False, failed=None):
         self.tell(f"job {job.handle} ends: {state}")
-        if job.nodes:
+        if job.state in ACTIVE:
             names = tuple(node.name for node in job.nodes)
             self.runs.append(Run(job, state, names, job.started, job.running_since, self.now))
             for listener in self.on_run_end:
                 listener(self.runs[-1])
-        off = {"POWERED_DOWN", "POWERING_UP"}
-        job.completing = [n for n in job.nodes if n is not failed and not n.flags & off]
+        job.completing = [n for n in job.nodes if n is not failed and not n.flags & _NOT_UP]
         for node in job.nodes:
             del node.jobs[job]
             node.last_busy = self.now
@@ -348,7 +365,7 @@ class Controller:
             for node in job.completing
             if node.booted is None
             and not node.is_down
-            and not node.flags & {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN"}
+            and not node.flags & {"POWERING_DOWN", "POWERED_DOWN"}
         ]
         for node in job.completing:
             node.flags.add("COMPLETING")
@@ -363,8 +380,6 @@ class Controller:
         delay = self.conf.option("schedulerparameters", "requeue_delay", delay)
         job.state, job.submitted, job.begin = "PENDING", self.now, self.now + int(delay) + 1
         job.nodes, job.started, job.running_since, job.ended = [], None, None, None
-        if not job.fixed_priority:
-            self.rank_afresh(job)
 
     def is_reserved(self, node, start, end=math.inf):
         return any(

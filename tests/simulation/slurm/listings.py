@@ -86,7 +86,7 @@ JOB_FIELDS = {
     # What no job here can ask for.
     **dict.fromkeys(("ntpernode", "contiguous", "mintmpdisk"), lambda job: 0),
     "minmemory": lambda job: "1M",
-    **dict.fromkeys(("licenses", "reservation", "dependency"), lambda job: "(null)"),
+    **dict.fromkeys(("licenses", "reservation", "dependency", "cron"), lambda job: "(null)"),
     **dict.fromkeys(
         (
             *(f"tres-per-{what}" for what in ("node", "job", "task", "socket")),
@@ -112,8 +112,6 @@ def squeue(slurm, arguments):
         jobs = [job for job in jobs if job in named]
     states = given.get("states", ",".join(_UNFINISHED)).upper().split(",")
     states = [_SHORT_STATES.get(state, state) for state in states]
-    # CONFIGURING is a flag on RUNNING.
-    states += ["CONFIGURING"] * ("RUNNING" in states)
     jobs = [job for job in jobs if job.state in states or "ALL" in states]
     for key in ("account", "partition"):
         if key in given:

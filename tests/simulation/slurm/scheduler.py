@@ -40,7 +40,10 @@ def backfill(slurm):
 def _queue(slurm):
     """Yield the jobs that may start. The others are told why not."""
     pending = [job for job in slurm.jobs if job.state == "PENDING" and job.priority]
-    for job in sorted(pending, key=lambda job: (-job.priority, job.array_id or job.id, job.task)):
+    for job in sorted(
+        pending,
+        key=lambda job: (-job.priority, job.submitted, job.array_id or job.id, job.task or 0),
+    ):
         if job.state != "PENDING":
             continue
         if job.begin > slurm.now:
@@ -80,7 +83,7 @@ def _in_service(slurm, job, nodes):
 def _choose(slurm, job, planned, taken=()):
     """Return the nodes for the job, or else None, having set its reason."""
     nodes = suitable(slurm, job)
-    if len(nodes) < job.node_count:
+    if len(nodes) < job.node_count or job.required & job.excluded:
         job.reason, job.priority = "BadConstraints", 0
         return None
     nodes = _in_service(slurm, job, nodes)

@@ -1,9 +1,10 @@
 """scontrol. To model another verb, state or key, add it to its table."""
 
 import socket
+from functools import partial
 
 from slurm_gcp.slurm import hostlist
-from tests.simulation.slurm import listings, scheduler
+from tests.simulation.slurm import listings
 from tests.simulation.slurm.arguments import job_names, jobs_named, moment, options
 from tests.simulation.slurm.records import ACTIVE, NotModelled, Refused, Reservation
 
@@ -38,13 +39,14 @@ def update(slurm, *words):
 
 
 def _forget_reason(slurm, node):
-    if slurm.version < (23, 11):
+    if not (23, 11) <= slurm.version < (26, 5):
         node.reason = ""
 
 
 def _expect_registration(slurm, node):
     """Slurm asks the node to register, and until it does calls it unresponsive."""
-    if node.booted is None:
+    is_off = node.flags & {"POWERED_DOWN", "POWERING_DOWN"}
+    if node.booted is None and not (is_off and slurm.version >= (26, 5)):
         node.flags.add("NOT_RESPONDING")
         node.last_response = slurm.now
 
@@ -77,8 +79,8 @@ def _undrain(slurm, node):
     if "INVALID_REG" in node.flags:
         raise Refused(_BAD_STATE)
     node.flags.discard("DRAIN")
+    _expect_registration(slurm, node)
     if not node.is_down:
-        _expect_registration(slurm, node)
         node.flags.discard("_UNAVAILABLE")
         _forget_reason(slurm, node)
 
@@ -95,17 +97,20 @@ def _drain(slurm, node):
 
 
 def _power_up(slurm, node):
-    if node.flags & {"POWERED_DOWN", "POWERING_UP", "POWERING_DOWN"}:
+    if node.flags & {"POWERED_DOWN", "POWERING_UP"}:
         node.flags.add("POWER_UP")
 
 
 def _power_down(slurm, node):
-    node.flags -= {"POWERED_DOWN", "POWERING_DOWN"}
-    node.flags.add("POWER_DOWN")
+    if "POWERING_DOWN" not in node.flags:
+        node.flags.discard("POWERED_DOWN")
+        node.flags.add("POWER_DOWN")
 
 
 def _power_down_asap(slurm, node):
-    node.flags.add("DRAIN")
+    if "POWERING_DOWN" not in node.flags:
+        node.flags.add("DRAIN")
+        slurm.set_reason(node, node.reason or "POWER_DOWN_ASAP")
     _power_down(slurm, node)
 
 
@@ -203,8 +208,6 @@ def _set_start(slurm, job, text):
 def _set_excluded(slurm, job, text):
     _require_pending(job)
     job.excluded = frozenset(hostlist.expand(text) if text else ())
-    if job.reason == "BadConstraints" and len(scheduler.suitable(slurm, job)) >= job.node_count:
-        _release(slurm, job)
 
 
 def _set_priority(slurm, job, text):
@@ -230,6 +233,7 @@ JOB_KEYS = {
     "starttime": _set_start,
     "excnodelist": _set_excluded,
     "priority": _set_priority,
+    "requeue": lambda slurm, job, text: setattr(job, "may_requeue", text == "1"),
 }
 
 
@@ -238,6 +242,8 @@ def update_jobs(slurm, names, terms):
         _require_unfinished(job)
         for key, text in terms.items():
             _modelled(JOB_KEYS, key)(slurm, job, text)
+        if job.reason == "BadConstraints":
+            _release(slurm, job)
 
     slurm.tell(f"job {names}: {terms}")
     _for_jobs(slurm, names, change)
@@ -250,6 +256,13 @@ def notify(slurm, name, *words):
         job.notices.append(" ".join(words))
 
     _for_jobs(slurm, name, tell)
+
+
+def requeue(slurm, *words, hold=False):
+    *flags, names = words
+    only_unfinished = any(_modelled({"incomplete": True}, flag) for flag in flags)
+    change = partial(slurm.requeue, hold=hold, only_unfinished=only_unfinished)
+    _for_jobs(slurm, names, change)
 
 
 def _job_verb(change):
@@ -315,8 +328,8 @@ VERBS = {
     "notify": notify,
     "reconfigure": reconfigure,
     "ping": lambda slurm: f"Slurmctld(primary) at {socket.gethostname()} is UP\n",
-    "requeue": _job_verb(lambda slurm, job: slurm.requeue(job)),
-    "requeuehold": _job_verb(lambda slurm, job: slurm.requeue(job, hold=True)),
+    "requeue": requeue,
+    "requeuehold": lambda slurm, *words: requeue(slurm, *words, hold=True),
     "hold": _job_verb(lambda slurm, job: _hold(slurm, job, "JobHeldAdmin")),
     "uhold": _job_verb(lambda slurm, job: _hold(slurm, job, "JobHeldUser")),
     "release": _job_verb(_release),
