@@ -157,7 +157,9 @@ def _wanted(
         "SuspendTimeout": given.suspend_timeout,
         "SlurmdTimeout": given.slurmd_timeout,
         "UnkillableStepTimeout": given.unkillable_step_timeout,
-        "SlurmctldParameters": "enable_configless" + (",cloud_reg_addrs" if old else ""),
+        "SlurmctldParameters": ",".join(
+            ["enable_configless", "power_save_interval=1", *(["cloud_reg_addrs"] if old else [])]
+        ),
         "SchedulerParameters": ",".join(given.scheduler_parameters),
         "PrivateData": ",".join(dict.fromkeys(private)),
         "GresTypes": ",".join(dict.fromkeys(gres)),

@@ -122,7 +122,7 @@ def test_the_sites_settings_stand_and_it_is_told_what_to_add(world):
         assert written(world).get(key) is None
     assert written(world).partitions["main"]["default"] == "NO"
     for words in (
-        "slurm.conf:4: add cloud_reg_addrs to SlurmctldParameters",
+        "slurm.conf:4: add power_save_interval=1,cloud_reg_addrs to SlurmctldParameters",
         "remove idle_on_node_suspend",
         "ResumeRate=50 stands",
         "add c-n-[0-1] to SuspendExcNodes",
