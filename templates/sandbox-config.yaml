@@ -1,7 +1,6 @@
 # The site of `slurm-gcp demo`, and of `slurm-gcp sandbox` without --config.
 project: demo
 slurm_cluster_name: demo
-orphan_grace: 15
 prices:                                # Invented, so that `cost` has something to show.
   c2-standard-60: {STANDARD: 30, SPOT: 10}
   n2-standard-8: 4
@@ -14,21 +13,18 @@ nodeset:
     zone_policy_allow: [us-central1-a, us-central1-b, us-central1-c]
     node_count_dynamic_max: 8
     enable_placement: true
-    capacity_cooldown: 30
     fallback:
       - provisioning_model: STANDARD
   cpu:
     instance_template: cpu             # n2-standard-8
     subnetwork: regions/us-central1/subnetworks/default
     node_count_dynamic_max: 8
-    capacity_cooldown: 30
     fallback:
       - machine_type: n2d-standard-8
   gpu:
     instance_template: gpu             # g2-standard-24
     subnetwork: regions/us-central1/subnetworks/default
     node_count_dynamic_max: 4
-    capacity_cooldown: 30
 partitions:
   batch: {partition_nodeset: [cpu], partition_conf: {Default: "YES"}}
   mpi: {partition_nodeset: [mpi], enable_job_exclusive: true}

@@ -13,7 +13,7 @@ from slurm_gcp.cli.main import execute
 from slurm_gcp.cli.start import Start
 from slurm_gcp.sandbox.cluster import Nodes, Partition
 from slurm_gcp.sandbox.lab import Lab
-from slurm_gcp.slurm import hostlist
+from slurm_gcp.sandbox.timers import SHORT
 
 A, B, C, F = (f"us-central1-{letter}" for letter in "abcf")
 OURS = {"slurm_cluster_name": "c", "slurm_instance_role": "compute"}
@@ -62,16 +62,27 @@ class World(Lab):
         }
         self.configure(self.config)
 
-    def start(self, *, more_nodes=(), resume_program=None, suspend_program=None, **settings):
-        """Start real Slurm with the configured nodes, one CPU each. `settings` go to slurm.conf."""
-        nodes, hosts, static = list(more_nodes), {}, []
+    def start(
+        self,
+        *,
+        timers=SHORT,
+        accounts=(),
+        more_nodes=(),
+        resume_program=None,
+        suspend_program=None,
+        **settings,
+    ):
+        """Start real Slurm with the configured nodes, one CPU each. `settings` go to slurm.conf.
+
+        With `accounts` it has slurmdbd, and the user belongs to each.
+        """
+        nodes, hosts = list(more_nodes), {}
         for weight, (name, nodeset) in enumerate(self.config["nodeset"].items(), 1):
             fixed = nodeset.get("node_count_static", 0)
             names = [f"c-{name}-{i}" for i in range(fixed + nodeset["node_count_dynamic_max"])]
             conf = {"Weight": weight, **nodeset.get("node_conf", {})}
             nodes.append(Nodes(names, conf, bootable=len(names) <= 100))
             hosts[name] = names
-            static += names[:fixed]
         partitions = [
             Partition(
                 name,
@@ -80,11 +91,14 @@ class World(Lab):
             )
             for name, partition in self.config["partitions"].items()
         ]
-        if static:
-            settings.setdefault("SuspendExcNodes", hostlist.compress(static))
+        if accounts:
+            database = self.start_accounting(self._find_install())
+            database.enrol(accounts)
+            settings = {**database.settings, **settings}
         hooks = {"resume_program": resume_program, "suspend_program": suspend_program}
         self.cluster = self.start_slurm(
             self._find_install(),
+            timers=timers,
             nodes=nodes,
             partitions=partitions,
             settings=settings,

@@ -27,7 +27,6 @@ from slurm_gcp.sandbox import control, faults, fixtures, layout
 from slurm_gcp.sandbox.environment import (
     DEMO_CHOICES,
     FOLDER_VARIABLE,
-    SYNC_INTERVAL,
     Environment,
     demo_config,
 )
@@ -35,9 +34,11 @@ from slurm_gcp.sandbox.fixtures import Choices
 from slurm_gcp.sandbox.install import find_slurm
 from slurm_gcp.sandbox.scale_down import scale_down
 from slurm_gcp.sandbox.signals import interruptible
+from slurm_gcp.sandbox.timers import INTERACTIVE, REAL, Timers
 
 EXAMPLE = """\
 slurm-gcp sandbox --config site.yaml --machine-type gpu=a2-highgpu-4g
+slurm-gcp sandbox --real-timers --accounting --site-node
 slurm-gcp sandbox exhaust us-central1-a
 slurm-gcp sandbox run -- srun -N2 hostname"""
 
@@ -110,6 +111,12 @@ def _add_site_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"most nodes in each nodeset of the copy (default: {_USUAL_NODES})",
     )
+    for flag, words in (
+        ("--real-timers", "take as long as a real site: minutes, not seconds"),
+        ("--accounting", "run slurmdbd, for sacct and accounts"),
+        ("--site-node", f"add {layout.SITE_NODE}, a node of the site's own that is always up"),
+    ):
+        add(flag, action="store_true", help=words)
 
 
 def _assignment(text: str, read: Callable[[str], str]) -> tuple[str, str]:
@@ -153,14 +160,25 @@ def run(context: Context) -> int:
         raise UsageError("Name a command, as in: slurm-gcp sandbox run -- sinfo")
     with interruptible(), _environment(context) as environment:
         with output.progress("Starting Slurm (the first run may have to download it)"):
-            cluster = environment.start_slurm(find_slurm())
+            cluster = environment.start_slurm(
+                find_slurm(),
+                accounting="accounting" in arguments,
+                site_node="site_node" in arguments,
+            )
         with control.serving(
             environment.folder, partial(faults.inflict, environment=environment, cluster=cluster)
         ):
             _note(
                 f"A private Slurm {cluster.install.version_text} is up, and sync runs every "
-                f"{SYNC_INTERVAL} s. {cluster.exposure}"
+                f"{environment.timers.sync_seconds} s. {cluster.exposure}"
             )
+            if durations := environment.timers.durations:
+                _note(
+                    f"Timers are a real site's. A VM takes {durations.insert} s to make, "
+                    f"{durations.boot} s to boot and {durations.delete} s to delete."
+                )
+            if "accounting" in arguments:
+                _note(f"Your accounts, the default first: {', '.join(environment.accounts)}.")
             _note(f"Logs are in {environment.lab.log_dir}, until the sandbox ends.")
             if argv:
                 return _run_inside(environment, argv)
@@ -192,28 +210,35 @@ def _environment(context: Context) -> Environment:
     given = vars(context.arguments)
     types, models = dict(given.get("machine_type", ())), dict(given.get("model", ()))
     most_nodes = given.get("nodes", _USUAL_NODES)
+    real_timers = "real_timers" in given
+    timers = REAL if real_timers else INTERACTIVE
     if context.arguments.config is None:
         _note("The prices in this sandbox are invented.")
         usual = {} if fixtures.EVERY_NODESET in types else DEMO_CHOICES.machine_types
-        return Environment(
-            scale_down(demo_config(), most_nodes)[0], Choices({**usual, **types}, models)
-        )
+        config = demo_config(most_nodes, real_timers=real_timers)
+        return Environment(config, Choices({**usual, **types}, models), timers)
 
     site, warnings = context.loaded
-    config, scaled, left_out = scale_down(site, most_nodes)
+    config, scaled, left_out = scale_down(site, most_nodes, real_timers=real_timers)
     for warning in warnings:
         _note(f"warning: {warning}")
-    environment = Environment(config, Choices(types, models))
-    _report(config, environment.invented, scaled, left_out)
+    environment = Environment(config, Choices(types, models), timers)
+    _report(config, environment.invented, [*scaled, *_shortened(timers)], left_out)
     return environment
 
 
+def _shortened(timers: Timers) -> list[str]:
+    if timers is REAL:
+        return []
+    slurm = timers.slurm
+    return [f"ResumeTimeout is {slurm['ResumeTimeout']} s and SuspendTime {slurm['SuspendTime']} s"]
+
+
 def _report(config: Config, invented: list[str], scaled: list[str], left_out: list[str]) -> None:
-    timings = f"ResumeTimeout is {layout.RESUME_TIMEOUT} s and SuspendTime {layout.SUSPEND_TIME} s"
     unsold = [f"{name}: the emulator does not sell it" for name in fixtures.unsold_types(config)]
     for title, lines in (
         ("Invented (correct the templates with --machine-type and --model):", invented),
-        ("Scaled:", [*scaled, timings]),
+        ("Scaled:", scaled or ["nothing"]),
         ("Left out:", [*left_out, *unsold, "your slurm.conf, accounting and startup scripts"]),
     ):
         _note(title)

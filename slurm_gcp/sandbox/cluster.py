@@ -7,16 +7,19 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import SlurmError, UsageError
-from slurm_gcp.sandbox import network, slurm_conf
+from slurm_gcp.sandbox import network, power_saving, slurm_conf
 from slurm_gcp.sandbox.install import SlurmInstall
 from slurm_gcp.sandbox.job_gate import JobGate
 from slurm_gcp.sandbox.slurm_conf import Nodes, Partition, Settings
 from slurm_gcp.sandbox.supervisor import Supervisor, start_munged, tail
+from slurm_gcp.sandbox.timers import SHORT, Timers
 from slurm_gcp.slurm import hostlist
 
 __all__ = ["Nodes", "Partition", "PrivateCluster"]
@@ -34,6 +37,7 @@ SLURM_VARIABLES = (
 class PrivateCluster:
     """A context manager. No process of the cluster outlives it, even if its owner is killed.
 
+    It saves power as `conf` would have it for `config`, apart from what `timers` shortens.
     `settings` replaces keys of slurm.conf, and `extra_conf` is added at the end. Nodes that
     `extra_conf` itself defines can boot. Those in files that it includes cannot, as they have
     no port of their own. The first partition is the default one.
@@ -48,6 +52,8 @@ class PrivateCluster:
         partitions: Sequence[Partition] = (),
         resume_program: Path | str,
         suspend_program: Path | str,
+        config: Config = power_saving.NO_NODESETS,
+        timers: Timers = SHORT,
         settings: Settings | None = None,
         extra_conf: str = "",
     ) -> None:
@@ -64,6 +70,9 @@ class PrivateCluster:
         self._daemon_env = {"SLURM_CONF": str(self.conf), "PATH": os.defpath}
         self._nodes = nodes
         self._partitions = partitions
+        self._config = config
+        self._timers = timers
+        self._resume_program = Path(resume_program).absolute()
         self._settings = settings or {}
         self._extra_conf = extra_conf
         self._on_premises = [
@@ -73,7 +82,7 @@ class PrivateCluster:
             for name in hostlist.expand(n.hostlist)
         ]
         self._hooks: Settings = {
-            "ResumeProgram": Path(resume_program).absolute(),
+            "ResumeProgram": self._resume_program,
             "SuspendProgram": Path(suspend_program).absolute(),
             "ResumeFailProgram": Path(suspend_program).absolute(),
             "SuspendExcNodes": ",".join(n.hostlist for n in nodes if not n.cloud) or None,
@@ -303,17 +312,29 @@ class PrivateCluster:
         )
         # AuthInfo also holds cred_expire, and setting that must not lose our munged.
         auth_info = [f"socket={munge}", slurm_conf.lookup(self._settings, "AuthInfo")]
+        from_conf = power_saving.written_by_conf(
+            self._config,
+            self.install.version[:2],
+            self._resume_program.parent,
+            self._supervisor.runtime_dir / "cloud.conf",
+        )
         lines = slurm_conf.assignments(
             base,
-            self._hooks,
-            {"PrologSlurmctld": self._gate.prolog},
+            {"PrologSlurmctld": self._gate.prolog if self._timers.skips_tick else None},
+            slurm_conf.combined(from_conf.settings, self._hooks, self._timers.slurm),
             self._settings,
             {"AuthInfo": ",".join(str(part) for part in auth_info if part)},
         )
         for nodes in self._nodes:
             line = nodes.line()
             lines.append(slurm_conf.with_addresses(line, ports) if nodes.bootable else line)
-        lines += [p.line(is_default=p is self._partitions[0]) for p in self._partitions]
+        # A partition's own timer would outrank the one that was asked for.
+        replaced = {key.lower() for key in (*self._timers.slurm, *self._settings)}
+        for partition in self._partitions:
+            written = from_conf.partitions.get(partition.name, {})
+            kept = {key: value for key, value in written.items() if key.lower() not in replaced}
+            whole = replace(partition, settings={**kept, **partition.settings})
+            lines.append(whole.line(is_default=partition is self._partitions[0]))
         lines.append(slurm_conf.with_addresses(self._extra_conf, ports))
         self.conf.write_text("\n".join(lines) + "\n")
         (self.folder / "cgroup.conf").write_text(slurm_conf.cgroup_conf(self.install))

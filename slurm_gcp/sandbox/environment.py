@@ -16,30 +16,31 @@ from slurm_gcp.sandbox.cluster import SLURM_VARIABLES, PrivateCluster
 from slurm_gcp.sandbox.fixtures import Choices
 from slurm_gcp.sandbox.install import SlurmInstall
 from slurm_gcp.sandbox.lab import Lab
-from slurm_gcp.sandbox.scale_down import as_written
-from slurm_gcp.sandbox.slurm_conf import assignments, user_name
+from slurm_gcp.sandbox.scale_down import as_written, scale_down
+from slurm_gcp.sandbox.slurm_conf import Settings, assignments, user_name
+from slurm_gcp.sandbox.timers import INTERACTIVE, Timers
 from slurm_gcp.state.files import Files
 from slurm_gcp.state.store import State
 
 FOLDER_VARIABLE = "SLURM_GCP_SANDBOX"
-SYNC_INTERVAL = 3
+DEFAULT_ACCOUNT = "research"
 DEMO_CHOICES = Choices({"mpi": "c2-standard-60", "cpu": "n2-standard-8", "gpu": "g2-standard-24"})
 
 # Variables that lead to the user's own cluster, project or proxy, or change Slurm's commands.
 _PERSONAL = f"(({'|'.join(SLURM_VARIABLES)}|GOOGLE_|GCE_)[A-Za-z0-9_]*|https?_proxy|HTTPS?_PROXY)"
-_TIMER = 'while :; do "$0"; sleep "$1"; done'
 
 
-def demo_config() -> Config:
+def demo_config(most_nodes: int = 8, *, real_timers: bool = False) -> Config:
     with resources.as_file(resources.files("slurm_gcp.templates") / "sandbox-config.yaml") as path:
-        return load(path)[0]
+        return scale_down(load(path)[0], most_nodes, real_timers=real_timers)[0]
 
 
 class Environment:
     """A context manager. It starts as the cloud alone; `start_slurm` adds the cluster."""
 
-    def __init__(self, config: Config, choices: Choices) -> None:
+    def __init__(self, config: Config, choices: Choices, timers: Timers = INTERACTIVE) -> None:
         self.config = config
+        self.timers = timers
         shapes = fixtures.choose_shapes(config, choices)
         self.sizes = {
             name: fixtures.size_of(each, shapes[each.instance_template].machine_type)
@@ -58,7 +59,7 @@ class Environment:
             self.history = state.events
             # Without one, the commands would read the machine's own slurm.conf.
             conf = self.folder / "no-slurm.conf"
-            conf.write_text(f"SlurmctldHost=sandbox\nResumeTimeout={layout.RESUME_TIMEOUT}\n")
+            conf.write_text("SlurmctldHost=sandbox\nResumeTimeout=60\n")
             self._cleanup = cleanup.pop_all()
         # Long enough to watch, and the least helpful of the ways in which Google may pick a zone.
         self.cloud.switches.operation_seconds = 1
@@ -76,23 +77,40 @@ class Environment:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def start_slurm(self, install: SlurmInstall, **settings: str | int) -> PrivateCluster:
+    @property
+    def accounts(self) -> list[str]:
+        """Return the accounts that accounting gives the user, the default one first."""
+        limited = (account for _, account, _ in self.config.limits.levels() if account)
+        return list(dict.fromkeys([DEFAULT_ACCOUNT, *limited]))
+
+    def start_slurm(
+        self,
+        install: SlurmInstall,
+        *,
+        accounting: bool = False,
+        site_node: bool = False,
+        **settings: str | int,
+    ) -> PrivateCluster:
         """Start the cluster, and sync on a timer. `settings` go to slurm.conf."""
         home = self.folder / "slurm"
         home.mkdir()
         layout.write_gres_conf(home, self.config, self.sizes)
+        nodes = layout.nodes(self.config, self.sizes)
+        partitions = layout.partitions(self.config, self.timers)
+        if site_node:
+            nodes, partitions = layout.with_site_node(nodes, partitions)
+        database = self._start_accounting(install) if accounting else {}
         cluster = self.lab.start_slurm(
             install,
-            nodes=layout.nodes(self.config, self.sizes),
-            partitions=layout.partitions(self.config),
-            settings={**layout.settings(self.config, self.sizes), **settings},
+            timers=self.timers,
+            nodes=nodes,
+            partitions=partitions,
+            settings={**layout.settings(self.sizes), **database, **settings},
         )
         self.cloud.on_start = lambda vm: self._boot(cluster, vm)
         self._path = [self._divert_conf(install), self.lab.bin, cluster.bin_dir]
         self._variables["SLURM_CONF"] = str(cluster.conf)
         cluster.env = self.variables()
-        timer = ["/bin/sh", "-c", _TIMER, str(self.lab.bin / "slurmsync.py"), str(SYNC_INTERVAL)]
-        cluster.start_daemon("sync.timer", timer)
         return cluster
 
     def variables(self) -> dict[str, str]:
@@ -111,6 +129,11 @@ class Environment:
         path = self.folder / "env"
         path.write_text("".join(f"{line}\n" for line in lines))
         return path
+
+    def _start_accounting(self, install: SlurmInstall) -> Settings:
+        database = self.lab.start_accounting(install)
+        database.enrol(self.accounts)
+        return database.settings
 
     def _divert_conf(self, install: SlurmInstall) -> Path:
         """Return a folder for PATH whose `slurm-gcp conf` sees a slurm.conf with no nodes yet.

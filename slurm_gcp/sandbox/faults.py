@@ -7,7 +7,7 @@ import msgspec
 from slurm_gcp.config.names import node_names, nodeset_of
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import counted
-from slurm_gcp.sandbox import fixtures, layout
+from slurm_gcp.sandbox import fixtures
 from slurm_gcp.sandbox.cluster import PrivateCluster
 from slurm_gcp.sandbox.environment import Environment
 from slurm_gcp.slurm import hostlist
@@ -60,7 +60,7 @@ def inflict(fault: SandboxFault, environment: Environment, cluster: PrivateClust
             cluster.break_boot(hosts)
             return (
                 f"New VMs of {hosts} will not start slurmd. "
-                f"Slurm gives up on each after ResumeTimeout, {layout.RESUME_TIMEOUT} s."
+                "Slurm gives up on each after ResumeTimeout."
             )
         case Boot():
             hosts = hostlist.fold(_nodes(fault.nodes, environment))

@@ -9,12 +9,16 @@ from typing import Any
 
 import yaml
 
+from slurm_gcp.config.load import load
 from slurm_gcp.model.errors import UsageError
+from slurm_gcp.sandbox.accounting import Accounting, accounting
 from slurm_gcp.sandbox.cluster import PrivateCluster
 from slurm_gcp.sandbox.emulator import Emulator
 from slurm_gcp.sandbox.install import SlurmInstall
+from slurm_gcp.sandbox.timers import SHORT, Timers
 
 PROGRAMS = ("resume.py", "suspend.py", "slurmsync.py", "slurm-gcp")
+_REPEAT = 'while :; do "$0"; sleep "$1"; done'
 
 
 class Lab:
@@ -58,16 +62,32 @@ class Lab:
         draft.write_text(yaml.safe_dump({**config, **inside}, sort_keys=False))
         draft.replace(self.config_path)
 
-    def start_slurm(self, install: SlurmInstall, **options: Any) -> PrivateCluster:
+    def start_accounting(self, install: SlurmInstall) -> Accounting:
+        """Start slurmdbd. Pass its `settings` on to `start_slurm`."""
+        return self._cleanup.enter_context(accounting(self.folder / "accounting", install))
+
+    def start_slurm(
+        self, install: SlurmInstall, *, timers: Timers = SHORT, **options: Any
+    ) -> PrivateCluster:
         """Start a cluster whose hooks are ours, and in which each VM is a slurmd."""
         self._slurm_bin_dir = install.bin_dir
         self.configure(self._config)
         options.setdefault("resume_program", self.bin / "resume.py")
         options.setdefault("suspend_program", self.bin / "suspend.py")
-        cluster = PrivateCluster(self.folder / "slurm", install, **options)
+        config = load(self.config_path)[0]
+        cluster = PrivateCluster(
+            self.folder / "slurm", install, config=config, timers=timers, **options
+        )
         self._cleanup.enter_context(cluster)
         self.cloud.on_start = lambda vm: cluster.boot(vm["name"])
         self.cloud.on_stop = lambda vm: self._halt(cluster, vm["name"])
+        if timers.durations:
+            self.cloud.set_durations(**timers.durations._asdict())
+        if timers.sync_seconds:
+            sync = self.bin / "slurmsync.py"
+            cluster.start_daemon(
+                "sync.timer", ["/bin/sh", "-c", _REPEAT, sync, str(timers.sync_seconds)]
+            )
         return cluster
 
     def _halt(self, cluster: PrivateCluster, name: str) -> None:

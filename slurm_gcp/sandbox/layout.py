@@ -2,32 +2,23 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Config
 from slurm_gcp.policy.sizing import NodeSize
 from slurm_gcp.sandbox.slurm_conf import Nodes, Partition, Settings, lookup
+from slurm_gcp.sandbox.timers import Timers
 from slurm_gcp.slurm import hostlist
 
-RESUME_TIMEOUT = 60
-SUSPEND_TIME = 10
+SITE_NODE = "site1"
+SITE_PARTITION = "site"
 _SIZE_KEYS = ("cpus", "sockets", "socketsperboard", "corespersocket", "threadspercore")
 
 
-def settings(config: Config, sizes: Mapping[str, NodeSize]) -> Settings:
-    static = [
-        name
-        for each in config.nodeset.values()
-        for name in node_names(config, each)[: each.node_count_static]
-    ]
-    return {
-        "SlurmctldParameters": "cloud_reg_addrs,enable_configless,power_save_interval=1",
-        "ResumeTimeout": RESUME_TIMEOUT,
-        "SuspendTime": SUSPEND_TIME,
-        "SuspendExcNodes": hostlist.compress(static) or None,
-        "GresTypes": "gpu" if any(size.gpus for size in sizes.values()) else None,
-    }
+def settings(sizes: Mapping[str, NodeSize]) -> Settings:
+    return {"GresTypes": "gpu" if any(size.gpus for size in sizes.values()) else None}
 
 
 def nodes(config: Config, sizes: Mapping[str, NodeSize]) -> list[Nodes]:
@@ -43,22 +34,40 @@ def nodes(config: Config, sizes: Mapping[str, NodeSize]) -> list[Nodes]:
     ]
 
 
-def partitions(config: Config) -> list[Partition]:
-    """Return the partitions, the default one first, with seconds for the site's minutes."""
+def partitions(config: Config, timers: Timers) -> list[Partition]:
+    """Return the partitions, the default one first, without the timers that are shortened."""
     made = []
     for name, partition in config.partitions.items():
-        members = [config.nodeset[each] for each in partition.partition_nodeset]
+        members = [config.nodeset[nodeset] for nodeset in partition.partition_nodeset]
         conf = partition.partition_conf
-        timings: dict[str, None] = {"SuspendTimeout": None}
-        if str(lookup(conf, "SuspendTime")).upper() not in ("INFINITE", "-1"):
-            timings["SuspendTime"] = None
+        shortened = set(timers.slurm)
+        if str(lookup(conf, "SuspendTime")).upper() in ("INFINITE", "-1"):
+            shortened.discard("SuspendTime")
         # Waiting for capacity is what flex-start is for.
-        if not any(each.dws_flex.enabled for each in members):
-            timings["ResumeTimeout"] = None
+        if any(nodeset.dws_flex.enabled for nodeset in members):
+            shortened.discard("ResumeTimeout")
         exclusive = {"OverSubscribe": "EXCLUSIVE"} if partition.enable_job_exclusive else {}
-        names = [node for each in members for node in node_names(config, each)]
-        made.append(Partition(name, names, {**exclusive, **conf, **timings}))
-    return sorted(made, key=lambda each: str(lookup(each.settings, "Default")).upper() != "YES")
+        names = [node for nodeset in members for node in node_names(config, nodeset)]
+        made.append(Partition(name, names, {**exclusive, **conf, **dict.fromkeys(shortened)}))
+    return sorted(made, key=lambda made: str(lookup(made.settings, "Default")).upper() != "YES")
+
+
+def with_site_node(
+    nodes: list[Nodes], partitions: list[Partition]
+) -> tuple[list[Nodes], list[Partition]]:
+    """Add a node that is always up: first choice in the default partition, and alone in its own.
+
+    It has the size of that partition's first cloud node, but no GPU.
+    """
+    default, *others = partitions
+    model = next(group for group in nodes if default.nodes[0] in group.names)
+    site_node = Nodes(SITE_NODE, {**model.settings, "Gres": None, "Weight": 0}, cloud=False)
+    taken = any(partition.name == SITE_PARTITION for partition in partitions)
+    return [*nodes, site_node], [
+        replace(default, nodes=[SITE_NODE, *default.nodes]),
+        *others,
+        *([] if taken else [Partition(SITE_PARTITION, SITE_NODE)]),
+    ]
 
 
 def write_gres_conf(folder: Path, config: Config, sizes: Mapping[str, NodeSize]) -> None:

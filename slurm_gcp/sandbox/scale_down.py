@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from slurm_gcp.config.names import managed_nodesets
-from slurm_gcp.config.schema import Config, Nodeset, Partition
+from slurm_gcp.config.schema import CloudParameters, Config, Nodeset, Partition
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.sandbox.cluster import LONGEST_NODE_NAME
 
@@ -26,6 +26,7 @@ _COPIED = (
     "prices",
 )
 _REBUILT = ("nodeset", "nodeset_dyn", "nodeset_tpu", "partitions", "limits", "reclaim")
+_TIMEOUTS = ("resume_timeout", "suspend_timeout", "slurmd_timeout")
 _NODE_KEYS = (
     "cpus sockets socketsperboard corespersocket threadspercore realmemory memspeclimit "
     "feature features weight"
@@ -37,7 +38,9 @@ _PARTITION_KEYS = (
 )
 
 
-def scale_down(site: Config, most_nodes: int) -> tuple[Config, list[str], list[str]]:
+def scale_down(
+    site: Config, most_nodes: int, *, real_timers: bool = False
+) -> tuple[Config, list[str], list[str]]:
     """Return the copy, a line for each thing scaled, and a line for each thing left out."""
     scaled: list[str] = []
     left_out = [
@@ -54,6 +57,8 @@ def scale_down(site: Config, most_nodes: int) -> tuple[Config, list[str], list[s
             left_out.append(f"nodeset {name}: node names here end at {LONGEST_NODE_NAME} letters")
         else:
             nodesets[name] = _nodeset(nodeset, most_nodes, scaled, left_out)
+            if not real_timers:
+                nodesets[name] = _with_short_timers(nodesets[name], left_out)
     partitions = {}
     for name, partition in site.partitions.items():
         if members := tuple(each for each in partition.partition_nodeset if each in nodesets):
@@ -83,9 +88,17 @@ def scale_down(site: Config, most_nodes: int) -> tuple[Config, list[str], list[s
         ),
         orphan_grace=min(site.orphan_grace, LONGEST_ORPHAN_GRACE),
     )
+    if real_timers:
+        timeouts = {key: getattr(site.cloud_parameters, key) for key in _TIMEOUTS}
+        copy = replace(
+            copy, orphan_grace=site.orphan_grace, cloud_parameters=CloudParameters(**timeouts)
+        )
     if copy.orphan_grace < site.orphan_grace:
         scaled.append(f"orphan_grace is {copy.orphan_grace} s")
-    if any(each.capacity_cooldown > LONGEST_COOLDOWN for each in site.nodeset.values()):
+    if any(
+        kept.capacity_cooldown < site.nodeset[name].capacity_cooldown
+        for name, kept in nodesets.items()
+    ):
         scaled.append(f"capacity_cooldown is at most {LONGEST_COOLDOWN} s")
     if copy.has_limits:
         scaled.append("limits are as written, so a copy this small may never reach them")
@@ -125,17 +138,20 @@ def _nodeset(nodeset: Nodeset, most: int, scaled: list[str], left_out: list[str]
         scaled.append(f"nodeset {name} has {' and '.join(changes)} nodes")
     if nodeset.network_storage:
         left_out.append(f"nodeset {name}: network_storage")
-    if nodeset.boot_allowance is not None:
-        left_out.append(f"nodeset {name}: boot_allowance")
     return replace(
         nodeset,
         node_count_static=static,
         node_count_dynamic_max=dynamic,
         node_conf=_kept(nodeset.node_conf, _NODE_KEYS, f"nodeset {name}", left_out),
-        capacity_cooldown=min(nodeset.capacity_cooldown, LONGEST_COOLDOWN),
         network_storage=(),
-        boot_allowance=None,
     )
+
+
+def _with_short_timers(nodeset: Nodeset, left_out: list[str]) -> Nodeset:
+    if nodeset.boot_allowance is not None:
+        left_out.append(f"nodeset {nodeset.nodeset_name}: boot_allowance")
+    cooldown = min(nodeset.capacity_cooldown, LONGEST_COOLDOWN)
+    return replace(nodeset, capacity_cooldown=cooldown, boot_allowance=None)
 
 
 def _kept(conf: dict[str, str], keys: str, owner: str, left_out: list[str]) -> dict[str, str]:

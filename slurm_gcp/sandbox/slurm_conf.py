@@ -16,6 +16,7 @@ from slurm_gcp.slurm import hostlist
 Settings = Mapping[str, str | int | Path | None]
 """Keys of slurm.conf, in any case, and their values. None leaves a key out."""
 
+_LISTS = {"SchedulerParameters", "SuspendExcNodes"}
 _NODE_LINE = re.compile(r"^[ \t]*NodeName=(?!DEFAULT\b)\"?([^\s\"#]+)[^#\n]*", re.I | re.M)
 
 
@@ -64,7 +65,7 @@ class Partition:
 def base_settings(
     install: SlurmInstall, *, runtime_dir: Path, log_dir: Path, ports: Sequence[int], loopback: bool
 ) -> Settings:
-    """All that a private cluster needs but its nodes, partitions, hooks and munge socket."""
+    """All that a private cluster needs but its nodes, partitions, power saving and munge."""
     user = user_name()
     return {
         "ClusterName": "sandbox",
@@ -92,17 +93,6 @@ def base_settings(
         # As at a real site.
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_Core",
-        "PrivateData": "cloud",
-        "ReturnToService": 2,
-        "TreeWidth": 65533,
-        "ResumeRate": 0,
-        "SuspendRate": 0,
-        "ResumeTimeout": 120,
-        # Seconds where a real site has minutes.
-        "SlurmctldParameters": "cloud_reg_addrs,power_save_interval=1",
-        "SchedulerParameters": "sched_interval=1,batch_sched_delay=0,bf_interval=1",
-        "SuspendTime": 3,
-        "SuspendTimeout": 2,
     }
 
 
@@ -129,6 +119,18 @@ def assignments(*layers: Settings) -> list[str]:
     """
     latest = {key.lower(): (key, value) for layer in layers for key, value in layer.items()}
     return [f"{key}={_quoted(key, str(v))}" for key, v in latest.values() if v is not None]
+
+
+def combined(*layers: Settings) -> Settings:
+    """Join the lists that several layers give. Of other keys, the last layer's value wins.
+
+    >>> combined({"SuspendExcNodes": "a", "SuspendTime": 9}, {"SuspendExcNodes": "b"})
+    {'SuspendExcNodes': 'a,b', 'SuspendTime': 9}
+    """
+    settings = {key: value for layer in layers for key, value in layer.items()}
+    for key in settings.keys() & _LISTS:
+        settings[key] = ",".join(str(layer[key]) for layer in layers if layer.get(key)) or None
+    return settings
 
 
 def lookup(settings: Settings, key: str) -> str | int | Path | None:

@@ -5,10 +5,10 @@ import os
 import pytest
 
 from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.sandbox.accounting import accounting
 from slurm_gcp.sandbox.cluster import Nodes, Partition, PrivateCluster
 from slurm_gcp.sandbox.install import find_slurm
 from slurm_gcp.sandbox.slurm_conf import user_name
-from tests.cluster.accounting import accounting
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 

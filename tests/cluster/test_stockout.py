@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.cluster.accounting import accounting
+from slurm_gcp.sandbox.accounting import accounting
 from tests.harness import A, B
 
 pytestmark = pytest.mark.cluster
