@@ -3,7 +3,9 @@
     python -m tests.benchmarks.lost_launch
 
 There is no cloud node and no hook of ours. A job's PrologSlurmctld ends just after slurmctld is
-told to stop. Slurm saves the job as RUNNING, but the launch was only queued in memory.
+told to stop. Slurm saves the job as RUNNING, but the launch was only queued in memory. It
+notices when the node next registers, which it asks for at every 20th ping. Pings come every third
+of SlurmdTimeout, which is 15 s here and 300 s by default.
 """
 
 import os
@@ -46,7 +48,7 @@ def main(folder):
         partitions=[Partition("local", ["rack1"])],
         resume_program="/bin/true",
         suspend_program="/bin/true",
-        settings={"PrologSlurmctld": prolog},
+        settings={"PrologSlurmctld": prolog, "SlurmdTimeout": 15},
     ) as cluster:
         for attempt in range(1, TRIES + 1):
             began = time.monotonic()

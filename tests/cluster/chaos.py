@@ -14,6 +14,8 @@ from tests.harness import A, B, C, F
 
 ZONES = (A, B, C, F)
 JOB_SECONDS = 4
+# BatchStartTimeout and MessageTimeout: Slurm takes a script that is this late for missing.
+LAUNCH_SECONDS = 20
 # Each run of a job leaves a mark when it starts and when it ends, so one that is cut short shows.
 PAYLOAD = (
     'run="$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}"; '
@@ -26,6 +28,7 @@ class Chaos:
     def __init__(self, world, seed):
         self.world, self.cloud, self.random = world, world.cloud, random.Random(seed)
         self.jobs, self.faults, self.preemptions = [], Counter(), []
+        self.launches_in_doubt = {}
         spot = world.nodeset(template={"spot": True}, capacity_cooldown=5, enable_placement=True)
         spot["fallback"] = [{"provisioning_model": "STANDARD", "zones": [F]}]
         other = world.nodeset("o", "n2-standard-8", capacity_cooldown=5, enable_placement=True)
@@ -59,11 +62,48 @@ class Chaos:
         """Let it go quiet, and return everything that is wrong by then."""
         self.cloud.restock()
         self.cloud.clear_faults()
+
+        def is_quiet():
+            self.requeue_lost_launches()
+            return not self.unsettled() or time.sleep(1)
+
         with contextlib.suppress(SlurmError):
-            self.world.until(
-                lambda: not self.unsettled() or time.sleep(1), syncing=True, timeout=timeout
-            )
+            self.world.until(is_quiet, syncing=True, timeout=timeout)
         return self.unsettled() + self.harmed()
+
+    def unstarted_runs(self):
+        """Return the nodes of each run that Slurm calls RUNNING and whose script has not begun."""
+        listing = self.cluster.run("squeue", "-hat", "R", "-O", "JobID:|,RestartCnt:|,NodeList:")
+        rows = (line.strip().split("|") for line in listing.splitlines())
+        return {
+            (job, restarts): hostlist.expand(nodes)
+            for job, restarts, nodes in rows
+            if not (self.cluster.folder / f"{job}.{restarts}.started").exists()
+        }
+
+    def running_vms(self):
+        return {vm["name"]: vm["id"] for vm in self.cloud.instances() if vm["status"] == "RUNNING"}
+
+    def note_launches_in_doubt(self):
+        vms = self.running_vms()
+        for run, nodes in self.unstarted_runs().items():
+            if vms.keys() >= set(nodes):
+                its_vms = {node: vms[node] for node in nodes}
+                self.launches_in_doubt.setdefault(run, (time.monotonic(), its_vms))
+
+    def requeue_lost_launches(self):
+        """Do now what Slurm does when the node next registers, up to half an hour later.
+
+        A job that stops CONFIGURING while slurmctld shuts down is saved as RUNNING, and its
+        launch is dropped (tests/benchmarks/lost_launch.py). A job that has lost a VM is left
+        alone, because sync must requeue that one.
+        """
+        for run in self.launches_in_doubt.keys() & self.unstarted_runs().keys():
+            restarted, its_vms = self.launches_in_doubt[run]
+            is_late = time.monotonic() - restarted > LAUNCH_SECONDS
+            if is_late and its_vms.items() <= self.running_vms().items():
+                self.cluster.run("scontrol", "requeue", run[0])
+                self.faults["lost_launch"] += 1
 
     def unsettled(self):
         states = self.cluster.run("squeue", "-hat", "all", "-o", "%i %T %r").splitlines()
@@ -166,6 +206,7 @@ def killed_sync(chaos):
 def controller_restart(chaos):
     chaos.cluster.stop_controller()
     chaos.cluster.start_controller()
+    chaos.note_launches_in_doubt()
     return True
 
 

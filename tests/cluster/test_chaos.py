@@ -33,3 +33,24 @@ def test_the_storm_notices_when_doubt_does_not_mean_no(world, monkeypatch):
     world.until(lambda: list(world.cluster.folder.glob("*.started")), "a job runs")
     chaos.unreachable_zones(storm)
     assert any("cut short" in each for each in storm.calm(timeout=1))
+
+
+@pytest.mark.slow
+def test_the_storm_excuses_only_a_launch_that_a_restart_lost(world, monkeypatch):
+    monkeypatch.setattr(chaos, "LAUNCH_SECONDS", 0)
+    storm = chaos.Chaos(world, seed=1)
+
+    def run_without_a_mark(node):
+        job = world.submit("-p", "main", "-w", node)
+        world.until_job(job, "RUNNING")
+        return job
+
+    lost, preempted = run_without_a_mark("c-n-0"), run_without_a_mark("c-n-1")
+    chaos.controller_restart(storm)
+    later = run_without_a_mark("c-n-2")
+    world.cloud.preempt("c-n-1")
+
+    storm.requeue_lost_launches()
+
+    restarts = [world.field(job, "RestartCnt") for job in (lost, preempted, later)]
+    assert restarts == ["1", "0", "0"]
