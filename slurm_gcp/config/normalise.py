@@ -13,6 +13,7 @@ from slurm_gcp.config.schema import Config, Fallback, Nodeset, Partition
 from slurm_gcp.model.cloud import region_of
 
 _PATHS = (
+    "ca_bundle",
     "google_app_cred_path",
     "install_dir",
     "metrics_file",

@@ -204,6 +204,7 @@ class Config(Settings, frozen=True, kw_only=True):
 
     compute_endpoint: str | None = None
     https_proxy: str | None = None
+    ca_bundle: str | None = None
     universe_domain: str = "googleapis.com"
     slurm_state_dir: str = "/var/lib/slurm-gcp"
     max_concurrent_inserts: Positive = 10

@@ -55,13 +55,16 @@ class Catalog:
     def region(self, name: str) -> Region:
         def fetch() -> Region:
             answer = self._client.call("regions.get", region=name, fields="zones,quotas")
-            quotas = {
-                each["metric"]: Quota(each.get("limit", 0), each.get("usage", 0))
-                for each in answer.get("quotas", ())
-            }
-            return Region(tuple(sorted(map(last_segment, answer.get("zones", ())))), quotas)
+            zones = sorted(map(last_segment, answer.get("zones", ())))
+            return Region(tuple(zones), _quotas(answer))
 
         return self._once(("region", name), fetch)
+
+    def project_quotas(self) -> dict[str, Quota]:
+        """Return the quotas that all regions share."""
+        return self._once(
+            "project", lambda: _quotas(self._client.call("projects.get", fields="quotas"))
+        )
 
     def machine_type(self, zone: str, name: str) -> MachineType:
         """Raise NotFound if the zone does not offer it."""
@@ -164,6 +167,13 @@ def _parts(link: str) -> dict[str, str]:
     return {pair[0]: pair[-1] for pair in sliced(segments, 2)}
 
 
+def _quotas(answer: Json) -> dict[str, Quota]:
+    return {
+        quota["metric"]: Quota(quota.get("limit", 0), quota.get("usage", 0))
+        for quota in answer.get("quotas", ())
+    }
+
+
 def _moment(text: str) -> float:
     return msgspec.convert(text, datetime).timestamp()
 
@@ -195,6 +205,8 @@ def _reservation(name: str, answer: Json) -> Reservation:
         machine_type=counts.get("instanceProperties", {}).get("machineType", ""),
         capacity=None if specific is None else int(usable),
         in_use=int(counts.get("inUseCount", 0)),
+        # One that counts in accelerators is always named.
+        specific=bool(answer.get("specificReservationRequired") or specific is None),
     )
 
 

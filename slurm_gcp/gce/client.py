@@ -74,7 +74,7 @@ class Client:
         self.counts: Counter[str] = Counter()
         self._root = api_root(config)
         self._version = config.endpoint_versions.compute or "v1"
-        self._proxy = config.https_proxy
+        self._config = config
         self._token = token or Token(config, retry_seconds)
         self._threads = threading.local()
         self._lock = threading.Lock()
@@ -231,7 +231,7 @@ class Client:
         return completed
 
     def _method(self, method: str, beta: bool) -> tuple[Any, Any]:
-        version = "beta" if beta else self._version
+        version = "beta" if beta or methods.is_beta(method) else self._version
         with self._lock:
             if (method, version) not in self._built:
                 document = methods.document(method, version, self._root)
@@ -245,7 +245,7 @@ class Client:
 
     def _connection(self, timeout: float) -> SignedConnection:
         if not hasattr(self._threads, "connection"):
-            self._threads.connection = SignedConnection(timeout, self._proxy, self._token.headers)
+            self._threads.connection = SignedConnection(timeout, self._config, self._token.headers)
         connection: SignedConnection = self._threads.connection
         connection.timeout = timeout
         return connection

@@ -114,12 +114,13 @@ class Instances:
             "instances.aggregatedList",
             filter=f"labels.{label[0]}={label[1]}",
             fields="items/*/instances(name),items/*/warning(code),unreachables",
+            # Otherwise one silent zone fails the whole listing.
+            returnPartialSuccess="true",
         )
         zones: set[str] = set()
         unreachable: set[str] = set()
         for page in pages:
             scopes = page.get("items", {}).items()
-            # Newer versions of the API leave out a silent zone, where older ones fail.
             silent = page.get("unreachables") or [
                 scope
                 for scope, each in scopes

@@ -42,7 +42,9 @@ METHODS = {
     "regionInstances.bulkInsert": f"POST {_REGION}/instances/bulkInsert?requestId",
     "instances.get": f"GET {_INSTANCE}",
     "instances.list": f"GET {_ZONE}/instances{_LIST}",
-    "instances.aggregatedList": f"GET projects/{{project}}/aggregated/instances{_LIST}",
+    "instances.aggregatedList": (
+        f"GET projects/{{project}}/aggregated/instances{_LIST}&returnPartialSuccess"
+    ),
     "instances.delete": f"DELETE {_INSTANCE}?requestId",
     "instances.setLabels": f"POST {_INSTANCE}/setLabels?requestId",
     "instances.setMetadata": f"POST {_INSTANCE}/setMetadata?requestId",
@@ -60,6 +62,7 @@ METHODS = {
     ),
     "machineTypes.get": f"GET {_ZONE}/machineTypes/{{machineType}}",
     "machineTypes.list": f"GET {_ZONE}/machineTypes{_LIST}",
+    "projects.get": "GET projects/{project}",
     "regions.get": f"GET {_REGION}",
     "subnetworks.get": f"GET {_REGION}/subnetworks/{{subnetwork}}",
     "subnetworks.testIamPermissions": f"POST {_REGION}/subnetworks/{{resource}}/testIamPermissions",
@@ -109,6 +112,11 @@ _WITH_BODY = (
 
 def is_mutation(method: str) -> bool:
     return "requestId" in METHODS[method]
+
+
+def is_beta(method: str) -> bool:
+    """Whether Google documents our use of it for beta only: resize requests that name their VMs."""
+    return "ResizeRequests." in method
 
 
 def needs_beta(properties: object, path: str = "") -> bool:

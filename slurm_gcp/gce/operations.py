@@ -1,7 +1,12 @@
 """Long-running operations: waiting for them, and finding out why they failed."""
 
 import logging
+import re
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import msgspec
 
 from slurm_gcp import clock
 from slurm_gcp.gce import errors
@@ -15,6 +20,8 @@ log = logging.getLogger(__name__)
 _POLL_PAUSE = 1.0
 # A new operation may not be found at first. After this many looks, its record has been deleted.
 _LOOKS = 5
+# A cause is only worth so long: the next zone or entry is waiting.
+_SEARCH_SECONDS = 3
 
 
 def parse(answer: Json) -> Operation:
@@ -31,6 +38,8 @@ def parse(answer: Json) -> Operation:
         group_id=answer.get("operationGroupId", ""),
         zones=tuple(last_segment(zone) for zone in tried),
         created=sum(int(each.get("createdVmCount", 0)) for each in tried.values()),
+        user=answer.get("user", ""),
+        inserted=answer.get("insertTime", ""),
     )
 
 
@@ -40,6 +49,19 @@ def accepted(answer: Json) -> Operation:
     if operation.error:
         raise operation.error
     return operation
+
+
+def _inserts_since(bulk: Operation) -> str:
+    """Filter on indexed fields. operationGroupId is not one: it scans the project's history."""
+    terms = ['(operationType eq "insert")']
+    # `eq` takes a regular expression, and a federated principal's name is not safe in one.
+    if re.fullmatch(r"[\w.@-]+", bulk.user):
+        terms.insert(0, f'(user eq "{bulk.user}")')
+    with suppress(msgspec.ValidationError):
+        since = msgspec.convert(bulk.inserted, datetime) - timedelta(seconds=1)
+        moment = since.isoformat(timespec="milliseconds")
+        terms.append(f'(creationTimestamp > "{moment}")')
+    return " AND ".join(terms)
 
 
 class Operations:
@@ -90,14 +112,23 @@ class Operations:
         return any(each.get("status") != "DONE" for each in found) if found else None
 
     def errors_by_instance(self, bulk: Operation, zones: Iterable[str]) -> dict[str, CloudError]:
-        """Return why each VM of a bulk insert failed, as far as its own operation says."""
-        fields = "operationType,targetLink,error,httpErrorStatusCode"
-        return {
-            last_segment(child.get("targetLink", "")): error
-            for zone in (zones if bulk.group_id else ())
-            for child in self._find(f"zones/{zone}", "operationGroupId", bulk.group_id, fields)
-            if child.get("operationType") == "insert" and (error := errors.from_operation(child))
-        }
+        """Return why each VM of a bulk insert failed, as far as a few seconds' search shows."""
+        found: dict[str, CloudError] = {}
+        deadline = clock.monotonic() + _SEARCH_SECONDS
+        fields = "items(operationGroupId,targetLink,error,httpErrorStatusCode)"
+        for zone in zones if bulk.group_id else ():
+            search: Json = {"zone": zone, "filter": _inserts_since(bulk), "fields": fields}
+            left = deadline - clock.monotonic()
+            for page in self._client.pages("zoneOperations.list", within=left, **search):
+                found |= {
+                    last_segment(child.get("targetLink", "")): error
+                    for child in page.get("items", ())
+                    if child.get("operationGroupId") == bulk.group_id
+                    and (error := errors.from_operation(child))
+                }
+                if clock.monotonic() > deadline:
+                    return found
+        return found
 
     def preempted(self, zone: str) -> set[str]:
         """Return the ids of the zone's VMs that were preempted. Names would not do: they recur."""

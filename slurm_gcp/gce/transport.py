@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import socket
+import ssl
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,13 +16,15 @@ from urllib.parse import unquote, urlsplit
 import httplib2
 
 from slurm_gcp.config.schema import Config
-from slurm_gcp.model.errors import Transient
+from slurm_gcp.model.errors import CloudError, Invalid, Transient
 
 trace = logging.getLogger("slurm_gcp.trace")
 
 Headers = dict[str, str]
 
 ANSWER_TIMEOUT = 30
+# The code of an error that `ca_bundle` can mend.
+UNTRUSTED = "untrusted"
 _LONGEST_TRACE = 20_000
 # A site's template may hold secrets in its metadata, and keys for its disks.
 _PRIVATE = re.compile(r'("(?:value|contents|rawKey|rsaEncryptedKey)":\s*)"[^"\\]*(?:\\.[^"\\]*)*"')
@@ -99,9 +102,11 @@ _TIMED = {
 class Connection(httplib2.Http):  # type: ignore[misc]
     """One thread's connection, since httplib2 is not thread-safe. `timeout` may be changed."""
 
-    def __init__(self, timeout: float, proxy: str | None) -> None:
+    def __init__(self, timeout: float, config: Config) -> None:
+        proxy = config.https_proxy
         proxy_info = Proxy(proxy) if proxy else httplib2.proxy_info_from_environment
-        super().__init__(timeout=timeout, proxy_info=proxy_info)
+        super().__init__(timeout=timeout, proxy_info=proxy_info, ca_certs=config.ca_bundle)
+        self._ca_bundle = config.ca_bundle
         # Google sends none, and our secrets must not go wherever somebody else's points.
         self.follow_redirects = False
 
@@ -117,7 +122,31 @@ class Connection(httplib2.Http):  # type: ignore[misc]
         except Exception as error:
             self.close()  # It may be in the middle of an answer.
             place = f"{target.scheme}://{target.netloc}/"
-            raise Transient(f"no answer from {place}: {error}.", code="noAnswer") from error
+            raise self._failure(place, error) from error
+
+    def _failure(self, place: str, error: Exception) -> CloudError:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            # It may pass: a proxy that is being replaced, or a network's login page.
+            return Transient(
+                f"the certificate of {place} is not trusted: {error.verify_message}. If a proxy "
+                "inspects TLS, set ca_bundle to a file that holds its root certificate.",
+                code=UNTRUSTED,
+            )
+        if self._ca_bundle and (why := _unusable(self._ca_bundle)):
+            return Invalid(
+                f"ca_bundle: {self._ca_bundle} cannot be used: {why}. Name a file of PEM "
+                "certificates that the slurm user can read.",
+                code=UNTRUSTED,
+            )
+        return Transient(f"no answer from {place}: {error}.", code="noAnswer")
+
+
+def _unusable(ca_bundle: str) -> str | None:
+    try:
+        ssl.create_default_context(cafile=ca_bundle)
+    except OSError as error:
+        return "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+    return None
 
 
 class SignedConnection(Connection):
@@ -128,9 +157,9 @@ class SignedConnection(Connection):
     """
 
     def __init__(
-        self, timeout: float, proxy: str | None, sign: Callable[[Headers | None], Headers]
+        self, timeout: float, config: Config, sign: Callable[[Headers | None], Headers]
     ) -> None:
-        super().__init__(timeout, proxy)
+        super().__init__(timeout, config)
         self._sign = sign
 
     def request(self, uri: str, method: str, body: str | None, headers: Headers) -> Any:

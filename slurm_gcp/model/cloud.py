@@ -83,10 +83,15 @@ class Template(Struct, frozen=True):
 
     @property
     def attached_gpus(self) -> tuple[str, int]:
-        """Return the model and count of GPUs added to the machine type's own."""
+        """Return the model and count of the GPUs that it lists, which may be built-in ones."""
         for each in self.properties.get("guestAccelerators") or ():
             return last_segment(each.get("acceleratorType", "")), int(each["acceleratorCount"])
         return "", 0
+
+    def gpus_on(self, machine_type: str) -> tuple[str, int]:
+        """Return the listed GPUs that a VM of this type gets. Only N1 has any to pass on."""
+        both_n1 = family_of(machine_type) == family_of(self.machine_type or "n1") == "n1"
+        return self.attached_gpus if both_n1 or machine_type == self.machine_type else ("", 0)
 
     def patched(self, patch: Mapping[str, Any]) -> "Template":
         """Return it as a bulk insert with these properties would see it."""
@@ -136,6 +141,8 @@ class Reservation(Struct, frozen=True):
     machine_type: str = ""
     capacity: int | None = None
     in_use: int = 0
+    # Whether VMs must name it. Otherwise they may not, and any VM that matches uses it.
+    specific: bool = True
 
     @property
     def short_name(self) -> str:
@@ -223,6 +230,9 @@ class Operation(Struct, frozen=True):
     # For a bulk insert: the zones in which it tried to make VMs, and how many it says it made.
     zones: tuple[str, ...] = ()
     created: int = 0
+    # Who asked for it and when, as the cloud spells them.
+    user: str = ""
+    inserted: str = ""
 
 
 class Listing(Struct, frozen=True):

@@ -46,11 +46,12 @@ class Offering:
 
     @property
     def gpus(self) -> int:
-        return (self.machine.gpus if self.machine else 0) or self.configured.attached_gpus[1]
+        built_in = self.machine.gpus if self.machine else 0
+        return built_in or self.configured.gpus_on(self.machine_type)[1]
 
     def stock(self, zone: str) -> Stock:
         reservation = self.reservation.name if self.reservation else ""
-        gpu, _ = self.configured.attached_gpus
+        gpu, _ = self.configured.gpus_on(self.machine_type) if self.family == "n1" else ("", 0)
         return Stock(self.machine_type, zone, self.model, reservation, gpu, self.compact)
 
     @property

@@ -12,6 +12,7 @@ from slurm_gcp.constraints.values import MIB, quote
 from slurm_gcp.model.cloud import MachineType, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import ConfigError, UsageError
+from slurm_gcp.policy.machine_series import unusable_disk_type
 from slurm_gcp.policy.sizing import NodeSize, node_size, shortfall
 
 # Each one costs a call in every zone, and ResumeTimeout leaves room for only so many.
@@ -99,7 +100,9 @@ def matching_machines(
     def ranked() -> Iterator[tuple[int, int, int, str, MachineType]]:
         for machine in machines:
             size = node_size(machine, template)
-            if shortfall(size, promised) or not _has_same_gpus(machine, size, promised):
+            same_gpus = (size.gpu_model, size.gpus) == (promised.gpu_model, promised.gpus)
+            boots = not unusable_disk_type(template, machine.name)
+            if shortfall(size, promised) or not (same_gpus and boots):
                 continue
             node = machine_node(
                 machine, size, nodeset=nodeset.nodeset_name, region=nodeset.region, spot=spot
@@ -113,12 +116,6 @@ def matching_machines(
     families = map_reduce(order, lambda machine: machine.family).values()
     kept = set(take(MAX_MATCHES, interleave_longest(*families)))
     return [machine for machine in order if machine in kept]
-
-
-def _has_same_gpus(machine: MachineType, size: NodeSize, promised: NodeSize) -> bool:
-    # Only N1 takes the GPUs that a template attaches.
-    possible = not size.gpus or machine.gpus > 0 or machine.family == "n1"
-    return possible and (size.gpu_model, size.gpus) == (promised.gpu_model, promised.gpus)
 
 
 def is_for(entry: Fallback, job: Job | None) -> bool:

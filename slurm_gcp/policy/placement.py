@@ -2,6 +2,7 @@
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import family_of
+from slurm_gcp.policy.machine_series import takes_workload_policy
 
 _WITHOUT_PLACEMENT = frozenset(
     {"e2", "n1", "n4", "n4a", "n4d", "t2a", "t2d", "c4a", "m1", "m2", "m3", "f1", "g1"}
@@ -10,6 +11,8 @@ _WITHOUT_DISTANCE = frozenset({"n2", "n2d"})
 
 
 def supports_placement(nodeset: Nodeset, machine_type: str) -> bool:
+    if nodeset.queues_for_capacity:
+        return takes_workload_policy(machine_type)
     family = family_of(machine_type)
     too_loose = nodeset.placement_max_distance is not None and family in _WITHOUT_DISTANCE
     return family not in _WITHOUT_PLACEMENT and not too_loose

@@ -46,7 +46,8 @@ def node_size(machine: MachineType, template: Template) -> NodeSize:
     threads = min(native_threads, int(features.get("threadsPerCore") or native_threads))
     cores = int(features.get("visibleCoreCount") or machine.vcpus // native_threads)
     sockets = _sockets(machine)
-    gpu_model, gpus = (machine.gpu_model, machine.gpus) if machine.gpus else template.attached_gpus
+    built_in = machine.gpu_model, machine.gpus
+    gpu_model, gpus = built_in if machine.gpus else template.gpus_on(machine.name)
     return NodeSize(
         cpus=cores * threads,
         sockets=sockets if cores % sockets == 0 else 1,

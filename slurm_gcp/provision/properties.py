@@ -51,9 +51,7 @@ def instance_properties(
 
     policies = [placement] if placement else []
     if reservation:
-        body.reservationAffinity.consumeReservationType = "SPECIFIC_RESERVATION"
-        body.reservationAffinity.key = f"compute.{identity.universe_domain}/reservation-name"
-        body.reservationAffinity["values"] = [reservation.name]
+        body.reservationAffinity = _affinity(reservation, identity.universe_domain)
         if not takes_our_policy(nodeset, reservation):
             policies = list(reservation.policies)
         if reservation.dense or reservation.calendar:
@@ -70,7 +68,7 @@ def instance_properties(
         body.scheduling.maxRunDuration.seconds = str(run_seconds)
         body.scheduling.instanceTerminationAction = "DELETE"
         body.scheduling.onHostMaintenance = "TERMINATE"
-        body.reservationAffinity.consumeReservationType = "NO_RESERVATION"
+        body.reservationAffinity = _unnamed("NO_RESERVATION")
     if nodeset.maintenance_interval:
         body.scheduling.maintenanceInterval = nodeset.maintenance_interval
 
@@ -95,6 +93,8 @@ def with_fallback(properties: Json, offering: Offering) -> Json:
         new_family = offering.family != family_of(configured.machine_type)
         if new_family and configured.properties.get("minCpuPlatform"):
             changed["minCpuPlatform"] = "AUTOMATIC"
+        if configured.attached_gpus[1]:
+            changed["guestAccelerators"] = _accelerators(offering)
         if offering.gpus:
             scheduling["onHostMaintenance"] = "TERMINATE"
     if offering.model != configured.model:
@@ -109,9 +109,55 @@ def with_fallback(properties: Json, offering: Offering) -> Json:
         scheduling["onHostMaintenance"] = "MIGRATE"  # E2 refuses anything else.
     affinity = configured.properties.get("reservationAffinity", {})
     if offering.unreserved and affinity.get("consumeReservationType") == "SPECIFIC_RESERVATION":
-        nothing = {"consumeReservationType": "NO_RESERVATION", "key": None, "values": None}
-        changed["reservationAffinity"] = nothing
+        changed["reservationAffinity"] = _unnamed("NO_RESERVATION")
     return changed | ({"scheduling": scheduling} if scheduling else {})
+
+
+def source_fields(template: Template, patch: Json) -> Json:
+    """Return the fields of a bulk insert that say what its VMs are made of.
+
+    Google's own scripts lay additions over a global template. Nobody is known to name a regional
+    one, or to remove a field with a null, so for those we merge here and name no template.
+    """
+    if "/global/" in template.link and not _removes(patch, template.properties):
+        additions = Template(template.link, {}).patched(patch).properties
+        return {"sourceInstanceTemplate": template.link, "instanceProperties": additions}
+    return {"instanceProperties": template.patched(patch).properties}
+
+
+def _removes(patch: Json, target: object) -> bool:
+    return isinstance(target, Mapping) and any(
+        _removes(value, target.get(key))
+        if isinstance(value, dict)
+        else value in (None, []) and bool(target.get(key))
+        for key, value in patch.items()
+    )
+
+
+def _affinity(reservation: Reservation, universe_domain: str) -> Json:
+    if not reservation.specific:
+        return _unnamed("ANY_RESERVATION")
+    return {
+        "consumeReservationType": "SPECIFIC_RESERVATION",
+        "key": f"compute.{universe_domain}/reservation-name",
+        "values": [reservation.name],
+    }
+
+
+def _unnamed(affinity: str) -> Json:
+    return {"consumeReservationType": affinity, "key": None, "values": None}
+
+
+def _accelerators(offering: Offering) -> list[Json] | None:
+    """Return the GPUs of a fallback's machine type. The cloud refuses any other list."""
+    machine, (listed, _) = offering.machine, offering.configured.attached_gpus
+    model = listed
+    # A variant, such as nvidia-l4-vws, is the site's choice.
+    if machine and machine.gpus and listed != f"{machine.gpu_model}-vws":
+        model = machine.gpu_model
+    return (
+        [{"acceleratorType": model, "acceleratorCount": offering.gpus}] if offering.gpus else None
+    )
 
 
 def _metadata(template: Template, ours: Mapping[str, str]) -> list[Json]:
@@ -124,6 +170,9 @@ def _metadata(template: Template, ours: Mapping[str, str]) -> list[Json]:
 def _labelled(disk: Json, ours: Mapping[str, str]) -> Json:
     disk = copy.deepcopy(disk)
     parameters = disk.get("initializeParams", {})
-    if last_segment(parameters.get("diskType", "")) not in ("", "local-ssd"):
+    local = (
+        disk.get("type") == "SCRATCH" or last_segment(parameters.get("diskType", "")) == "local-ssd"
+    )
+    if not local:
         parameters["labels"] = {**parameters.get("labels", {}), **ours}
     return disk

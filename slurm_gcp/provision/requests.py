@@ -7,13 +7,14 @@ import addict
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
-from slurm_gcp.model.cloud import Json, Placement, is_ai_zone
+from slurm_gcp.model.cloud import Json, Placement
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy import watchdog
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import (
     Identity,
     instance_properties,
+    source_fields,
     with_fallback,
 )
 
@@ -60,20 +61,14 @@ def bulk_insert(order: CreateRequest) -> Json:
         "count": len(order.nodes),
         "minCount": len(order.nodes) if order.whole else 1,
         "perInstanceProperties": {node: {} for node in order.nodes},
-        "sourceInstanceTemplate": offering.template.link,
-        "instanceProperties": with_fallback(properties, offering),
+        **source_fields(offering.template, with_fallback(properties, offering)),
     }
     if len(offering.zones) > 1:
-        # A zone that is not listed stays allowed, so every other one must be denied.
-        locations = {
-            f"zones/{zone}": {"preference": "ALLOW" if zone in offering.zones else "DENY"}
-            for zone in sorted({*order.region_zones, *nodeset.zone_policy_deny})
+        # The other way to choose zones, `locations`, is refused if it names an AI zone.
+        body["locationPolicy"] = {
+            "targetShape": "ANY_SINGLE_ZONE" if order.placement else nodeset.zone_target_shape,
+            "zones": [{"zone": f"zones/{zone}"} for zone in offering.zones],
         }
-        shape = "ANY_SINGLE_ZONE" if order.placement else nodeset.zone_target_shape
-        body["locationPolicy"] = {"targetShape": shape, "locations": locations}
-        if any(map(is_ai_zone, offering.zones)):
-            # An AI zone is used only if it is listed here as well.
-            body["locationPolicy"]["zones"] = [{"zone": f"zones/{z}"} for z in offering.zones]
     return body
 
 

@@ -6,7 +6,7 @@ from tests.harness import A
 
 pytestmark = pytest.mark.cluster
 
-GPU = "a3-highgpu-8g"
+GPU = "a4-highgpu-8g"
 
 
 def flex(world, *, top=None, dws=None, **keys):

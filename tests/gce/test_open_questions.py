@@ -63,8 +63,8 @@ def test_a_bulk_insert_that_takes_no_flex_start_fails_in_the_clouds_words(world)
 
 
 @pytest.mark.parametrize("accepts", [True, False])
-def test_a_regional_template_works_or_fails_in_the_clouds_words(world, accepts):
-    world.setup(template={"region": "us-central1"})
+def test_a_regional_template_works_whether_or_not_a_bulk_insert_takes_one(world, accepts):
+    world.setup(template={"region": "us-central1", "tags": {"items": ["node"]}})
     world.cloud.switches.bulk_accepts_regional_template = accepts
-    result = world.resume("c-n-0")
-    assert world.cloud.names() == ["c-n-0"] if accepts else "It must be global" in result.out
+    assert world.resume("c-n-0").status == 0
+    assert world.cloud.instance("c-n-0")["tags"]["items"] == ["node"]

@@ -119,7 +119,8 @@ def test_a_distance_that_the_machine_cannot_have_is_reported(world):
 
 
 def flex(world, **keys):
-    world.setup(machine_type=GPU, dws_flex={"enabled": True, "max_run_duration": 3600}, **keys)
+    keys.setdefault("machine_type", GPU)
+    world.setup(dws_flex={"enabled": True, "max_run_duration": 3600}, **keys)
 
 
 def test_flex_start_makes_nodes_from_an_ordinary_template(world):
@@ -134,7 +135,7 @@ def test_flex_start_makes_nodes_from_an_ordinary_template(world):
 
 
 def test_a_dry_run_shows_the_flex_start_requests_and_sends_none(world):
-    flex(world, enable_placement=True)
+    flex(world, machine_type="h4d-standard-192", enable_placement=True)
     out = resumed(world, "c-n-[0-1]", "--dry-run", "--json").out
     for method in ("resourcePolicies", "instanceTemplates", "GroupManagers", "resizeRequests"):
         assert f"{method}.insert" in out

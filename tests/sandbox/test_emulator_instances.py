@@ -195,8 +195,9 @@ def test_spot_spends_ordinary_quota_where_there_is_no_preemptible_quota(cloud, a
 def test_an_ai_zone_is_used_only_if_listed_under_zones(cloud, api):
     zone = f"{REGION}-ai1a"
     cloud.set_zones(REGION, [A, zone])
-    locations = {f"zones/{A}": {"preference": "DENY"}, f"zones/{zone}": {"preference": "ALLOW"}}
-    policy = {"locations": locations}
+    named = {"locations": {f"zones/{zone}": {"preference": "DENY"}}}
+    assert "AI zones" in refusal(api.bulk, ["vm"], zone=None, locationPolicy=named)
+    policy = {"locations": {f"zones/{A}": {"preference": "DENY"}}}
     assert "must be allowed" in refusal(api.bulk, ["vm"], zone=None, locationPolicy=policy)
     api.bulk(["vm"], zone=None, locationPolicy=policy | {"zones": [{"zone": f"zones/{zone}"}]})
     assert cloud.vms_by_zone() == {zone: 1}

@@ -62,6 +62,8 @@ class Api:
             return self._despite(
                 fault, "token", lambda: credentials.grant_token(http, self.revoked)
             )
+        if path.endswith(":generateAccessToken"):
+            return credentials.impersonate(http, self.cloud.allows(credentials.IMPERSONATION))
         if BATCH_PATH.fullmatch(path):
             return self._despite(self.faults.take("batch"), "batch", lambda: self._batch(http))
         return self._call(http, batched=False)
@@ -141,6 +143,13 @@ class Api:
         if "request" not in spec:
             return {}
         known, body = document(call.version), call.body
+        named = call.method.endswith("ResizeRequests.insert") and "instances" in (body or {})
+        if (
+            named
+            and call.version == "v1"
+            and not self.cloud.switches.v1_takes_named_resize_requests
+        ):
+            raise errors.invalid("resource.instances", "", "Named instances need the beta API.")
         if self.cloud.switches.v1_drops_beta_fields:
             body = known.known_part(body, spec["request"])
         parsed: Json = known.parse(body, spec["request"], "resource") or {}

@@ -31,8 +31,8 @@ BOOT_DISK = {
     "autoDelete": True,
     "type": "PERSISTENT",
     "deviceName": "boot",
+    # As gcloud makes it: with no diskType, each machine series uses its own default.
     "initializeParams": {
-        "diskType": "pd-balanced",
         "diskSizeGb": "50",
         "sourceImage": "projects/debian-cloud/global/images/family/debian-12",
     },
@@ -70,6 +70,10 @@ class Arranging:
         scope = f"regions/{region}" if region else "global"
         path = f"projects/{project}/{scope}/instanceTemplates/{name}"
         given = parse_as("InstanceProperties", properties)
+        machine = find_machine_type(machine_type)
+        if machine and machine.gpus:
+            built_in = {"acceleratorType": machine.gpu_type, "acceleratorCount": machine.gpus}
+            given.setdefault("guestAccelerators", [built_in])
         fields = {"properties": _with_defaults(project, machine_type, spot, given)}
         with self._cloud.clock.transaction():
             self._cloud.store.add(path, "instanceTemplate", fields)
@@ -109,6 +113,7 @@ class Arranging:
             if f"{self._zone_path(zone, None)}/instances/{name}" in cloud.vms:
                 raise ValueError(f"{zone} already has a VM named {name}")
             claims, policy = cloud.quotas.claims(zone, machine, gpus, model), None
+            claims += cloud.quotas.attachment_claims(zone, machine, properties)
             for reference in given.pop("resourcePolicies", []):
                 policy = policies.resolve(cloud, reference, cloud.project, region_of(zone))
                 members = cloud.policies[policy].members

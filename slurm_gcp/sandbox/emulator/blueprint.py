@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from slurm_gcp.sandbox.emulator import checks, lookups, policies, reservations
+from slurm_gcp.sandbox.emulator import checks, lookups, policies, reservations, series
 from slurm_gcp.sandbox.emulator.capacity import Claim
 from slurm_gcp.sandbox.emulator.catalogue import MachineType, find_machine_type
 from slurm_gcp.sandbox.emulator.cloud import Cloud
@@ -31,6 +31,8 @@ class Blueprint:
     gpus: dict[str, int]
     policy: str | None = None
     reservation: re.Match[str] | None = None
+    # Among the machine types of one request, the lowest is tried first.
+    rank: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def draw(cloud: Cloud, project: str, region: str, properties: Json) -> Blueprint
     checks.check_labels(properties.get("labels", {}))
     checks.check_metadata(properties.get("metadata", {}).get("items", []))
     checks.check_disks(properties.get("disks", []))
+    series.check_disk_types(machine, properties)
+    series.check_listed_gpus(machine, properties)
     for tag in properties.get("tags", {}).get("items", []):
         checks.check_name(tag, "resource.tags.items")
     scheduling = checks.effective_scheduling(properties.get("scheduling", {}), machine, bool(gpus))
@@ -78,10 +82,15 @@ def draw(cloud: Cloud, project: str, region: str, properties: Json) -> Blueprint
     if model != "STANDARD" and bool(reservation) != (model == "RESERVATION_BOUND"):
         why = "It cannot use a reservation." if reservation else "It needs a specific reservation."
         raise invalid("resource.scheduling.provisioningModel", model, why)
+    if cloud.switches.refuses_unsold_models:
+        series.check_model(machine, model, has_gpus=bool(gpus), reserved=bool(reservation))
     named = properties.get("resourcePolicies", [])
     if len(named) > 1:
         raise invalid(policies.FIELD, named, "A VM can have only one placement policy.")
     policy = policies.resolve(cloud, named[0], project, region) if named else None
+    placeable = machine.name.startswith(series.FLEX_START_WORKLOAD_POLICY)
+    if policy and model == "FLEX_START" and cloud.switches.refuses_unsold_models and not placeable:
+        raise invalid(policies.FIELD, named[0], f"A flex-start {machine.name} cannot have one.")
 
     interfaces = properties.get("networkInterfaces")
     if not interfaces:
@@ -107,7 +116,7 @@ def sites(cloud: Cloud, blueprint: Blueprint, zones: list[str]) -> list[Site]:
     found, refusals = [], []
     for zone in zones:
         try:
-            found.append(_site(cloud, blueprint, zone))
+            found += _sites_in(cloud, blueprint, zone)
         except ApiError as error:
             refusals.append(error)
     if not found:
@@ -115,7 +124,8 @@ def sites(cloud: Cloud, blueprint: Blueprint, zones: list[str]) -> list[Site]:
     return found
 
 
-def _site(cloud: Cloud, blueprint: Blueprint, zone: str) -> Site:
+def _sites_in(cloud: Cloud, blueprint: Blueprint, zone: str) -> list[Site]:
+    """Reservations that need no naming come before capacity on demand."""
     project, machine, properties = blueprint.project, blueprint.machine, blueprint.properties
     scheduling = properties["scheduling"]
     if zone in cloud.unreachable:
@@ -126,18 +136,20 @@ def _site(cloud: Cloud, blueprint: Blueprint, zone: str) -> Site:
     if machine.family != "n1" and not machine.gpus and blueprint.gpus:
         why = f"GPUs cannot be attached to {machine.name}."
         raise invalid("resource.guestAccelerators", ", ".join(blueprint.gpus), why)
-    claims, reservation = [], None
+    claims = cloud.quotas.attachment_claims(zone, machine, properties)
     if blueprint.policy:
         claims.append(policies.claim(cloud, blueprint.policy, zone, machine, scheduling))
     if blueprint.reservation:
         # Stock and quota were taken when the reservation was made.
         reservation = reservations.resolve(cloud, blueprint.reservation, project, zone)
         claims.append(reservations.claim(cloud, reservation, properties, blueprint.policy))
-    else:
-        model = scheduling["provisioningModel"]
-        claims += cloud.quotas.claims(zone, machine, blueprint.gpus, model)
-        claims += cloud.stock.claims(project, zone, machine.name, model)
-    return Site(blueprint, zone, claims, reservation)
+        return [Site(blueprint, zone, claims, reservation)]
+    automatic = reservations.automatic(cloud, zone, properties, blueprint.policy)
+    reserved = [Site(blueprint, zone, [*claims, slot], path) for path, slot in automatic.items()]
+    model = scheduling["provisioningModel"]
+    claims += cloud.quotas.claims(zone, machine, blueprint.gpus, model)
+    claims += cloud.stock.claims(project, zone, machine.name, model)
+    return [*reserved, Site(blueprint, zone, claims)]
 
 
 def _machine_type(name: str) -> MachineType:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from slurm_gcp.sandbox.emulator import bulk_request, errors, lifecycle
-from slurm_gcp.sandbox.emulator.blueprint import Site, sites
+from slurm_gcp.sandbox.emulator.blueprint import Site
 from slurm_gcp.sandbox.emulator.capacity import give_back, refusal, room, take
 from slurm_gcp.sandbox.emulator.cloud import Cloud, Vm
 from slurm_gcp.sandbox.emulator.errors import ApiError
@@ -17,39 +17,46 @@ METADATA = "instancesBulkInsertOperationMetadata"
 
 @dataclass(slots=True)
 class Attempt:
-    """One name of a request. Without an error, it holds its site's claims."""
+    """One name of a request. If it makes a VM, it holds its site's claims."""
 
     name: str
     site: Site
     error: ApiError | None = None
+    preempted: bool = False
     vm: Vm | None = None
     operation: Operation | None = None
+
+    @property
+    def makes_vm(self) -> bool:
+        return self.preempted or not self.error
 
 
 def insert(cloud: Cloud, request: Request) -> Json:
     switches = cloud.switches
     names, minimum = bulk_request.names_and_minimum(cloud, request)
     bulk_request.admit(cloud, len(names))
-    blueprint = bulk_request.blueprint_of(cloud, request)
     zones = permitted_zones(cloud, request)
     shape = (request.body.get("locationPolicy") or {}).get("targetShape") or "ANY_SINGLE_ZONE"
-    spread = Spread.choose(cloud, sites(cloud, blueprint, list(zones)), zones, shape, len(names))
+    sites = bulk_request.sites_of(cloud, request, list(zones))
+    spread = Spread.choose(cloud, sites, zones, shape, len(names))
 
     if switches.skips_first_names:
         names.reverse()
     attempts = _allot(cloud, request, names, spread)
     beyond = names[len(attempts) :]
-    shortage = _shortage(spread.sites[0]) if beyond else None
+    # What a reservation could not hold went on demand, so that is what ran short.
+    short = next((site for site in spread.sites if not site.reservation), spread.sites[0])
+    shortage = _shortage(short) if beyond else None
     if shortage and len(attempts) < minimum and not switches.boots_before_rollback:
         # Found out before anything is made.
         for attempt in attempts:
-            if not attempt.error:
+            if attempt.makes_vm:
                 give_back(attempt.site.claims)
         if not (switches.errors_in_operation or switches.bare_min_count_error):
             raise shortage
         attempts, beyond = [], names
     if not switches.skips_names_silently:
-        attempts += [Attempt(name, spread.sites[0], shortage) for name in beyond]
+        attempts += [Attempt(name, short, shortage) for name in beyond]
     return BulkInsert(cloud, request, attempts, minimum, shortage).start()
 
 
@@ -60,10 +67,13 @@ def _allot(cloud: Cloud, request: Request, names: list[str], spread: Spread) -> 
         site = spread.next_site()
         if site is None:
             break
-        error = _obstacle(cloud, request, name, site)
-        if not error:
+        attempt = Attempt(name, site, _obstacle(cloud, request, name, site))
+        spot = site.blueprint.properties["scheduling"]["preemptible"]
+        if spot and site.zone in cloud.preempting and not attempt.error:
+            attempt.error, attempt.preempted = errors.preempted_at_start(), True
+        if attempt.makes_vm:
             take(site.claims)
-        attempts.append(Attempt(name, site, error))
+        attempts.append(attempt)
     return attempts
 
 
@@ -126,24 +136,24 @@ class BulkInsert:
     def _make_vms(self) -> None:
         cloud = self._cloud
         settings = self._request.body.get("perInstanceProperties") or {}
-        used = {attempt.site.zone: attempt.site for attempt in self._attempts}
-        factories = {zone: lifecycle.Factory(cloud, site) for zone, site in used.items()}
+        used = {id(attempt.site): attempt.site for attempt in self._attempts}
+        factories = {key: lifecycle.Factory(cloud, site) for key, site in used.items()}
         for attempt in self._attempts:
             scope = attempt.site.scope
-            if not attempt.error:
+            if attempt.makes_vm:
                 own = without_empty(hostname=(settings.get(attempt.name) or {}).get("hostname"))
-                attempt.vm = factories[attempt.site.zone].make(attempt.name, **own)
+                attempt.vm = factories[id(attempt.site)].make(attempt.name, **own)
                 cloud.created.append(cloud.store.get(attempt.vm.path))
             target = f"{scope}/instances/{attempt.name}"
             # A failed insert must not point at the VM that was in its way.
-            other = {"targetId": cloud.store.new_id()} if attempt.error else {}
+            other = {"targetId": cloud.store.new_id()} if not attempt.makes_vm else {}
             attempt.operation = Operation(
                 cloud, scope, "insert", target, operationGroupId=self._group, **other
             )
 
     def _boot(self) -> None:
         for attempt in self._attempts:
-            if attempt.vm:
+            if attempt.vm and not attempt.preempted:
                 lifecycle.boot(self._cloud, attempt.vm)
 
     def _finish(self) -> None:
@@ -154,7 +164,9 @@ class BulkInsert:
             if attempt.operation:
                 attempt.operation.finish(*filter(None, [attempt.error]))
             if attempt.vm:
-                if not self._succeeds:
+                if attempt.preempted:
+                    lifecycle.terminate(cloud, attempt.vm, "compute.instances.preempted")
+                elif not self._succeeds:
                     self._roll_back(attempt.vm, attempt.site)
                 lifecycle.end_creation(attempt.vm)
         cloud.bulk_operations -= 1

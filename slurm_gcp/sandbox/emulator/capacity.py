@@ -1,10 +1,12 @@
 """What VMs use up: stock in a zone, quota in a region, and room in a reservation or policy."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from slurm_gcp.sandbox.emulator.catalogue import MachineType
 from slurm_gcp.sandbox.emulator.errors import ApiError, quota_exceeded, stockout
+from slurm_gcp.sandbox.emulator.series import new_disks
 from slurm_gcp.sandbox.emulator.wire import Json, region_of
 
 PLENTY = 100_000_000
@@ -13,9 +15,9 @@ PREEMPTIBLE = ("SPOT", "FLEX_START")
 FAMILY_METRICS = {
     "e2": "CPUS",
     "n1": "CPUS",
-    **{f: f"{f.upper()}_CPUS" for f in ("a2", "c2", "c2d", "c3", "n2", "n2d", "t2a", "t2d")},
+    **{f: f"{f.upper()}_CPUS" for f in ("c2", "c2d", "c3", "n2", "n2d", "t2a", "t2d")},
 }
-WITHOUT_CPU_QUOTA = ("a3", "a4", "a4x", "g2", "g4")
+WITHOUT_CPU_QUOTA = ("a2", "a3", "a4", "a4x", "g2", "g4")
 GPU_METRICS = {
     "nvidia-l4": "NVIDIA_L4_GPUS",
     "nvidia-tesla-a100": "NVIDIA_A100_GPUS",
@@ -29,10 +31,22 @@ PREEMPTIBLE_GPU_METRICS = {
     "nvidia-h100-80gb": "PREEMPTIBLE_NVIDIA_H100_GPUS",
     **{gpu: f"PREEMPTIBLE_{metric}" for gpu, metric in GPU_METRICS.items()},
 }
+DISK_METRICS = {
+    "pd-standard": "DISKS_TOTAL_GB",
+    "pd-balanced": "SSD_TOTAL_GB",
+    "pd-ssd": "SSD_TOTAL_GB",
+    "hyperdisk-balanced": "HDB_TOTAL_GB",
+}
+ZONAL_METRICS = ("HDB_TOTAL_GB",)
+GLOBAL_METRICS = ("CPUS_ALL_REGIONS", "GPUS_ALL_REGIONS")
 LISTED_METRICS = (
     *dict.fromkeys(FAMILY_METRICS.values()),
     "PREEMPTIBLE_CPUS",
+    "A2_CPUS",  # Listed, though nothing counts against it.
     "INSTANCES",
+    "DISKS_TOTAL_GB",
+    "SSD_TOTAL_GB",
+    "IN_USE_ADDRESSES",
     *GPU_METRICS.values(),
     *PREEMPTIBLE_GPU_METRICS.values(),
 )
@@ -98,16 +112,19 @@ class Quotas:
         self._pools: dict[tuple[str, str, str], Pool] = {}
 
     def set_limit(self, region: str, metric: str, limit: float) -> None:
-        known = (*LISTED_METRICS, *PER_FAMILY_METRICS)
+        known = (*LISTED_METRICS, *PER_FAMILY_METRICS, *ZONAL_METRICS, *GLOBAL_METRICS)
         if metric not in known:
             raise ValueError(f"No VM counts against {metric}. Use one of {', '.join(known)}.")
+        region = "" if metric in GLOBAL_METRICS else region
         self._limits[region, metric] = limit
         for key, pool in self._pools.items():
             if key[:2] == (region, metric):
                 pool.limit = limit
 
     def listed(self, region: str) -> list[Json]:
-        pools = {metric: self._pool(region, metric, "") for metric in LISTED_METRICS}
+        """A region's quotas or, for "", the project's."""
+        metrics = LISTED_METRICS if region else GLOBAL_METRICS
+        pools = {metric: self._pool(region, metric, "") for metric in metrics}
         return [
             {"metric": metric, "limit": float(pool.limit), "usage": float(pool.used)}
             for metric, pool in pools.items()
@@ -128,22 +145,39 @@ class Quotas:
             metric = FAMILY_METRICS.get(machine.family, "CPUS_PER_VM_FAMILY")
             metric = charged(metric, "PREEMPTIBLE_CPUS")
             claims.append(self._claim(region, metric, machine.cpus, machine.family))
+            claims.append(self._claim("", "CPUS_ALL_REGIONS", machine.cpus))
         for gpu, count in gpus.items():
             metric = GPU_METRICS.get(gpu, "GPUS_PER_GPU_FAMILY")
             metric = charged(metric, PREEMPTIBLE_GPU_METRICS.get(gpu))
             claims.append(self._claim(region, metric, count, gpu))
+            claims.append(self._claim("", "GPUS_ALL_REGIONS", count))
         return claims
 
-    def _claim(self, region: str, metric: str, amount: int, family: str = "") -> Claim:
-        dimensions = {"region": region}
+    def attachment_claims(self, zone: str, machine: MachineType, properties: Json) -> list[Claim]:
+        """Disks and external addresses, which a reservation does not cover."""
+        amounts: Counter[str] = Counter()
+        for disk_type, size in new_disks(machine, properties):
+            if disk_type in DISK_METRICS:
+                amounts[DISK_METRICS[disk_type]] += size
+        for interface in properties.get("networkInterfaces", []):
+            amounts["IN_USE_ADDRESSES"] += len(interface.get("accessConfigs") or ())
+        return [self._claim(region_of(zone), m, amount, zone) for m, amount in (+amounts).items()]
+
+    def _claim(self, region: str, metric: str, amount: int, share: str = "") -> Claim:
+        """`share` is the family or zone, for a metric that each has apart."""
+        dimensions = {"region": region} if region else {}
         if metric in PER_FAMILY_METRICS:
-            dimensions[PER_FAMILY_METRICS[metric]] = family.upper()
-        pool = self._pool(region, metric, family if metric in PER_FAMILY_METRICS else "")
+            dimensions[PER_FAMILY_METRICS[metric]] = share.upper()
+        elif metric in ZONAL_METRICS:
+            dimensions = {"zone": share}
+        else:
+            share = ""
+        pool = self._pool(region, metric, share)
         return Claim(
             pool,
             amount,
             lambda: quota_exceeded(metric, pool.limit, dimensions),
-            outlasts_stop=metric == "INSTANCES",
+            outlasts_stop=metric in ("INSTANCES", *DISK_METRICS.values()),
         )
 
     def _pool(self, region: str, metric: str, family: str) -> Pool:

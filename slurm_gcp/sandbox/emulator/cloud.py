@@ -68,6 +68,8 @@ class Cloud:
     )
     missing_machine_types: set[tuple[str, str]] = field(default_factory=set)
     unreachable: set[str] = field(default_factory=set)
+    # Zones that take each new Spot VM back while it starts.
+    preempting: set[str] = field(default_factory=set)
     denied: set[str] = field(default_factory=set)
     hidden: set[str] = field(default_factory=set)
 

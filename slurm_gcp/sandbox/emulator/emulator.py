@@ -83,6 +83,16 @@ class Emulator(Arranging):
         path.write_text(json.dumps(key))
         return path
 
+    def use_tls(self, certificate_file: Path) -> None:
+        """Serve only HTTPS from now on. `url` changes, so write key files afterwards."""
+        from slurm_gcp.sandbox.emulator.tls import server_context  # Slow to import.
+
+        self._server.tls = server_context(certificate_file)
+        self.url = self.url.replace("http:", "https:")
+
+    def tokens_seen(self) -> set[str]:
+        return {header.removeprefix("Bearer ") for header in self._api.tokens}
+
     def expire_tokens(self) -> None:
         """Refuse the tokens used so far, whatever their holders' clocks say."""
         self._api.expired |= self._api.tokens - {""}
@@ -115,8 +125,14 @@ class Emulator(Arranging):
         with self._transaction():
             self._cloud.stock.scarce[zone, machine_type, model] = Pool(remaining)
 
+    def preempt_at_start(self, *zones: str) -> None:
+        """Take back each new Spot VM of these zones, or of all, before it has started."""
+        with self._transaction():
+            self._cloud.preempting.update(zones or self._cloud.all_zones())
+
     def restock(self) -> None:
         with self._transaction():
+            self._cloud.preempting.clear()
             self._cloud.stock.scarce.clear()
 
     def set_quota(self, metric: str, limit: float, region: str = HOME_REGION) -> None:

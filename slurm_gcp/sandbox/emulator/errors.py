@@ -88,6 +88,16 @@ def forbidden(permission: str, path: str) -> ApiError:
     return ApiError(403, "forbidden", message, "PERMISSIONS_ERROR")
 
 
+def insufficient_scopes() -> ApiError:
+    return ApiError(
+        403, "insufficientPermissions", "Request had insufficient authentication scopes."
+    )
+
+
+def preempted_at_start() -> ApiError:
+    return bad_request("Instance failed to start due to preemption.")
+
+
 def rate_limited() -> ApiError:
     return ApiError(403, "rateLimitExceeded", "Rate Limit Exceeded", "RATE_LIMIT_EXCEEDED")
 
@@ -116,10 +126,12 @@ def stockout(project: str, zone: str, machine_type: str) -> ApiError:
 
 
 def quota_exceeded(metric: str, limit: float, dimensions: dict[str, str]) -> ApiError:
-    message = f"Quota '{metric}' exceeded.  Limit: {limit:.1f} in region {dimensions['region']}."
+    scope = next((scope for scope in ("zone", "region") if scope in dimensions), None)
+    where = f"in {scope} {dimensions[scope]}" if scope else "globally"
+    message = f"Quota '{metric}' exceeded.  Limit: {limit:.1f} {where}."
     info = {
         "metricName": f"compute.googleapis.com/{metric.lower()}",
-        "limitName": f"{metric.replace('_', '-')}-per-project-region",
+        "limitName": f"{metric.replace('_', '-')}-per-project" + (f"-{scope}" if scope else ""),
         "limit": limit,
         "dimensions": dimensions,
     }

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from slurm_gcp.sandbox.emulator.discovery import document
@@ -18,6 +19,8 @@ TOKEN = re.compile(rf"{COMPARISON.pattern}|[()]|[^\s()]+")
 REGEX_TERM = re.compile(r"([\w.-]+)\s+(eq|ne)\s+(.+)")
 ALTERNATIVES = re.compile(r"\(([\w|-]+)\)|([\w|-]+)")
 ORDERINGS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}
+# Operations show no such field, yet it can be compared, and even beside the other grammar.
+PERIOD = re.compile(r'\s*AND\s*\(creationTimestamp ([<>]) "([^"]+)"\)')
 MAX_DEPTH = 32
 
 
@@ -33,6 +36,9 @@ def parse_filter(text: str, schema: Json) -> Filter:
     """Parse a filter over resources of the given schema."""
     text = text.strip()
     try:
+        if schema["$ref"] == "Operation" and (period := PERIOD.search(text)):
+            rest = text[: period.start()] + text[period.end() :]
+            return _all_of([parse_filter(rest, schema), _inserted(period[1], period[2])])
         if REGEX_TERM.match(text.lstrip("( ")):
             return _all_of([_regex_term(term, schema) for term in _regex_terms(text)])
         tokens = deque(match[0] for match in TOKEN.finditer(text))
@@ -42,6 +48,11 @@ def parse_filter(text: str, schema: Json) -> Filter:
     except (ValueError, IndexError, re.error):
         raise _invalid(text) from None
     return parsed
+
+
+def _inserted(sign: str, moment: str) -> Filter:
+    compare, bound = ORDERINGS[sign], datetime.fromisoformat(moment)
+    return Filter(lambda r: compare(datetime.fromisoformat(r["insertTime"]), bound))
 
 
 def _conjunction(tokens: deque[str], schema: Json, depth: int) -> Filter:

@@ -24,6 +24,7 @@ def insert(cloud: Cloud, request: Request) -> Json:
     name = request.body.get("name", "")
     check_name(name)
     path = f"{request.path}/{name}"
+    cloud.require("compute.instanceGroups.create", path)
     if cloud.store.find(path):
         raise errors.already_exists(path)
     if "targetSize" not in request.body:
@@ -79,6 +80,7 @@ def _checked(cloud: Cloud, request: Request, group: Json) -> Json:
 def delete(cloud: Cloud, request: Request) -> Json:
     path = request.path
     cloud.store.get(path)
+    cloud.require("compute.instanceGroups.delete", path)
     operation = Operation.accept(cloud, request, path)
     cloud.store.collections.pop(f"{path}/resizeRequests", None)
 

@@ -6,7 +6,7 @@ from bisect import bisect_left
 import msgspec
 
 from slurm_gcp.sandbox.emulator.cloud import Cloud
-from slurm_gcp.sandbox.emulator.errors import backend_error, invalid
+from slurm_gcp.sandbox.emulator.errors import backend_error, invalid, rate_limited
 from slurm_gcp.sandbox.emulator.filters import parse_filter
 from slurm_gcp.sandbox.emulator.wire import Json, Request, link, name_of, without_empty
 
@@ -29,6 +29,9 @@ Key = tuple[str, int, str]
 def list_resources(cloud: Cloud, request: Request) -> Json:
     if request.params.get("filter") and request.params.get("orderBy"):
         raise invalid("orderBy", request.params["orderBy"], "It cannot be used with a filter.")
+    scans = "operationGroupId" in request.params.get("filter", "")
+    if scans and cloud.switches.throttles_operation_scans:
+        raise rate_limited()
     page, token = _page(cloud, request, [request.path])
     items = [resource for _, resource in page]
     return without_empty(selfLink=link(request.path), items=items, nextPageToken=token)

@@ -23,6 +23,26 @@ def get_region(cloud: Cloud, request: Request) -> Json:
     }
 
 
+def get_project(cloud: Cloud, request: Request) -> Json:
+    return {
+        "kind": "compute#project",
+        "name": request.project,
+        "quotas": cloud.quotas.listed(""),
+        "selfLink": link(request.path),
+    }
+
+
+def get_image(cloud: Cloud, request: Request) -> Json:
+    """Every image and image family exists."""
+    name = name_of(request.path)
+    return {
+        "kind": "compute#image",
+        "name": name,
+        "status": "READY",
+        "selfLink": link(request.path),
+    }
+
+
 def get_zone(cloud: Cloud, request: Request) -> Json:
     return _zone(request.project, request.params["zone"])
 
@@ -85,6 +105,7 @@ def add_subnetwork(cloud: Cloud, path: str) -> Json:
 
 
 def held_permissions(cloud: Cloud, request: Request) -> Json:
+    cloud.require(f"compute.{request.method.partition('.')[0]}.list", request.parent)
     if "/subnetworks/" in request.path:
         subnetwork(cloud, request.parent)
     cloud.store.get(request.parent)

@@ -41,6 +41,11 @@ HANDLERS: dict[str, Callable[[Cloud, Request], Json]] = {
     "instanceTemplates.testIamPermissions": lookups.held_permissions,
     "machineTypes.get": lookups.get_machine_type,
     "machineTypes.list": lookups.list_machine_types,
+    "globalOperations.get": lookups.get_stored,
+    "globalOperations.wait": operations.wait,
+    "images.get": lookups.get_image,
+    "images.getFromFamily": lookups.get_image,
+    "projects.get": lookups.get_project,
     "regions.get": lookups.get_region,
     "zones.get": lookups.get_zone,
     "zones.list": lookups.list_zones,
@@ -76,6 +81,7 @@ PERMISSION_VERBS = {
     "deleteInstances": "update",
     "listManagedInstances": "get",
 }
+READS = re.compile(r"\.(get\w*|list\w*|aggregatedList|wait|testIamPermissions)$")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -83,6 +89,7 @@ def serve(cloud: Cloud, request: Request, operation_fails: bool) -> Json:
     handler = HANDLERS.get(_twin(request.method))
     if handler is None:
         raise errors.not_emulated(request.method)
+    _check_scope(cloud, request)
     _check_place(cloud, request)
     if not request.method.endswith("testIamPermissions"):
         cloud.require(permission_for(request.method), request.path)
@@ -106,6 +113,12 @@ def permission_for(method: str) -> str:
 
 def _twin(method: str) -> str:
     return re.sub(r"^(?:region|zone)([A-Z])", lambda match: match[1].lower(), method)
+
+
+def _check_scope(cloud: Cloud, request: Request) -> None:
+    scope = cloud.switches.compute_scope
+    if scope == "none" or (scope == "read-only" and not READS.search(request.method)):
+        raise errors.insufficient_scopes()
 
 
 def _check_place(cloud: Cloud, request: Request) -> None:

@@ -25,7 +25,7 @@ class Operation:
             "kind": "compute#operation",
             "id": number,
             "name": name,
-            "zone" if "/zones/" in scope else "region": link(scope),
+            **{key: link(scope) for key in ("zone", "region") if f"/{key}s/" in scope},
             "operationType": verb,
             "targetLink": link(target),
             "status": "RUNNING",

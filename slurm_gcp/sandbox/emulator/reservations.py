@@ -4,7 +4,7 @@ import re
 
 from slurm_gcp.sandbox.emulator.capacity import Claim, Pool
 from slurm_gcp.sandbox.emulator.cloud import Cloud, Reservation
-from slurm_gcp.sandbox.emulator.errors import condition_not_met, forbidden, invalid
+from slurm_gcp.sandbox.emulator.errors import backend_error, condition_not_met, forbidden, invalid
 from slurm_gcp.sandbox.emulator.wire import Json, Request, merge_patch, name_of
 
 FIELD = "resource.reservationAffinity"
@@ -82,11 +82,27 @@ def claim(cloud: Cloud, path: str, properties: Json, policy: str | None) -> Clai
     resource, name = cloud.store.get(path), name_of(path)
     if resource["status"] not in ("READY", "DEGRADED"):
         raise condition_not_met(f"Using {name} requires reservation to be in READY state.")
+    if not resource["specificReservationRequired"]:
+        raise invalid(FIELD, name, f"Reservation {name} is not specific, and cannot be named.")
     if difference := _difference(resource, properties, policy):
         why = f"No available resources in specified reservations: the {difference} differs."
         raise invalid(FIELD, name, why)
     full = f"Specified reservation {name} does not have available resources for the request."
     return Claim(cloud.reservations[path].slots, 1, lambda: condition_not_met(full))
+
+
+def automatic(cloud: Cloud, zone: str, properties: Json, policy: str | None) -> dict[str, Claim]:
+    """A slot in each reservation that a VM uses without naming it, of those that have one."""
+    if properties.get("reservationAffinity", {}).get("consumeReservationType") == "NO_RESERVATION":
+        return {}
+    return {
+        path: Claim(reservation.slots, 1, backend_error)
+        for path, reservation in cloud.reservations.items()
+        if f"/zones/{zone}/" in path
+        and not (resource := cloud.store.get(path))["specificReservationRequired"]
+        and reservation.slots.used < reservation.slots.limit
+        and not _difference(resource, properties, policy)
+    }
 
 
 def _difference(reservation: Json, properties: Json, policy: str | None) -> str | None:
@@ -101,6 +117,5 @@ def _difference(reservation: Json, properties: Json, policy: str | None) -> str 
         "CPU platform": reserved.get("minCpuPlatform") in (None, properties.get("minCpuPlatform")),
         "placement policy": given == attached or (dense and not attached),
         "provisioning model": properties["scheduling"]["provisioningModel"] in models,
-        "kind of affinity": reservation["specificReservationRequired"],
     }
     return next((aspect for aspect, agrees in agreements.items() if not agrees), None)

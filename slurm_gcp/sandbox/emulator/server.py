@@ -2,6 +2,7 @@
 
 import socket
 import socketserver
+import ssl
 import sys
 import threading
 import time
@@ -24,6 +25,7 @@ class Server(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.api = api
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.tls: ssl.SSLContext | None = None
         self._connections: set[socket.socket] = set()
         self._threads_to_join = [
             threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True),
@@ -43,6 +45,15 @@ class Server(socketserver.ThreadingTCPServer):
         for thread in self._threads_to_join:
             thread.join()
 
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, address = super().get_request()
+        if self.tls:
+            # The handshake waits for the connection's own thread.
+            connection = self.tls.wrap_socket(
+                connection, server_side=True, do_handshake_on_connect=False
+            )
+        return connection, address
+
     def process_request(self, request: Any, client_address: Any) -> None:
         self._connections.add(request)
         super().process_request(request, client_address)
@@ -53,8 +64,8 @@ class Server(socketserver.ThreadingTCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         error = sys.exc_info()[1]
-        # A client may be killed at any point.
-        if isinstance(error, Exception) and not isinstance(error, ConnectionError):
+        # A client may be killed at any point, or distrust our certificate.
+        if isinstance(error, Exception) and not isinstance(error, ConnectionError | ssl.SSLError):
             self.api.cloud.clock.report_crash(error)
 
 
@@ -82,7 +93,9 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b" ")
                 time.sleep(0.1)
         else:
-            self.wfile.write(answer.encode())
+            accepted = "gzip" in headers.get("accept-encoding", "")
+            packed = accepted and self.server.api.cloud.switches.gzips_and_chunks
+            self.wfile.write(answer.encode(packed=packed))
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _respond
 

@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from more_itertools import map_reduce
+
 from slurm_gcp.sandbox.emulator.blueprint import Site
-from slurm_gcp.sandbox.emulator.capacity import PLENTY, room
+from slurm_gcp.sandbox.emulator.capacity import PLENTY, give_back, room, take
 from slurm_gcp.sandbox.emulator.cloud import Cloud
 from slurm_gcp.sandbox.emulator.errors import invalid
 from slurm_gcp.sandbox.emulator.wire import Json, Request, name_of
@@ -26,6 +28,8 @@ def permitted_zones(cloud: Cloud, request: Request) -> dict[str, int]:
     for location in (*locations, *listed):
         if not location.startswith("zones/") or name_of(location) not in zones:
             raise invalid(FIELD, location, f"Must be zones/ZONE, for a zone of {request.region}.")
+        if location in locations and AI_ZONE.search(location):
+            raise invalid(f"{FIELD}.locations", location, "AI zones are not supported here.")
     permitted = {}
     for zone in zones:
         location = locations.get(f"zones/{zone}") or {}
@@ -54,17 +58,31 @@ class Spread:
         switches = cloud.switches
         confined = sites[0].blueprint.policy and switches.policy_needs_one_zone
         if shape == "ANY_SINGLE_ZONE" or confined:
-            tried = sites[:1] if switches.regional_tries_one_zone else sites
-            sites = [max(tried, key=lambda s: min(room(s.claims), allowance[s.zone], count))]
+            zones = list(map_reduce(sites, lambda site: site.zone).values())
+            tried = zones[:1] if switches.regional_tries_one_zone else zones
+            sites = max(tried, key=lambda one: _yield(one, min(allowance[one[0].zone], count)))
         return cls(sites, allowance, balanced=shape != "ANY")
 
     def next_site(self) -> Site | None:
         """The site for one more VM, or None if all are full."""
-        for step in range(len(self.sites)):
-            at = (self._turn + step) % len(self.sites)
+        turns = [(self._turn + step) % len(self.sites) for step in range(len(self.sites))]
+        for at in sorted(turns, key=lambda at: self.sites[at].blueprint.rank):
             site = self.sites[at]
             if self.allowance[site.zone] > 0 and room(site.claims):
-                self._turn = at + self.balanced
+                self._turn = at + (self.balanced and not site.reservation)
                 self.allowance[site.zone] -= 1
                 return site
         return None
+
+
+def _yield(sites: list[Site], wanted: int) -> tuple[int, int]:
+    """How many VMs one zone's sites would give, and how well ranked. They may share pools."""
+    given: list[int] = []
+    for site in sites:
+        given.append(min(room(site.claims), wanted - sum(given)))
+        take(site.claims, given[-1])
+    ranks = 0
+    for site, count in zip(sites, given, strict=True):
+        give_back(site.claims, count)
+        ranks += site.blueprint.rank * count
+    return sum(given), -ranks

@@ -18,6 +18,9 @@ class Switches:
     max_bulk_requests_per_second: int | None = None
     max_vms_being_created: int | None = None
     token_required: bool = False
+    # What the caller's token was issued for. A VM's default access scopes give "none".
+    compute_scope: Literal["full", "read-only", "none"] = "full"
+    gzips_and_chunks: bool = False  # answers, as Google's front end does
 
     # Bulk inserts
     errors_in_operation: bool = False  # a stockout or quota error is not in the HTTP answer
@@ -32,6 +35,13 @@ class Switches:
     bulk_accepts_regional_template: bool = True
     bulk_accepts_flex_start: bool = True
     policy_needs_one_zone: bool = True
+    null_clears_template: bool = True  # at any depth
+    not_in_regional_scope: tuple[str, ...] = ()  # the starts of machine types' names
+    instance_flexibility: Literal["every rank", "first rank only", "refused"] = "every rank"
+
+    # Machine series and flex-start
+    refuses_unsold_models: bool = False  # such as flex-start with no GPU, or a standard A4
+    v1_takes_named_resize_requests: bool = True
 
     # Operations
     repeated_request_runs_again: bool = False  # rather than returning the original operation
@@ -39,6 +49,7 @@ class Switches:
     wait_returns_early: bool = False
     refuses_delete_during_creation: bool = False  # rather than queueing it
     refuses_second_delete: bool = False
+    throttles_operation_scans: bool = False  # a listing filtered by operationGroupId
 
     # Answers
     empty_pages: bool = False  # an empty page with a token comes before each real one

@@ -2,21 +2,22 @@
 
 from slurm_gcp.sandbox.emulator.blueprint import draw
 from slurm_gcp.sandbox.emulator.checks import check_name
-from slurm_gcp.sandbox.emulator.cloud import Cloud
-from slurm_gcp.sandbox.emulator.errors import already_exists, in_use, not_emulated
+from slurm_gcp.sandbox.emulator.cloud import HOME_REGION, Cloud
+from slurm_gcp.sandbox.emulator.errors import already_exists, in_use
 from slurm_gcp.sandbox.emulator.operations import operate
 from slurm_gcp.sandbox.emulator.wire import Json, Request, link, path_of
 
 
 def insert(cloud: Cloud, request: Request) -> Json:
-    if "region" not in request.params:
-        raise not_emulated("creating a global template")
     name = request.body.get("name", "")
     check_name(name)
     path = f"{request.path}/{name}"
     if cloud.store.find(path):
         raise already_exists(path)
-    draw(cloud, request.project, request.region, request.body.get("properties", {}))
+    properties = request.body.get("properties", {})
+    subnetwork = (properties.get("networkInterfaces") or [{}])[0].get("subnetwork", "")
+    home = subnetwork.partition("regions/")[2].partition("/")[0] or HOME_REGION
+    draw(cloud, request.project, request.params.get("region", home), properties)
     cloud.store.add(path, "instanceTemplate", request.body)
     return operate(cloud, request, path, lambda: None)
 

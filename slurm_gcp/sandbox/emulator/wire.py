@@ -35,8 +35,9 @@ class Request:
 
     @property
     def scope(self) -> str:
-        """The path of the zone or region that was called."""
-        return "/".join(self.path.split("/")[:4])
+        """The path of the zone or region that was called, or the project's global scope."""
+        segments = self.path.split("/")
+        return "/".join(segments[: 3 if segments[2:3] == ["global"] else 4])
 
     @property
     def parent(self) -> str:
