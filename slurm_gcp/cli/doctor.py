@@ -18,6 +18,7 @@ from rich.text import Text
 from slurm_gcp.cli import output, tables
 from slurm_gcp.cli.context import Context
 from slurm_gcp.config.layout import FILE_NAME
+from slurm_gcp.gce.role import role_file
 from slurm_gcp.model.text import counted, one_line, some_of
 from slurm_gcp.report.doctor.finding import STATUSES, Finding, any_failed
 from slurm_gcp.report.doctor.run import examine
@@ -34,9 +35,13 @@ _CLOUD_PATIENCE, _SLURM_PATIENCE = 2, 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="leave out what is ok")
+    parser.add_argument("--role", action="store_true", help="print the IAM role, for gcloud")
 
 
 def run(context: Context) -> int:
+    if context.arguments.role:
+        print(role_file(), end="")
+        return 0
     context.leave_no_trace = True
     arguments, findings = context.arguments, _examine(context)
     counts = Counter(each.status for each in findings)

@@ -21,7 +21,9 @@ def test_every_method_is_as_google_describes_it(version):
         small = methods.document(method, version, "https://compute.googleapis.com/")
         ours, theirs = (d["resources"][resource]["methods"][name] for d in (small, document))
         assert (ours["httpMethod"], ours["path"]) == (theirs["httpMethod"], theirs["path"])
-        assert ours["parameters"].keys() <= theirs["parameters"].keys(), method
+        # A dated v1 has dropped this one. We name no date, and so get the v1 that takes it.
+        undated = {"returnPartialSuccess"} if "apiVersion" in theirs else set()
+        assert ours["parameters"].keys() - undated <= theirs["parameters"].keys(), method
         assert methods.is_mutation(method) == ("requestId" in theirs["parameters"]), method
         assert ("request" in ours) == ("request" in theirs), method
         assert (small["servicePath"], small["batchPath"]) == (

@@ -67,6 +67,8 @@ class NodesetExam:
             yield from self._machine_type(template.machine_type, zones)
         if self.machine and (menu := (yield from self._menu())):
             self.offerings.append(menu.first)
+            if refused := offerings.unsold(check, nodeset, menu.first):
+                yield refused
             yield from self._reservation(menu.first)
             if nodeset.enable_placement:
                 yield offerings.compact_placement(nodeset, menu.first)
@@ -77,10 +79,13 @@ class NodesetExam:
 
     def _boot_scripts(self, source: Template) -> Iterator[Finding]:
         try:
-            boot_metadata(self._site, self.nodeset, source)
+            metadata = boot_metadata(self._site, self.nodeset, source)
         except ConfigError as error:
             problem, _, fix = str(error).removeprefix("slurm_scripts_dir: ").rpartition(". ")
             yield Check("boot-scripts", "slurm_scripts_dir").failed(f"{problem}.", fix)
+            return
+        if exposed := offerings.exposed_passwords(metadata):
+            yield exposed
 
     def _subnetwork(self, template: Template) -> Generator[Finding, None, bool]:
         link = self.nodeset.subnetwork
@@ -176,6 +181,9 @@ class NodesetExam:
                 self._catalog.machine_type_in_any(zones, found[0].machine_type)
         except CloudError as error:
             yield refusal(check, error, fix)
+            return
+        if refused := offerings.unsold(check, self.nodeset, found[0]):
+            yield refused
             return
         self.offerings += found
         if found[0].reservation != menu.first.reservation:

@@ -1,19 +1,23 @@
 """What a nodeset asks of the cloud, against what the cloud has said. Pure."""
 
 import ipaddress
+import re
+from collections.abc import Mapping
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import FutureReservation, Json, Reservation, Template, last_segment
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.model.text import clock_time, counted, duration, vm_kind
+from slurm_gcp.model.text import clock_time, counted, duration, some_of, vm_kind
 from slurm_gcp.nodes import pauses
-from slurm_gcp.policy import placement
+from slurm_gcp.policy import machine_series, placement
 from slurm_gcp.report.doctor.finding import Check, Finding
 
 # Compute Engine keeps this many addresses of each subnetwork.
 _RESERVED_ADDRESSES = 4
 # Machine types that take a placement policy, but not at this distance.
 _NOT_AT_DISTANCE = {1: ("a3-highgpu", "a3-megagpu", "a4-"), 3: ("a3-ultragpu",)}
+# The options of cifs and ceph that hold a password. In cifs, ",," stands for a comma.
+SECRET_OPTION = re.compile(r"\b(pass|password2?|secret)=(,,|[^,])+|\buser(name)?=[^,%]*%(,,|[^,])+")
 _LEAST_QUEUE_TIME = 3600
 _NEW_TEMPLATE = "Point instance_template at a copy"
 
@@ -29,6 +33,44 @@ def template(check: Check, configured: Template) -> Finding:
             f"{_NEW_TEMPLATE} whose disks have autoDelete.",
         )
     return check.ok(vm_kind(configured.machine_type, configured.model))
+
+
+def unsold(check: Check, nodeset: Nodeset, offering: Offering) -> Finding | None:
+    """Find a combination that Compute Engine refuses whatever its stock."""
+    machine, own = offering.machine_type, offering.configured.properties
+    if disk_type := machine_series.unusable_disk_type(offering.configured, machine):
+        copy = "Give the entry an instance_template" if offering.entry else _NEW_TEMPLATE
+        return check.failed(
+            f"{machine} cannot use the template's {disk_type} disk.",
+            f"{copy} whose disks are hyperdisk-balanced.",
+        )
+    names_one = (own.get("reservationAffinity") or {}).get("values") and not offering.unreserved
+    reserved = offering.reservation or names_one
+    on_demand = offering.model == "STANDARD" and not reserved and not nodeset.dws_flex.enabled
+    if on_demand and not machine_series.is_sold_on_demand(machine):
+        return check.failed(
+            f"{machine} is not sold as a standard VM.", "Use a reservation, Spot or dws_flex."
+        )
+    if offering.model == "FLEX_START" and not machine_series.takes_flex_start(
+        machine, offering.gpus
+    ):
+        return check.failed(
+            f"Flex-start is for H4D and GPU machine types other than A4X, and not for {machine}.",
+            "Use such a machine type, or remove dws_flex.",
+        )
+    return None
+
+
+def exposed_passwords(metadata: Mapping[str, str]) -> Finding | None:
+    mounts = (metadata.get(key, "") for key in ("slurm_gcp_mounts", "slurm_gcp_key_mount"))
+    rows = [row for table in mounts for row in table.splitlines() if SECRET_OPTION.search(row)]
+    if not rows:
+        return None
+    return Check("mounts", some_of([row.split()[0] for row in rows])).failed(
+        "Its mount_options hold a password, which any job can read in its VM's metadata.",
+        "Put the password in a file of the image that only root can read, name that with "
+        "credentials=FILE, and change the password.",
+    )
 
 
 def subnetwork(check: Check, nodeset: Nodeset, found: Json, configured: Template) -> Finding:
@@ -61,6 +103,11 @@ def compact_placement(nodeset: Nodeset, offering: Offering) -> Finding:
     distance = nodeset.placement_max_distance
     if offering.reservation and not offering.compact:
         return check.ok("the reservation decides it")
+    if nodeset.queues_for_capacity and not offering.compact:
+        return check.warning(
+            f"Flex-start places only A4, A3 Ultra and H4D compactly, and not {machine}.",
+            "Remove enable_placement.",
+        )
     at = f" at placement_max_distance {distance}" if distance else ""
     problem = f"{machine} cannot be placed compactly{at}"
     fix = (
@@ -95,6 +142,8 @@ def reservation(nodeset: Nodeset, offering: Offering, held: Reservation, ours: i
         return check.unknown("It does not count in VMs.", "Look at its use in the console.")
     room = max(0, held.capacity - held.in_use + ours)
     words = f"room for {room:,} of the {counted(nodeset.size, 'node')} of {nodeset.nodeset_name}"
+    if not held.specific:
+        return check.ok(f"{words}; it is not specific, so VMs use it without naming it")
     problem = f"It is {held.status}, with {words}."
     if nodeset.fallback:
         if room and held.status == "READY":

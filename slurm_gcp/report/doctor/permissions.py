@@ -5,37 +5,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.gce import role
 from slurm_gcp.model.cloud import Template, last_segment
 from slurm_gcp.model.errors import CloudError, Forbidden
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.site import Site
 
-_ALWAYS = (
-    "compute.disks.create",
-    "compute.disks.setLabels",
-    "compute.instances.create",
-    "compute.instances.delete",
-    "compute.instances.get",
-    "compute.instances.getSerialPortOutput",
-    "compute.instances.list",
-    "compute.instances.setLabels",
-    "compute.instances.setMetadata",
-    "compute.machineTypes.get",
-    "compute.regionOperations.get",
-    "compute.regionOperations.list",
-    "compute.zoneOperations.get",
-    "compute.zoneOperations.list",
-)
-_PLACEMENT = tuple(f"compute.resourcePolicies.{v}" for v in ("create", "delete", "list", "use"))
-_FLEX_START = (
-    *(f"compute.instanceGroupManagers.{v}" for v in ("create", "delete", "get", "list", "update")),
-    *(f"compute.instanceTemplates.{v}" for v in ("create", "delete", "list")),
-)
+# These are granted on a template or subnetwork, which may be another project's.
+_ON_TEMPLATE, _ON_SUBNETWORK = "compute.instanceTemplates.useReadOnly", "compute.subnetworks."
+# The checks that read these name them if they are missing, and can do without some.
+_SHOWN_BY_READS = {"compute.instanceTemplates.get", "compute.regions.get"}
 # These may be granted on the image or the account alone, where Compute Engine cannot show them.
 _USE_IMAGE, _ACT_AS = "compute.images.useReadOnly", "iam.serviceAccounts.actAs"
 _REQUIRED = re.compile(r"Required '([\w.]+)' permission")
-_FIX = "Grant the role in docs/permissions.md."
-_TRY = "Compare the role with docs/permissions.md, and launch one node as in docs/first-check.md."
+GRANT = "Grant the role that `slurm-gcp doctor --role` prints; see docs/permissions.md."
+WIDEN_SCOPES = (
+    "Give the controller's VM the cloud-platform scope: stop it, and run `gcloud compute instances "
+    "set-service-account VM --service-account ACCOUNT --scopes cloud-platform`."
+)
+_TRY = "Compare the role with docs/permissions.md, and run `slurm-gcp doctor --launch`."
 
 
 def lacking(error: CloudError) -> str | None:
@@ -46,7 +34,7 @@ def lacking(error: CloudError) -> str | None:
 
 def missing(permission: str, not_checked: tuple[str, ...] = ()) -> Finding:
     """Make a finding that `merged` will join to the others of its kind."""
-    return Check("permissions", permission).failed("", _FIX, not_checked)
+    return Check("permissions", permission).failed("", GRANT, not_checked)
 
 
 def merged(findings: Sequence[Finding], project: str) -> list[Finding]:
@@ -56,34 +44,23 @@ def merged(findings: Sequence[Finding], project: str) -> list[Finding]:
         return list(findings)
     names = ", ".join(sorted({each.subject for each in absent}))
     not_checked = tuple(dict.fromkeys(name for each in absent for name in each.not_checked))
-    whole = Check("permissions", project).failed(f"The account lacks {names}.", _FIX, not_checked)
+    whole = Check("permissions", project).failed(f"The account lacks {names}.", GRANT, not_checked)
     return [*(each for each in findings if each.check != "permissions"), whole]
 
 
 def in_project(nodeset: Nodeset, template: Template) -> set[str]:
     """Return what a nodeset needs in the VMs' project."""
-    needed = {*_ALWAYS, _USE_IMAGE}
-    for wanted, permissions in (
-        (template.properties.get("tags", {}).get("items"), ["compute.instances.setTags"]),
-        (
-            template.properties.get("serviceAccounts"),
-            ["compute.instances.setServiceAccount", _ACT_AS],
-        ),
-        (nodeset.enable_placement, _PLACEMENT),
-        (nodeset.queues_for_capacity, _FLEX_START),
-        (nodeset.enable_opportunistic_maintenance, ["compute.instances.performMaintenance"]),
-    ):
-        needed.update(permissions if wanted else ())
-    return needed
+    needed = role.needed(nodeset, template) - _SHOWN_BY_READS - {_ON_TEMPLATE}
+    acts_as = {_ACT_AS} if template.properties.get("serviceAccounts") else set()
+    return {name for name in needed if not name.startswith(_ON_SUBNETWORK)} | acts_as
 
 
 def on_resources(site: Site, nodeset: Nodeset, template: Template) -> Iterator[Finding]:
     """Ask the template and the subnetwork, which may be another project's, if we may use them."""
-    interface = (template.properties.get("networkInterfaces") or [{}])[0]
-    external = ["compute.subnetworks.useExternalIp"] if interface.get("accessConfigs") else []
-    asked = {nodeset.subnetwork: ["compute.subnetworks.use", *external]}
+    every = sorted(role.needed(nodeset, template))
+    asked = {nodeset.subnetwork: [name for name in every if name.startswith(_ON_SUBNETWORK)]}
     if "/global/" in template.link:
-        asked[template.link] = ["compute.instanceTemplates.useReadOnly"]
+        asked[template.link] = [_ON_TEMPLATE]
     for link, needed in asked.items():
         try:
             yield from map(missing, set(needed) - site.cloud.catalog.granted(link, needed))

@@ -27,6 +27,7 @@ def examine_project(site: Site) -> tuple[list[Finding], list[NodesetExam]]:
     findings = [credentials.first_call(site, nodesets[0].region)]
     if findings[0].status != "ok":
         return findings, []
+    findings += credentials.borrowed_roots(config)
 
     listing = site.cloud.instances.in_zones(_zones(site), None)
     others, ours = partition(lambda vm: vms.is_ours(site, vm), listing.instances)

@@ -82,6 +82,10 @@ def _as_slurm_user(site: Site, config_file: Path, *, with_hooks: bool) -> Iterat
         yield files.readable(Check("config-file", config_file.name), user, config_file)
         if config.google_app_cred_path:
             yield files.key_file(user, Path(config.google_app_cred_path))
+            if token := credentials.token_source(Path(config.google_app_cred_path)).get("file"):
+                yield files.key_file(user, Path(token))
+        if config.ca_bundle:
+            yield files.readable(Check("key-file", "ca_bundle"), user, Path(config.ca_bundle))
         if config.slurm_scripts_dir:
             yield from files.boot_scripts(user, Path(config.slurm_scripts_dir))
         yield from files.folders(config, conf.path, user)

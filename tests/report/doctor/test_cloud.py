@@ -1,16 +1,12 @@
-import re
 import time
-from pathlib import Path
 
 import pytest
 
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.gce.methods import METHODS
 from slurm_gcp.model.cloud import Template
 from slurm_gcp.report.doctor.finding import Check
 from slurm_gcp.report.doctor.offerings import subnetwork
 from slurm_gcp.sandbox.emulator.faults import Fault
-from slurm_gcp.sandbox.emulator.methods import permission_for
 from tests.harness import OURS, A, B, C, F
 
 RESERVED = {"reservation_name": "r", "zone_policy_allow": [A]}
@@ -76,12 +72,6 @@ def test_a_right_that_may_be_granted_elsewhere_is_unknown(clinic):
     clinic.world.setup(template={"serviceAccounts": [{"email": "node@demo"}]})
     clinic.cloud.deny("iam.serviceAccounts.actAs")
     clinic.only("unknown", "permissions", "actAs")
-
-
-def test_the_documented_role_covers_every_method_that_is_called():
-    page = (Path(__file__).parents[3] / "docs/permissions.md").read_text()
-    needed = {permission_for(m) for m in METHODS if not m.endswith("testIamPermissions")}
-    assert needed - set(re.findall(r"compute\.\w+\.\w+", page)) == set()
 
 
 def test_a_template_that_two_nodesets_miss(clinic):
@@ -209,7 +199,8 @@ def test_a_machine_type_with_no_placement(clinic):
 
 
 def test_flex_start_with_no_time_to_queue(clinic):
-    clinic.world.setup(dws_flex={"enabled": True})
+    clinic.world.setup(machine_type="g2-standard-8", dws_flex={"enabled": True})
+    clinic.nodes(gres="gpu:1")
     clinic.only("warning", "flex-start", "ResumeTimeout")
 
 
