@@ -9,8 +9,9 @@ from more_itertools import map_reduce
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import RESUME_TIMEOUT, Node
+from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import SlurmError, SlurmMissing
+from slurm_gcp.model.slurm_texts import RESUME_TIMEOUT
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import ownership

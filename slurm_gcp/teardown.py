@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
 from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
-from slurm_gcp.model.cluster import OUR_MARK, Cooldown
+from slurm_gcp.model.cluster import Cooldown
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import EVERYWHERE, Stop
+from slurm_gcp.model.slurm_texts import OUR_MARK
 from slurm_gcp.nodes import cooldowns, pauses
 from slurm_gcp.policy import ownership
 from slurm_gcp.provision import vms

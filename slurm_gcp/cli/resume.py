@@ -70,7 +70,7 @@ def _jobs(data: bytes | OSError | None) -> list[Job]:
 
 def _report(outcome: "Outcome", others: list[str], *, dry_run: bool) -> Json:
     failures = map_reduce(
-        outcome.failures, lambda n: (outcome.failures[n].kind, outcome.failures[n].message)
+        outcome.failures, lambda n: (outcome.failures[n].cause.kind, outcome.failures[n].message)
     )
     return {
         "dry_run": dry_run,

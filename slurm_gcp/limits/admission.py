@@ -9,12 +9,14 @@ from slurm_gcp import clock
 from slurm_gcp.config.schema import price_key
 from slurm_gcp.limits import charging, reconcile
 from slurm_gcp.limits.reservations import resize_pool
-from slurm_gcp.model.cluster import NEVER_FITS, Job
+from slurm_gcp.model.cause import Cause
+from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError, Stockout
 from slurm_gcp.model.history import Need
 from slurm_gcp.model.launch import Failure
 from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.model.slurm_texts import NEVER_FITS
 from slurm_gcp.policy import charges
 from slurm_gcp.policy.launch_plan import JobNodes, jobs_of, nodes_of
 from slurm_gcp.site import Site
@@ -50,7 +52,7 @@ def admit(site: Site, nodeset: str, shares: Sequence[JobNodes], offering: Offeri
         if not site.config.has_limits:
             payers = {node: each.job for each in reversed(shares) for node in each.nodes}
             return Admission(nodes_of(shares), payers=payers)
-        failure = Failure("transient", f"limits are set and cannot be checked: {error}")
+        failure = Failure(Cause.TRANSIENT, f"limits are set and cannot be checked: {error}")
         return Admission(refused=dict.fromkeys(nodes_of(shares), failure))
     if admission.refused:
         with suppress(StateError, CloudError):
@@ -171,17 +173,17 @@ def _cannot_be_charged(
     if "cost" in limited and config.price(offering.machine_type, offering.model) is None:
         key = price_key(offering.machine_type, offering.model)
         return Failure(
-            "invalid",
+            Cause.INVALID,
             f"max_hourly_cost is set, but {key} is missing. Add it to the configuration.",
             # Jobs that no cost limit covers can still use the nodeset.
             "nodeset" if config.limits.max_hourly_cost is not None else "job",
         )
     if limited - {"nodes", "cost"} and offering.machine is None:
         why = f"the size of machine type {offering.machine_type} cannot be read"
-        return Failure("transient", f"limits are set, and {why}.")
+        return Failure(Cause.TRANSIENT, f"limits are set, and {why}.")
     by_account = any(len(level) > 2 for level in charges.maxima(config))
     if by_account and job and not job.user:
-        return Failure("transient", "accounts have limits, and squeue did not name this job's.")
+        return Failure(Cause.TRANSIENT, "accounts have limits, and squeue did not name this job's.")
     return None
 
 
@@ -194,7 +196,9 @@ def _over_limit(refusal: Refusal, need: Need, offering: Offering) -> Failure:
     message = f"over {key} by {excess}: the limit is {maximum}, {used} in use, {asked} more needed."
     if offering.entry:
         # The nodeset's first choice may come back, and may fit.
-        return Failure("limit", f"{offering.kind} is {message}", "job", passing=True, need=need)
+        return Failure(
+            Cause.LIMIT, f"{offering.kind} is {message}", "job", retryable=True, need=need
+        )
     if refusal.asked > refusal.maximum:
-        return Failure("limit", f"{message} {NEVER_FITS}.", "job", need=need, never_fits=True)
-    return Failure("limit", message, "job", need=need)
+        return Failure(Cause.LIMIT, f"{message} {NEVER_FITS}.", "job", need=need, never_fits=True)
+    return Failure(Cause.LIMIT, message, "job", need=need)

@@ -6,17 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-OUR_MARK = "slurm-gcp: "
-# Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
-BYGONE = f"{OUR_MARK}was: "
-LAUNCH_ERROR = "GCP Error: "
-NEVER_FITS = "It can never fit"
-PREEMPTED = "Preempted instance"
-STOPPED = "Instance terminated"
-VANISHED = "Unbacked instance"
-# Sites that come from Google's scripts watch for these words, and have nodes down with them.
-_OUR_REASONS = (OUR_MARK, LAUNCH_ERROR, PREEMPTED, STOPPED, VANISHED, "Instance stopped/deleted")
-RESUME_TIMEOUT = "ResumeTimeout reached"
+from slurm_gcp.model.slurm_texts import BYGONE, OUR_REASONS, RESUME_TIMEOUT
+
 _SLURMS_REASONS = (RESUME_TIMEOUT, "Not responding", "Node unexpectedly rebooted")
 HOLDING_NODES = ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 _FAULTY_REGISTRATION = re.compile(
@@ -86,12 +77,12 @@ class Node(Struct, frozen=True):
 
     @property
     def marked_by_us(self) -> bool:
-        return self.out_of_service and self.reason.startswith(_OUR_REASONS)
+        return self.out_of_service and self.reason.startswith(OUR_REASONS)
 
     @property
     def released_by_us(self) -> bool:
         """Whether we gave it back to Slurm, and have done nothing to it since."""
-        return self.reason.startswith(_OUR_REASONS) and not self.reason.startswith(BYGONE)
+        return self.reason.startswith(OUR_REASONS) and not self.reason.startswith(BYGONE)
 
     @property
     def marked_by_administrator(self) -> bool:

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 from typing import Literal
 
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance, Json
 from slurm_gcp.model.errors import (
     Closed,
@@ -15,39 +16,23 @@ from slurm_gcp.model.history import Need
 
 log = logging.getLogger(__name__)
 
-# What happens next follows it, and matters more than the end of a long message.
-_LONGEST_TOLD = 700
-
 # Whom else the failure would strike: any job in the nodeset, only this job, or only this node.
 Scope = Literal["nodeset", "job", "node"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Failure:
-    """`kind` is stockout, quota, transient, invalid, limit, closed or conflict."""
-
-    kind: str
+    cause: Cause
     message: str
     scope: Scope = "nodeset"
     # The fewest VMs that could not be had.
     size: int = 1
-    # Whether it might pass within minutes.
-    passing: bool = False
+    # Whether another try within minutes might succeed.
+    retryable: bool = False
     # Whether the job's older nodes tied it to a zone.
     pinned: bool = False
     need: Need | None = None
     never_fits: bool = False
-    # Where the kind has several remedies, which: permission; pause, stopped, window, cancelled.
-    particular: str = ""
-
-    @property
-    def cause(self) -> str:
-        return self.particular or self.kind
-
-    @property
-    def told(self) -> str:
-        """Return it for Slurm to keep. A job's owner has no more than this to go by."""
-        return f"{self.cause}: {self.message[:_LONGEST_TOLD]}"
 
 
 @dataclass(slots=True)
@@ -87,12 +72,12 @@ class Outcome:
 def failure_of(error: Exception) -> Failure:
     """Turn anything into a failure, so that even a bug of ours strands no job."""
     if isinstance(error, Forbidden):
-        return Failure(error.kind, str(error), particular="permission")
+        return Failure(Cause.PERMISSION, str(error))
     if isinstance(error, CloudError):
-        return Failure(error.kind, str(error), passing=error.kind == "transient")
+        return Failure(Cause(error.kind), str(error), retryable=error.kind == "transient")
     if isinstance(error, Closed):
-        return Failure("closed", str(error), particular="window")
+        return Failure(Cause.WINDOW, str(error))
     if isinstance(error, SlurmGcpError | OSError):
-        return Failure("invalid", str(error))
+        return Failure(Cause.INVALID, str(error))
     log.error("This is a bug in slurm-gcp.", exc_info=error)
-    return Failure("transient", f"slurm-gcp failed: {error!r}")
+    return Failure(Cause.TRANSIENT, f"slurm-gcp failed: {error!r}")

@@ -1,37 +1,214 @@
-"""Our part of a job's AdminComment, which the site may be using too."""
+"""Every text that we keep in Slurm: nodes' reasons, and our parts of a job's AdminComment.
+
+These texts outlive an upgrade and a lost database, and are all that a job's owner can see. So
+whatever a release has written must still be read here.
+"""
 
 import re
+import time
+from string import digits
+from typing import NamedTuple
 
-from slurm_gcp.model.text import one_line
+from slurm_gcp.model.cause import CAUSES, Cause
+from slurm_gcp.model.text import clock_time, one_line
 
-# A job's owner has only this text, so `why` knows these words.
-LOST_A_NODE = "it lost a node: "
+# How a node's reason starts.
+OUR_MARK = "slurm-gcp: "
+LAUNCH_ERROR = "GCP Error: "
+CLOSED = f"{OUR_MARK}closed: "
+HELD = f"{OUR_MARK}held for debugging"
+RECLAIMED = f"{OUR_MARK}reclaimed"
+# Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
+BYGONE = f"{OUR_MARK}was: "
+# Sites that come from Google's scripts watch for these words, and have nodes down with them.
+OUR_REASONS = (
+    OUR_MARK,
+    LAUNCH_ERROR,
+    "Preempted instance",
+    "Instance terminated",
+    "Unbacked instance",
+    "Instance stopped/deleted",
+)
+# Slurm's own words.
+RESUME_TIMEOUT = "ResumeTimeout reached"
+
+# Why sync took a node from its jobs.
+PREEMPTED = "Preempted instance: Compute Engine took the Spot VM back"
+VANISHED = "Unbacked instance: the VM vanished"
+STOPPED = "Instance terminated: the VM was stopped"
+STOPPED_BOOTING = "Instance terminated: the VM stopped while booting"
+GONE_WHILE_MARKED = "its VM is gone; the administrator's reason stays"
+DOWN_AND_IDLE = "it is down, and its VM does no work"
+INVALID_REGISTRATION = "it registered as invalid"
+RESUME_DIED = "its resume died"
 FAILED_TO_BOOT = "failed to boot"
+_LOSSES = {
+    PREEMPTED: Cause.PREEMPTION,
+    **dict.fromkeys((VANISHED, STOPPED, GONE_WHILE_MARKED, DOWN_AND_IDLE), Cause.VM_LOST),
+    **dict.fromkeys((STOPPED_BOOTING, INVALID_REGISTRATION, FAILED_TO_BOOT), Cause.BOOT_FAILURE),
+    RESUME_DIED: Cause.RESUME_DIED,
+}
+
+# Parts of why a nodeset is closed.
+BOOT_FAILURES = "boot failures in a row"
+WINDOW = "future reservation"
+
+# Parts of a job's comment.
+CLOSED_NOTICE = "closed nodeset "
+EARLIER = ". Earlier: "
+LOST_A_NODE = "it lost a node: "
 QUEUED = "queued for flex-start capacity"
+NEVER_FITS = "It can never fit"
 TRYING_UNTIL = "Trying until"
 TRIED_AGAIN = "It is tried again"
 STARTS_AS_SOON = "It starts as soon as"
 ENDS = "The job cannot be requeued, so it ends"
 
+_LEAD_IN = re.compile(rf"(?:{OUR_MARK}|{LAUNCH_ERROR}|nodeset \S+: |{LOST_A_NODE})?")
+_WHAT_NEXT = re.compile(
+    rf" (?:{TRIED_AGAIN}|{STARTS_AS_SOON}|{ENDS}|{TRYING_UNTIL})[^.]*\.$"
+    r"|; launches wait for `[^`]*`"
+)
 _OURS = re.compile(r" ?\[slurm-gcp: ([^\[\]]*)\]")
-_LONGEST = 900
+_SAVED = re.compile(r" ?\[slurm-gcp-saved: ([^\[\]]*)\]")
+_TO_PARENTHESES, _TO_BRACKETS = str.maketrans("[]", "()"), str.maketrans("()", "[]")
+_LONGEST_COMMENT = 900
+# What happens next follows a failure's message, and matters more than the end of a long one.
+_LONGEST_MESSAGE = 700
+
+
+class Stated(NamedTuple):
+    """What a text of ours gives as the cause."""
+
+    cause: Cause
+    message: str
+    never_fits: bool = False
+
+
+class Saved(NamedTuple):
+    """What we changed on a job, and the values to put back. Empty fields are left out."""
+
+    # A checksum of the ExcNodeList that we set, and the list that the job had before.
+    checksum: str = ""
+    exclude: str = ""
+    # Its priority, which Slurm sets to 0 if our list leaves the job too few nodes.
+    priority: int = 0
+    # The start time that we set.
+    start: int = 0
+    # How many nodes Slurm gave it when it was last refused.
+    nodes: int = 0
+    # 1 while a job that had Requeue=0 has Requeue=1.
+    no_requeue: int = 0
+
+
+def failure(cause: Cause, message: str) -> str:
+    return f"{cause}: {message[:_LONGEST_MESSAGE]}"
+
+
+def failure_reason(cause: Cause, message: str) -> str:
+    """Return the reason for a node whose launch failed."""
+    our_own_refusal = cause.kind in ("limit", "closed")
+    return (OUR_MARK if our_own_refusal else LAUNCH_ERROR) + failure(cause, message)
+
+
+def failure_notice(nodeset: str | None, cause: Cause, message: str, then: str) -> str:
+    """Return the comment for a job whose launch failed. `then` says what happens next."""
+    return f"{f'nodeset {nodeset}: ' if nodeset else ''}{failure(cause, message)} {then}."
+
+
+def marked_as_ours(reason: str) -> str:
+    return reason if reason.startswith(OUR_REASONS) else OUR_MARK + reason
+
+
+def cause_of_loss(words: str) -> Cause | None:
+    return next((cause for start, cause in _LOSSES.items() if words.startswith(start)), None)
+
+
+def read(text: str) -> Stated | None:
+    """Read a job's comment or a node's reason.
+
+    >>> read("nodeset n: quota: no quota for 2 VMs. It is tried again at 2030-01-01T10:00:00.")[:2]
+    (<Cause.QUOTA: 'quota'>, 'no quota for 2 VMs.')
+    """
+    if text.startswith(CLOSED):
+        closed_reason = text.removeprefix(CLOSED)
+        return Stated(_cause_of_closing(closed_reason), without_what_next(closed_reason))
+    words = _LEAD_IN.sub("", text, count=1)
+    word, _, message = words.partition(": ")
+    if word in CAUSES:
+        return Stated(CAUSES[word], without_what_next(message), NEVER_FITS in message)
+    cause = cause_of_loss(words) or (Cause.BOOT_FAILURE if RESUME_TIMEOUT in words else None)
+    return Stated(cause, words) if cause else None
+
+
+def without_what_next(message: str) -> str:
+    return _WHAT_NEXT.sub("", message)
+
+
+def _cause_of_closing(closed_reason: str) -> Cause:
+    if closed_reason.startswith(WINDOW):
+        return Cause.WINDOW
+    stopped = closed_reason.lstrip(digits).startswith(f" {BOOT_FAILURES}")
+    return Cause.STOPPED if stopped else Cause.PAUSE
+
+
+def tried_again_at(moment: float, *, elsewhere_now: bool) -> str:
+    others = "on other nodes now, and here " if elsewhere_now else ""
+    return f"{TRIED_AGAIN} {others}at {clock_time(moment)}"
+
+
+def names_moment(comment: str, moment: float) -> bool:
+    """Whether a comment ends with this moment, and so speaks of the wait that ends then."""
+    try:
+        written = time.strptime(comment[-20:], "%Y-%m-%dT%H:%M:%S.")
+    except ValueError:
+        return False
+    # The reader may be in another time zone than the controller, and those differ by quarter hours.
+    apart = (moment - time.mktime(written)) % 900
+    return min(apart, 900 - apart) <= 3
 
 
 def our_text(comment: str) -> str:
+    """Return what we have told the job. The site may be using the rest of the comment."""
     found = _OURS.search(comment)
     return found[1] if found else ""
 
 
 def with_our_text(comment: str, text: str) -> str:
-    """Replace our part, or with no text remove it.
+    """Replace our text, or with no text remove it.
 
     >>> with_our_text("ticket 7 [slurm-gcp: old]", "no stock for n[0-1]")
     'ticket 7 [slurm-gcp: no stock for n(0-1)]'
     >>> with_our_text("ticket 7 [slurm-gcp: old]", "")
     'ticket 7'
     """
-    sites = _OURS.sub("", comment)
+    return _with_part(_OURS.sub("", comment), "slurm-gcp", one_line(text, _LONGEST_COMMENT))
+
+
+def saved(comment: str) -> Saved | None:
+    found = _SAVED.search(comment)
+    if not found:
+        return None
+    terms = dict(term.partition("=")[::2] for term in found[1].translate(_TO_BRACKETS).split())
+    words = (terms.get(name, "") for name in Saved._fields[2:])
+    numbers = (int(word) if word.isdecimal() and len(word) < 20 else 0 for word in words)
+    return Saved(terms.get("checksum", ""), terms.get("exclude", ""), *numbers)
+
+
+def with_saved(comment: str, values: Saved) -> str:
+    """Replace the saved values, or with none remove them.
+
+    >>> with_saved("ticket 7", Saved("1f2e", "n[0-1]"))
+    'ticket 7 [slurm-gcp-saved: checksum=1f2e exclude=n(0-1)]'
+    >>> saved(_).exclude, with_saved(_, Saved())
+    ('n[0-1]', 'ticket 7')
+    """
+    terms = " ".join(f"{name}={value}" for name, value in values._asdict().items() if value)
+    return _with_part(_SAVED.sub("", comment), "slurm-gcp-saved", terms)
+
+
+def _with_part(comment: str, name: str, text: str) -> str:
     if not text:
-        return sites
-    ours = f"[slurm-gcp: {one_line(text, _LONGEST).translate(str.maketrans('[]', '()'))}]"
-    return f"{sites} {ours}" if sites else ours
+        return comment.lstrip() if comment.startswith(" [slurm-gcp") else comment
+    part = f"[{name}: {text.translate(_TO_PARENTHESES)}]"
+    return f"{comment} {part}".lstrip()

@@ -129,6 +129,6 @@ def _stop_if_hopeless(site: Site, name: str, reason: str) -> None:
     failures = int(site.state.counters.get(FAILURES_IN_A_ROW, nodeset=name))
     stopped = any(e.nodeset == name and e.kind == "boot_failures" for e in site.state.stops.all())
     if nodeset and failures >= nodeset.max_boot_failures and not stopped:
-        why = f"{failures} {pauses.BOOT_FAILURES} ({reason})"
+        why = f"{failures} {slurm_texts.BOOT_FAILURES} ({reason})"
         with site.best_effort(f"stop nodeset {name}"):
             pauses.close(site, Stop(name, "boot_failures", why, clock.now()))

@@ -8,8 +8,9 @@ from more_itertools import map_reduce
 from slurm_gcp import clock
 from slurm_gcp.config.names import node_names, node_number, nodeset_of
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.cluster import LAUNCH_ERROR, OUR_MARK, Cooldown, Job, JobsByNode, Node
+from slurm_gcp.model.cluster import Cooldown, Job, JobsByNode, Node
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import Deferral
 from slurm_gcp.model.launch import Failure, Outcome
@@ -229,4 +230,4 @@ def _may_take_down(node: Node, *, spare: bool) -> bool:
 
 
 def _reason(why: Failure) -> str:
-    return f"{OUR_MARK if why.kind in ('limit', 'closed') else LAUNCH_ERROR}{why.told}"
+    return slurm_texts.failure_reason(why.cause, why.message)

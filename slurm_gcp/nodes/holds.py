@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from slurm_gcp.model import labels
+from slurm_gcp.model import labels, slurm_texts
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import clock_time
-from slurm_gcp.nodes import pauses
 from slurm_gcp.provision import vms
 from slurm_gcp.site import Site
 
@@ -24,7 +23,7 @@ def hold(site: Site, nodes: Sequence[str], until: float) -> Change:
         with site.best_effort("drain the nodes; the next sync will"):
             states = site.slurm.nodes(change.nodes).values()
             free = [each.name for each in states if not each.marked_by_administrator]
-            site.slurm.set_state(free, "DRAIN", pauses.HELD)
+            site.slurm.set_state(free, "DRAIN", slurm_texts.HELD)
     return change
 
 
@@ -34,7 +33,9 @@ def release(site: Site, nodes: Sequence[str]) -> Change:
         site.record("hold_ended", change.nodes, "its VM is no longer held")
         with site.best_effort("put the nodes back into scheduling; the next sync will"):
             states = site.slurm.nodes(change.nodes).values()
-            marked = [each.name for each in states if each.drained and each.reason == pauses.HELD]
+            marked = [
+                each.name for each in states if each.drained and each.reason == slurm_texts.HELD
+            ]
             site.slurm.set_state(marked, "UNDRAIN")
     return change
 

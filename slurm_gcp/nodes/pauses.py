@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from string import digits
 
 from more_itertools import map_reduce
 
@@ -10,20 +9,14 @@ from slurm_gcp.config.names import managed_nodesets, nodeset_of
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import FutureReservation
-from slurm_gcp.model.cluster import OUR_MARK, Job, Node
+from slurm_gcp.model.cluster import Job, Node
 from slurm_gcp.model.history import EVERYWHERE, Stop
+from slurm_gcp.model.slurm_texts import CLOSED, CLOSED_NOTICE, EARLIER, HELD, WINDOW
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller import as_reason
 
 log = logging.getLogger(__name__)
-
-CLOSED = f"{OUR_MARK}closed: "
-HELD = f"{OUR_MARK}held for debugging"
-NOTICE = "closed nodeset "
-BOOT_FAILURES = "boot failures in a row"
-_WINDOW = "future reservation"
-_EARLIER = ". Earlier: "
 
 
 def by_stops(config: Config, stops: Iterable[Stop]) -> dict[str, str]:
@@ -41,19 +34,12 @@ def by_window(future: FutureReservation, now: float) -> str | None:
     if future.is_open(now):
         return None
     if future.called_off:
-        return f"{_WINDOW} {future.name} is {future.status.lower()}"
+        return f"{WINDOW} {future.name} is {future.status.lower()}"
     if now < future.start:
-        return f"{_WINDOW} {future.name} opens at {clock_time(future.start)}"
+        return f"{WINDOW} {future.name} opens at {clock_time(future.start)}"
     if now >= future.end:
-        return f"{_WINDOW} {future.name} ended at {clock_time(future.end)}"
-    return f"{_WINDOW} {future.name} is due, but its status is {future.status}"
-
-
-def cause_of(closed_reason: str) -> str:
-    """Tell from the words that Slurm keeps whether it is a pause, a stop or a window."""
-    if closed_reason.startswith(_WINDOW):
-        return "window"
-    return "stopped" if closed_reason.lstrip(digits).startswith(f" {BOOT_FAILURES}") else "pause"
+        return f"{WINDOW} {future.name} ended at {clock_time(future.end)}"
+    return f"{WINDOW} {future.name} is due, but its status is {future.status}"
 
 
 def node_reason(closed_reason: str) -> str:
@@ -73,7 +59,7 @@ def notices(
             for name in config.partitions[partition].partition_nodeset
         }
         return "; ".join(
-            f"{NOTICE}{name}: {closed_reasons[name]}"
+            f"{CLOSED_NOTICE}{name}: {closed_reasons[name]}"
             for name in sorted(names & closed_reasons.keys())
         )
 
@@ -84,9 +70,9 @@ def notices(
         for job in there:
             # What the job was told before still holds, and is all that is left afterwards.
             earlier = slurm_texts.our_text(job.admin_comment)
-            if earlier.startswith(NOTICE):
-                earlier = earlier.partition(_EARLIER)[2]
-            whole = _EARLIER.join(filter(None, (text, earlier)))
+            if earlier.startswith(CLOSED_NOTICE):
+                earlier = earlier.partition(EARLIER)[2]
+            whole = EARLIER.join(filter(None, (text, earlier)))
             relevant = text or earlier != slurm_texts.our_text(job.admin_comment)
             if (
                 relevant

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import slurm_texts
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cluster import Cooldown, Job
 from slurm_gcp.model.launch import Failure
-from slurm_gcp.model.text import clock_time
 
 # Long enough for a scheduler pass to place the job elsewhere.
 DETOUR_SECONDS = 20
@@ -46,7 +46,7 @@ def worth_retrying(failures: Mapping[str, Failure], jobs: Sequence[Job]) -> set[
     retry: set[str] = set()
     for job in jobs:
         failed = [node for node in job.nodes if node in failures]
-        if not job.requeueable and all(failures[node].passing for node in failed):
+        if not job.requeueable and all(failures[node].retryable for node in failed):
             retry.update(failed)
     return retry
 
@@ -90,7 +90,7 @@ def fences(
 
 
 def calls_for_fence(failure: Failure) -> bool:
-    return failure.kind in ("stockout", "quota", "invalid", "conflict")
+    return failure.cause.kind in ("stockout", "quota", "invalid", "conflict")
 
 
 def next_start(
@@ -100,9 +100,9 @@ def next_start(
 
     `restless` says that no fence holds it, so starting at once would only fail again.
     """
-    if failure.kind == "limit":
+    if failure.cause is Cause.LIMIT:
         # If only a fallback was refused, what ran out before it may be back sooner.
-        return now + (cooldown(nodeset) if failure.passing else LIMIT_WAIT)
+        return now + (cooldown(nodeset) if failure.retryable else LIMIT_WAIT)
     if not calls_for_fence(failure):
         return None
     fenced_in_full = failure.scope == "node" or (failure.scope == "nodeset" and failure.size == 1)
@@ -113,16 +113,15 @@ def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None,
     """Tell a job why it lost its nodes, and what happens next."""
     if not job.requeueable:
         then = slurm_texts.ENDS
-    elif why.kind == "limit":
+    elif why.cause is Cause.LIMIT:
         condition = "the limit is raised" if why.never_fits else "there is room"
         then = f"{slurm_texts.STARTS_AS_SOON} {condition}"
     elif start is None or nodeset is None:
         then = f"{slurm_texts.TRIED_AGAIN} in about two minutes"
     else:
-        others = "on other nodes now, and here " if start <= now else ""
-        then = f"{slurm_texts.TRIED_AGAIN} {others}at {clock_time(now + cooldown(nodeset))}"
-    where = f"nodeset {nodeset.nodeset_name}: " if nodeset else ""
-    return f"{where}{why.told} {then}."
+        then = slurm_texts.tried_again_at(now + cooldown(nodeset), elsewhere_now=start <= now)
+    name = nodeset.nodeset_name if nodeset else None
+    return slurm_texts.failure_notice(name, why.cause, why.message, then)
 
 
 def has_elsewhere(job: Job, nodeset_size: int, partition_sizes: Mapping[str, int]) -> bool:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from more_itertools import map_reduce
 
-from slurm_gcp.model.cluster import NEVER_FITS
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.errors import QuotaExceeded, Stockout
 from slurm_gcp.model.launch import Failure, Scope, failure_of
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.model.slurm_texts import NEVER_FITS
 from slurm_gcp.model.text import counted
 from slurm_gcp.policy.failover import FailedTry
 
@@ -46,9 +47,9 @@ class Trail:
         failures: dict[str, Failure] = {}
         for refusal, nodes in map_reduce(missing, self.refusals.get).items():
             why = failure if refusal is None or cut_short else refusal
-            if why is refusal and self.misses and why.kind == "limit":
+            if why is refusal and self.misses and why.cause is Cause.LIMIT:
                 message = f"{why.message} Otherwise: {failure.message}"
-                why = replace(why, passing=True, message=message)
+                why = replace(why, retryable=True, message=message)
             failures |= dict.fromkeys(nodes, why)
         return failures
 
@@ -58,8 +59,8 @@ class Trail:
         if self.misses:
             return failure_of(self.misses[0].error)
         if self.out_of_time:
-            return Failure("transient", "its turn under max_concurrent_inserts did not come.")
-        return Failure("stockout", "no offering fits beside the job's other VMs.", "job")
+            return Failure(Cause.TRANSIENT, "its turn under max_concurrent_inserts did not come.")
+        return Failure(Cause.STOCKOUT, "no offering fits beside the job's other VMs.", "job")
 
 
 def _shortage(misses: Sequence[FailedTry], wanted: int, job_size: int, scope: Scope) -> Failure:
@@ -89,11 +90,11 @@ def _shortage(misses: Sequence[FailedTry], wanted: int, job_size: int, scope: Sc
     # A call that never got through may have had capacity behind it.
     proven = all(miss.error.kind != "transient" for miss in misses)
     return Failure(
-        cause.kind if proven else "transient",
+        Cause(cause.kind) if proven else Cause.TRANSIENT,
         " ".join(sentences),
         scope,
         size=max(miss.size for miss in short),
-        passing=bool(stockouts) or len(hopeless) < len(quotas),
+        retryable=bool(stockouts) or len(hopeless) < len(quotas),
         never_fits=bool(hopeless),
     )
 

@@ -8,10 +8,11 @@ from more_itertools import map_reduce
 
 from slurm_gcp import clock
 from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.slurm_texts import RECLAIMED
 from slurm_gcp.nodes.requeue import restart
 from slurm_gcp.policy.reclaim_choice import Work
 from slurm_gcp.reclaim.exclusions import excluded_nodes
-from slurm_gcp.reclaim.plan import REASON, ReclaimPlan, is_leaving, observe_fully, still_draining
+from slurm_gcp.reclaim.plan import ReclaimPlan, is_leaving, observe_fully, still_draining
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
@@ -41,7 +42,7 @@ def carry_out(site: Site, shown: ReclaimPlan, *, requeue: bool) -> Result:
     hurried = still_draining(site, snapshot, work, result.reclaimed) if requeue else set()
     going = [n for n in result.reclaimed if n in hurried or not is_leaving(snapshot.nodes[n])]
     # A plain DRAIN would requeue a job whose node is booting, and sync would lift it.
-    site.slurm.set_state(going, "POWER_DOWN_ASAP", REASON)
+    site.slurm.set_state(going, "POWER_DOWN_ASAP", RECLAIMED)
     site.record("reclaimed", going, "reclaimed: to power down when idle", work.jobs_on(going))
     if requeue and going:
         with site.best_effort("requeue the jobs, so their nodes drain instead"):
@@ -64,6 +65,6 @@ def _requeue(site: Site, work: Work, nodes: Collection[str], result: Result) -> 
     result.requeued = jobs
     site.record("requeued", busy, "reclaimed: its jobs are requeued", jobs, level=logging.WARNING)
     with site.best_effort("power the nodes down"):
-        site.slurm.set_state(busy, "POWER_DOWN_FORCE", REASON)
+        site.slurm.set_state(busy, "POWER_DOWN_FORCE", RECLAIMED)
     with site.best_effort("see the jobs back into the queue"):
         restart(site, jobs, {job.id: clock.now() for job in jobs})

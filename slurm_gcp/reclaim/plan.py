@@ -7,9 +7,10 @@ from typing import NamedTuple
 from slurm_gcp.limits import charging
 from slurm_gcp.limits.reservations import named_reservations
 from slurm_gcp.model.cloud import last_segment
-from slurm_gcp.model.cluster import OUR_MARK, Node
+from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import SlurmError, Transient, UsageError
 from slurm_gcp.model.limit_scopes import EVERY_PARTITION, ancestors
+from slurm_gcp.model.slurm_texts import RECLAIMED
 from slurm_gcp.policy import charges
 from slurm_gcp.policy.reclaim_choice import Goal, Work, choose
 from slurm_gcp.reclaim.exclusions import excluded_nodes
@@ -17,8 +18,6 @@ from slurm_gcp.site import Site
 from slurm_gcp.state.ledger import Entry
 from slurm_gcp.sync.observe import observe
 from slurm_gcp.sync.snapshot import Snapshot
-
-REASON = f"{OUR_MARK}reclaimed"
 
 
 class ReclaimRequest(NamedTuple):
@@ -91,7 +90,7 @@ def still_draining(site: Site, snapshot: Snapshot, work: Work, names: Collection
     waiting = {
         name
         for name in names
-        if (node := snapshot.nodes.get(name)) and node.reason.startswith(REASON)
+        if (node := snapshot.nodes.get(name)) and node.reason.startswith(RECLAIMED)
         if not node.going_down and work.jobs_on([name]) and not work.protection(name)
     }
     return waiting - excluded_nodes(site, snapshot, waiting).keys()

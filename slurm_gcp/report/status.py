@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from more_itertools import map_reduce
 
 from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Cooldown
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import counted, duration
-from slurm_gcp.nodes import pauses
 from slurm_gcp.policy import ownership
 from slurm_gcp.report import counts
 from slurm_gcp.report.sync_health import SyncHealth, left_to
@@ -126,7 +126,7 @@ def _out_of_service(snapshot: Snapshot, phases: dict[str, dict[str, list[str]]])
     return [
         {**_some(names), "state": phase, "reason": reason}
         for (phase, reason), names in groups.items()
-        if phase == "failed" or not reason.startswith((pauses.CLOSED, pauses.HELD))
+        if phase == "failed" or not reason.startswith((slurm_texts.CLOSED, slurm_texts.HELD))
     ]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from slurm_gcp import clock
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import SlurmError
@@ -26,7 +27,7 @@ def fate(
     """Decide about a VM. `nodes` is None if Slurm did not answer."""
     if not ours:
         return Failure(
-            "conflict",
+            Cause.CONFLICT,
             f"VM {instance.name} already exists in {instance.zone} and is not ours. "
             "Delete or rename it.",
             "node",
@@ -34,7 +35,7 @@ def fate(
     if until := ownership.held_until(instance, now):
         message = f"VM {instance.name} is held until {clock_time(until)}."
         return Failure(
-            "conflict", f"{message} `slurm-gcp release {instance.name}` ends that.", "node"
+            Cause.CONFLICT, f"{message} `slurm-gcp release {instance.name}` ends that.", "node"
         )
     node = (nodes or {}).get(instance.name)
     may_be_working = node.up if node else nodes is None and not caller.by_slurm
@@ -68,5 +69,5 @@ def clear(site: Site, instances: Sequence[Instance], caller: Caller, *, within: 
         for each in outcome.replaced:
             if each.id in errors and each.name not in outcome.kept:
                 why = f"the leftover VM {each.name} cannot be deleted: {errors[each.id]}"
-                outcome.failures[each.name] = Failure("conflict", why, "node")
+                outcome.failures[each.name] = Failure(Cause.CONFLICT, why, "node")
     return outcome

@@ -13,6 +13,7 @@ from more_itertools import map_reduce
 from slurm_gcp import clock
 from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, StateError
@@ -48,9 +49,9 @@ def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> P
     """Look at one nodeset. `jobs` waits for Slurm's answer, so that it and the cloud's overlap."""
     name, nodeset = site.nodeset_name(nodes[0]), nodeset_of(site.config, nodes[0])
     if not isinstance(nodeset, Nodeset):
-        return Failure("invalid", f"nodeset_tpu.{name}: TPU nodesets are not supported.")
+        return Failure(Cause.INVALID, f"nodeset_tpu.{name}: TPU nodesets are not supported.")
     if stop := site.state.stops.on(name):
-        return Failure("closed", stop.explanation, particular=stop.cause)
+        return Failure(Cause(stop.cause), stop.explanation)
     try:
         with ThreadPoolExecutor(1) as pool:
             menu = pool.submit(Offerings, site, nodeset)

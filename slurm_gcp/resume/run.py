@@ -161,7 +161,8 @@ class _Round:
             outcome.delayed |= dict.fromkeys(outcome.skipped.intersection(job.nodes), delayed[node])
             if not self.number:
                 until = clock_time(clock.now() + self._time_left(node))
-                text = f"{delayed[node].told} {slurm_texts.TRYING_UNTIL} {until}."
+                why, then = delayed[node], f"{slurm_texts.TRYING_UNTIL} {until}"
+                text = slurm_texts.failure_notice(None, why.cause, why.message, then)
                 with site.best_effort("tell the job"):
                     site.slurm.set_admin_comment([job], text)
                     site.slurm.notify(job, text)

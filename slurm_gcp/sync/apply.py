@@ -8,7 +8,8 @@ from more_itertools import map_reduce
 from slurm_gcp import clock
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.cluster import BYGONE, OUR_MARK, RESUME_TIMEOUT, Job, Node
+from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.slurm_texts import BYGONE, RESUME_TIMEOUT
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.nodes.requeue import requeue_other_parts, restart
 from slurm_gcp.provision import vms
@@ -48,7 +49,7 @@ def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decisio
     slurm, action, names = site.slurm, rule.action, [each.facts.name for each in some]
     wanted = set(names)
     jobs = [job for job in snapshot.jobs if job.holds_nodes and not wanted.isdisjoint(job.nodes)]
-    reason = as_node_reason(rule.reason)
+    reason = slurm_texts.marked_as_ours(rule.reason)
     if action in _PLAIN_STATES:
         # Slurm 24.11 adds its own reason to an old one, which must not be an administrator's.
         slurm.set_state(names, _PLAIN_STATES[action], reason if action is Action.POWER_UP else None)
@@ -72,7 +73,7 @@ def _in_slurm(site: Site, snapshot: Snapshot, rule: Rule, some: Sequence[Decisio
 
 
 def _end_jobs(site: Site, rule: Rule, some: Sequence[Decision], jobs: Sequence[Job]) -> None:
-    slurm, reason = site.slurm, as_node_reason(rule.reason)
+    slurm, reason = site.slurm, slurm_texts.marked_as_ours(rule.reason)
     names = [each.facts.name for each in some]
     if rule.action is Action.FAIL_BOOT:
         for words, failed in map_reduce(some, lambda each: each.facts.node.reason).items():
@@ -107,7 +108,7 @@ def _delete(site: Site, rule: Rule, some: Sequence[Decision]) -> None:
     # Slurm may still know a node that the configuration does not, and must give it no more jobs.
     nodes = (each.facts.node for each in some if not each.facts.configured)
     listening = [e.name for e in nodes if e.name and e.up and not e.marked_by_administrator]
-    site.slurm.set_state(listening, "POWER_DOWN_ASAP", as_node_reason(rule.reason))
+    site.slurm.set_state(listening, "POWER_DOWN_ASAP", slurm_texts.marked_as_ours(rule.reason))
     errors = vms.delete(site, targets)
     deleted = [each for each in targets if each.id not in errors]
     site.state.counters.add("orphans_deleted", len(deleted))
@@ -138,9 +139,3 @@ _WORDS = {
 
 def describe(rule: Rule) -> str:
     return f"{_WORDS[rule.action]}: {rule.reason}"
-
-
-def as_node_reason(reason: str) -> str:
-    """Mark a reason as ours, so that a later pass may lift it."""
-    marked = Node("", frozenset({"down"}), reason).marked_by_us
-    return reason if marked else f"{OUR_MARK}{reason}"

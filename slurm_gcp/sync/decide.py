@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from slurm_gcp.config.names import managed_nodesets, split_name
 from slurm_gcp.config.schema import Config
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Instance, region_of
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.nodes import pauses
@@ -153,7 +154,7 @@ def _facts(
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,
             just_lost=name in just_lost,
-            mark=pauses.HELD if held else mark,
+            mark=slurm_texts.HELD if held else mark,
             mark_unknown=nodeset in snapshot.maybe_closed,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
             window_closed=nodeset in snapshot.closed_windows,

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from slurm_gcp.model import slurm_texts as texts
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import PREEMPTED, STOPPED, VANISHED, Node
+from slurm_gcp.model.cluster import Node
 
 # Stands in for a node that Slurm did not report.
 UNKNOWN = Node("", frozenset({"unknown"}))
@@ -93,8 +95,11 @@ class Rule(NamedTuple):
     applies: Callable[[NodeFacts], object]
     action: Action
     reason: str
-    # If it cuts a node's life short, what `why` gives as the cause.
-    cause: str = ""
+
+    @property
+    def cause(self) -> Cause | None:
+        """Return the cause, if the rule takes a node from its jobs."""
+        return texts.cause_of_loss(self.reason)
 
 
 A = Action
@@ -124,31 +129,31 @@ RULES = (
          A.DELETE, "a second VM has its name"),
 
     Rule(lambda c: c.node.marked_by_administrator and c.node.working and c.lost and not c.node.down,
-         A.END_JOBS, "its VM is gone; the administrator's reason stays", "vm_lost"),
+         A.END_JOBS, texts.GONE_WHILE_MARKED),
     Rule(lambda c: c.node.marked_by_administrator,
          A.NONE, "an administrator has taken it out of service"),
 
     Rule(lambda c: c.in_maintenance and c.node.up and not (c.node.busy or c.has_job),
          A.WAIT, "its host is under maintenance"),
     Rule(lambda c: c.in_service and c.lost and c.preempted,
-         A.TAKE_DOWN, f"{PREEMPTED}: Compute Engine took the Spot VM back", "preemption"),
+         A.TAKE_DOWN, texts.PREEMPTED),
     Rule(lambda c: c.in_service and c.vm is None,
-         A.TAKE_DOWN, f"{VANISHED}: the VM vanished", "vm_lost"),
+         A.TAKE_DOWN, texts.VANISHED),
     Rule(lambda c: c.in_service and c.lost and c.node.booting,
-         A.FAIL_BOOT, f"{STOPPED}: the VM stopped while booting", "boot_failure"),
+         A.FAIL_BOOT, texts.STOPPED_BOOTING),
     Rule(lambda c: c.in_service and c.lost,
-         A.TAKE_DOWN, f"{STOPPED}: the VM was stopped", "vm_lost"),
+         A.TAKE_DOWN, texts.STOPPED),
     Rule(lambda c: c.node.invalid and (c.node.working or c.has_job),
          A.WAIT, "Slurm finds it invalid, but it has a job"),
     Rule(lambda c: c.node.invalid and not c.held and not (c.node.off or c.node.going_down),
-         A.FAIL_BOOT, "it registered as invalid", "boot_failure"),
+         A.FAIL_BOOT, texts.INVALID_REGISTRATION),
 
     Rule(lambda c: c.node.booting and c.lost and not (c.abandoned or c.node.marked_by_us),
          A.WAIT, "it is powering up, and its resume has not been seen yet"),
     Rule(lambda c: c.node.booting and c.lost and c.may_relaunch and c.node.busy,
-         A.RELAUNCH, "its resume died", "resume_died"),
+         A.RELAUNCH, texts.RESUME_DIED),
     Rule(lambda c: c.node.booting and c.lost,
-         A.RELEASE, "its resume died, or was refused", "resume_died"),
+         A.RELEASE, f"{texts.RESUME_DIED}, or was refused"),
 
     Rule(lambda c: "power_down" in c.node.state or (c.node.going_down and not c.mark),
          A.NONE, "it is powering down"),
@@ -157,7 +162,7 @@ RULES = (
     Rule(lambda c: c.window_closed and c.node.up and not c.held,
          A.RETIRE, "its reserved window has closed"),
     Rule(lambda c: c.node.down and c.node.up and not c.held and (c.stuck or c.node.marked_by_us),
-         A.TAKE_DOWN, "it is down, and its VM does no work", "vm_lost"),
+         A.TAKE_DOWN, texts.DOWN_AND_IDLE),
 
     Rule(lambda c: c.mark and not (c.node.drained and c.node.reason == c.mark),
          A.DRAIN, "its nodeset is closed, or its VM is held"),

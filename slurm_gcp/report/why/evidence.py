@@ -1,6 +1,5 @@
 """What `why` goes by. Slurm answers anybody; the history and the cloud, only an administrator."""
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,8 +8,10 @@ from more_itertools import first
 
 from slurm_gcp import clock
 from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.cluster import LAUNCH_ERROR, Cooldown, Job
+from slurm_gcp.model.cause import Cause
+from slurm_gcp.model.cluster import Cooldown, Job
 from slurm_gcp.model.history import Deferral, Event
+from slurm_gcp.model.slurm_texts import LAUNCH_ERROR
 from slurm_gcp.model.text import duration
 from slurm_gcp.nodes.cooldowns import active
 from slurm_gcp.report.counts import failure_behind
@@ -92,7 +93,7 @@ class Evidence:
         """Return the failure that raised a fence. `comment` is that of a job which it holds up."""
         event = failure_behind(self.site, cooldown) if self.site else None
         found = causes.from_event(event) if event else None
-        if not found and names_moment(comment, cooldown.until):
+        if not found and slurm_texts.names_moment(comment, cooldown.until):
             found = causes.from_text(comment)
         if not found:
             reasons = {
@@ -101,7 +102,7 @@ class Evidence:
             found = causes.agreed(
                 causes.from_text(e) for e in sorted(reasons) if e.startswith(LAUNCH_ERROR)
             )
-        return found or Explanation("cooldown", "")
+        return found or Explanation(Cause.COOLDOWN, "")
 
     def flex_request(self, nodes: Collection[str], comment: str = "") -> str:
         """Describe the queued request for one of these nodes, if there is one."""
@@ -118,14 +119,3 @@ class Evidence:
         """Return when Slurm gives up on a node that it has been powering up."""
         nodeset = self.site and self.site.config.nodeset.get(self.site.nodeset_name(node))
         return since + self.site.resume_timeout(nodeset) if self.site and nodeset else None
-
-
-def names_moment(comment: str, moment: float) -> bool:
-    """Whether a comment ends with this moment, and so speaks of the wait that ends then."""
-    try:
-        written = time.strptime(comment[-20:], "%Y-%m-%dT%H:%M:%S.")
-    except ValueError:
-        return False
-    # The reader may be in another time zone than the controller, and those differ by quarter hours.
-    apart = (moment - time.mktime(written)) % 900
-    return min(apart, 900 - apart) <= 3

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from more_itertools import last
 
 from slurm_gcp.model import slurm_texts
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import clock_time, counted, duration
@@ -53,7 +54,7 @@ def _where(nodes: Sequence[str]) -> str:
 def _placed(evidence: Evidence, job: Job, events: Sequence[Event], comment: str) -> Verdict:
     if trouble := evidence.loss(job.nodes):
         fate = "requeues the job" if job.requeueable else "ends the job, which cannot be requeued"
-        then = "starts the launch again" if trouble.cause == "resume_died" else fate
+        then = "starts the launch again" if trouble.cause == Cause.RESUME_DIED else fate
         return because(f"Job {job.handle} is stuck", trouble, f"The next sync {then}.")
     if job.state == "CONFIGURING":
         return _configuring(evidence, job, events, comment)
@@ -88,7 +89,7 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
     waited = evidence.now - (job.started or evidence.now)
     bare = [e.name for e in cases if e.vm is None and not (e.launching or e.vm_unknown)]
     if bare and waited > _LONGEST_TO_CLAIM:
-        trouble = Explanation("resume_died", f"{_where(bare)}: no VM, and no resume at work")
+        trouble = Explanation(Cause.RESUME_DIED, f"{_where(bare)}: no VM, and no resume at work")
         return because(f"Job {job.handle} is stuck", trouble, "Sync starts the launch again.")
     what = "the VMs of {} to be created" if creating or bare else "{} to boot"
     # A relaunch starts Slurm's clock afresh.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from more_itertools import first, last
 
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.history import Event
@@ -17,9 +18,11 @@ from slurm_gcp.sync.rules import Action
 
 _SYNC_LIFTS_IT = "Sync puts it back in service."
 _NEXT = {
-    **dict.fromkeys(("drain", "pause", "stopped"), "It stays so until an administrator acts."),
-    "hold": "It returns when the hold ends.",
-    "window": "It returns when the window is open.",
+    **dict.fromkeys(
+        (Cause.DRAIN, Cause.PAUSE, Cause.STOPPED), "It stays so until an administrator acts."
+    ),
+    Cause.HOLD: "It returns when the hold ends.",
+    Cause.WINDOW: "It returns when the window is open.",
 }
 
 
@@ -29,7 +32,7 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
     mark = causes.from_node(node)
     cooldown = next((each for each in evidence.cooldowns if name in each.nodes), None)
     if loss := evidence.loss([name]):
-        then = "resumes it again" if loss.cause == "resume_died" else "powers it down"
+        then = "resumes it again" if loss.cause == Cause.RESUME_DIED else "powers it down"
         return because(f"{name} is stuck", loss, f"The next sync {then}.")
     if mark and mark.cause in _NEXT:
         verdict = because(f"{name} takes no new jobs", mark, _NEXT[mark.cause])

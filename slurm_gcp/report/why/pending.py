@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from more_itertools import map_reduce
 
 from slurm_gcp.model import slurm_texts
+from slurm_gcp.model.cause import CLOSED_NODESET, Cause
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
-from slurm_gcp.nodes import pauses
 from slurm_gcp.policy.after_failure import LIMIT_WAIT
 from slurm_gcp.report import fit
 from slurm_gcp.report.fit_reasons import misfits
 from slurm_gcp.report.why import causes
-from slurm_gcp.report.why.evidence import Evidence, names_moment
-from slurm_gcp.report.why.verdict import ACCIDENTS, CLOSURES, Explanation, Verdict, because
+from slurm_gcp.report.why.evidence import Evidence
+from slurm_gcp.report.why.verdict import ACCIDENTS, Explanation, Verdict, because
 from slurm_gcp.slurm import hostlist
 
 # Slurm keeps a requeued job back for 121 s, unless we lift that.
@@ -44,9 +44,9 @@ _OVER_THE_LIMIT = (
     "It waits for a higher limit, unless Slurm can give it other nodes, such as ones that are up."
 )
 _UNTIL = {
-    "window": "It can start when the window is open.",
-    "boot_failure": "Sync puts the nodes back in service, and it is tried again.",
-    "node_down": "It can start when the nodes are back in service.",
+    Cause.WINDOW: "It can start when the window is open.",
+    Cause.BOOT_FAILURE: "Sync puts the nodes back in service, and it is tried again.",
+    Cause.NODE_DOWN: "It can start when the nodes are back in service.",
 }
 
 
@@ -59,18 +59,18 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     wait = later - (job.submitted or 0) if later else 0
     deferred = later and last and _is_deferred(evidence, job, last, comment, wait)
     # A closed nodeset's notice takes the place of the text that would show whose delay this is.
-    hidden = not events and comment.startswith(pauses.NOTICE)
+    hidden = not events and comment.startswith(slurm_texts.CLOSED_NOTICE)
     if later and not deferred and not (job.restarts and (hidden or wait <= _REQUEUE_DELAY)):
         return _slurms_own(job, "BeginTime")._replace(next="It may start", due=later)
 
     blocked = _blocked(evidence, job, comment)
-    if blocked and (blocked.cause in CLOSURES or not deferred):
+    if blocked and (blocked.cause in CLOSED_NODESET or not deferred):
         if blocked.due and later:
             return blocked._replace(due=max(blocked.due, later))
         # The history knows more of a failed boot than the node's reason does.
         same = last and last.cause == blocked.cause and last.cause in ACCIDENTS
         return blocked._replace(detail=last.detail) if last and same else blocked
-    if last and last.cause == "limit" and deferred:
+    if last and last.cause == Cause.LIMIT and deferred:
         then = _OVER_THE_LIMIT if last.never_fits else "It starts as soon as there is room."
         return _waiting(job, last, then)
     if last and later:
@@ -99,9 +99,9 @@ def _is_deferred(
     """Whether the job's start time is one that we set, and not its owner's."""
     if deferral := evidence.deferrals.get(job.id):
         return deferral.holds_back(job)
-    if last.cause == "limit":
+    if last.cause == Cause.LIMIT:
         return wait <= LIMIT_WAIT + 5
-    return names_moment(comment, job.eligible or 0)
+    return slurm_texts.names_moment(comment, job.eligible or 0)
 
 
 def _waiting(job: Job, trouble: Explanation, then: str, due: float | None = None) -> Verdict:
@@ -141,7 +141,7 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         if (kind := (node.state, node.reason)) not in marks:
             marks[kind] = causes.from_node(node)
         mark = marks[kind]
-        lasting = mark and mark.cause in (*CLOSURES, "drain", "hold")
+        lasting = mark and mark.cause in (*CLOSED_NODESET, Cause.DRAIN, Cause.HOLD)
         return mark if lasting else cooldowns.get(name, mark)
 
     groups = map_reduce(sorted(suitable), barrier)
@@ -153,7 +153,7 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         culprits = {
             why: names
             for why, names in groups.items()
-            if len(usable) < count or isinstance(why, str) or (why and why.cause in CLOSURES)
+            if len(usable) < count or isinstance(why, str) or (why and why.cause in CLOSED_NODESET)
         }
     if not culprits:
         return None
@@ -166,7 +166,7 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
     hosts = hostlist.fold(required.intersection(culprits[why]) or culprits[why])
     then = _UNTIL.get(why.cause, "It waits until an administrator acts.")
     verdict = _waiting(job, why._replace(detail=f"{hosts}: {why.detail or why.clause}"), then)
-    if why.cause == "drain":
+    if why.cause == Cause.DRAIN:
         words = "an administrator has taken nodes that it needs out of service"
         return verdict._replace(sentence=f"Job {job.handle} is waiting because {words}.")
     return verdict

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from slurm_gcp.model.cause import Cause
+
 
 class Explanation(NamedTuple):
-    cause: str
+    cause: Cause
     # In the words of whoever saw it.
     detail: str
     # Whether a quota or limit would refuse the job even with nothing else in use.
@@ -24,6 +26,7 @@ class Explanation(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    # A Cause, or else a word for what the job or node is doing.
     cause: str
     sentence: str
     detail: str = ""
@@ -38,96 +41,107 @@ class Verdict(NamedTuple):
 _REOPEN = "then run `slurm-gcp reopen`"
 # By cause: what completes "because ...", and what to do.
 WORDS = {
-    "stockout": (
+    Cause.STOCKOUT: (
         "Compute Engine had no capacity",
         "Nothing, if it can wait. An administrator can allow more zones or `fallback` entries.",
     ),
-    "quota": (
+    Cause.QUOTA: (
         "the project ran out of quota",
         "Wait for other VMs to end, ask for fewer nodes, or have the quota raised.",
     ),
-    "limit": (
+    Cause.LIMIT: (
         "it would go over one of this cluster's limits",
         "Wait for other VMs to end, ask for fewer nodes, or have an administrator raise the limit.",
     ),
-    "invalid": (
+    Cause.INVALID: (
         "the request for VMs is invalid",
         f"An administrator must fix what the message names (see `slurm-gcp doctor`), {_REOPEN}.",
     ),
-    "permission": (
+    Cause.PERMISSION: (
         "the cluster lacks a permission or credentials in Google Cloud",
         f"An administrator must grant it (`slurm-gcp doctor` checks them all), {_REOPEN}.",
     ),
-    "transient": (
+    Cause.TRANSIENT: (
         "the launch met a passing error",
         "Nothing, unless it repeats. Then an administrator should read resume.log.",
     ),
-    "conflict": (
+    Cause.OUT_OF_TIME: (
+        "its launch ran out of time before ResumeTimeout",
+        "Nothing: the next launch goes on from there. If it repeats, raise ResumeTimeout.",
+    ),
+    Cause.CONFLICT: (
         "another VM has the node's name",
         f"An administrator must delete or rename that VM, {_REOPEN}.",
     ),
-    "cooldown": (
+    Cause.COOLDOWN: (
         "a launch failed in the nodeset a moment ago",
         "An administrator can see the cause with `slurm-gcp status`.",
     ),
-    "pause": (
+    Cause.PAUSE: (
         "an administrator has paused launches",
         "An administrator ends the pause with `slurm-gcp reopen`.",
     ),
-    "stopped": (
+    Cause.STOPPED: (
         "too many VMs in a row failed to boot",
         f"An administrator must read a saved console, fix the image or startup script, {_REOPEN}.",
     ),
-    "window": ("the nodeset is outside its reserved window", "Wait, or use another partition."),
-    "cancelled": (
+    Cause.WINDOW: ("the nodeset is outside its reserved window", "Wait, or use another partition."),
+    Cause.CANCELLED: (
         "its flex-start request was cancelled",
         "Nothing: a job that still waits gets a new request.",
     ),
-    "boot_failure": (
+    Cause.BOOT_FAILURE: (
         "a VM failed to boot",
         "An administrator should read the saved console, and check the image and startup script.",
     ),
-    "preemption": (
+    Cause.PREEMPTION: (
         "a Spot VM was preempted",
         "Nothing. Work that cannot bear a restart needs a nodeset without Spot VMs.",
     ),
-    "vm_lost": (
+    Cause.VM_LOST: (
         "a VM was stopped or deleted while in use",
         "An administrator can find who or what ended it in the project's audit log.",
     ),
-    "resume_died": (
+    Cause.RESUME_DIED: (
         "the resume that should create the VMs died",
         "If it repeats, an administrator should read resume.log and run `slurm-gcp doctor`.",
     ),
-    "drain": (
+    Cause.DRAIN: (
         "an administrator has taken it out of service",
         "An administrator puts it back with `scontrol update nodename=NODE state=RESUME`.",
     ),
-    "hold": ("a VM is held for debugging", "An administrator ends that with `slurm-gcp release`."),
-    "node_down": (
+    Cause.HOLD: (
+        "a VM is held for debugging",
+        "An administrator ends that with `slurm-gcp release`.",
+    ),
+    Cause.NODE_DOWN: (
         "Slurm has marked a node down",
         "Nothing, if it is a cloud node: sync replaces its VM.",
     ),
 }
 # In place of the above, where waiting for other VMs to end would make no room.
 _TOO_SMALL = {
-    "stockout": (
+    Cause.STOCKOUT: (
         "Compute Engine had no capacity for one choice, and a quota is too small for another",
         "Have that quota raised, or ask for fewer nodes. Otherwise it must wait for capacity.",
     ),
-    "quota": (
+    Cause.QUOTA: (
         "the project's quota is too small for the job",
         "Have that quota raised, or ask for fewer nodes. It is too small even with no other VM.",
     ),
-    "limit": (
+    Cause.LIMIT: (
         "the job is larger than one of this cluster's limits",
         "Ask for fewer nodes, or have an administrator raise the limit.",
     ),
 }
 # These strike one VM. The others would strike the next launch too.
-ACCIDENTS = ("cancelled", "boot_failure", "preemption", "vm_lost", "resume_died")
-
-CLOSURES = ("pause", "stopped", "window")
+ACCIDENTS = (
+    Cause.CANCELLED,
+    Cause.BOOT_FAILURE,
+    Cause.PREEMPTION,
+    Cause.VM_LOST,
+    Cause.RESUME_DIED,
+)
 
 
 def because(start: str, trouble: Explanation, then: str) -> Verdict:

@@ -7,6 +7,7 @@ from slurm_gcp.config.names import node_number, split_name
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.gce.groups import region_of_location
 from slurm_gcp.model import labels
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import InstanceGroup
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.policy import ownership
@@ -99,8 +100,8 @@ def end_group(site: Site, snapshot: Snapshot, ending: Ending) -> None:
         from slurm_gcp.model.launch import Failure, Outcome
         from slurm_gcp.nodes.fail import Release
 
-        withdrawn = Failure("closed", ending.reason, particular="cancelled")
-        failure = Failure("stockout", ending.reason) if ending.failed else withdrawn
+        withdrawn = Failure(Cause.CANCELLED, ending.reason)
+        failure = Failure(Cause.STOCKOUT, ending.reason) if ending.failed else withdrawn
         jobs = [job for job in snapshot.jobs if job.holds_nodes]
         Release(site, Outcome(failures=dict.fromkeys(ending.waiting, failure)), jobs, ()).run()
     site.cloud.groups.delete(group)
