@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from slurm_gcp.model import labels, slurm_texts
+from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import clock_time
+from slurm_gcp.policy import watchdog
 from slurm_gcp.provision import vms
 from slurm_gcp.site import Site
 
@@ -52,7 +54,14 @@ def _relabel(site: Site, nodes: Sequence[str], value: str | None) -> Change:
             if value or labels.HOLD in instance.labels:
                 if not site.dry_run:
                     site.cloud.instances.relabel(instance, {labels.HOLD: value})
+                    _tell_watchdog(site, instance, value)
                 change.nodes.append(instance.name)
         except CloudError as error:
             change.failures[instance.name] = str(error)
     return change
+
+
+def _tell_watchdog(site: Site, vm: Instance, until: str | None) -> None:
+    """A VM cannot read its own labels without a permission, but it can read its metadata."""
+    with site.best_effort(f"tell the watchdog of {vm.name} about the hold"):
+        site.cloud.instances.set_metadata(vm, watchdog.HOLD_UNTIL, until)
