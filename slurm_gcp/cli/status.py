@@ -54,7 +54,7 @@ def _read(context: Context) -> Json:
     """Read through a context of its own, since each works on one copy of the database."""
     with closing(Context(context.arguments, context.start, changes=False)) as fresh:
         fresh.leave_no_trace = True
-        return status(fresh.site, with_nodes=context.arguments.nodes)
+        return status(fresh.site, fresh.loaded[1], with_nodes=context.arguments.nodes)
 
 
 def _reports(context: Context) -> Iterator[Json]:

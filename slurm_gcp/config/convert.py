@@ -8,8 +8,9 @@ from msgspec import inspect
 
 from slurm_gcp.config import scalars
 from slurm_gcp.config.google_keys import LACKING, UNUSED
-from slurm_gcp.config.problem import KeyPath, Problem, UnknownKey, quoted, suggestion
+from slurm_gcp.config.problem import KeyPath, Problem, quoted
 from slurm_gcp.config.schema import Config, Fallback, Nodeset
+from slurm_gcp.config.unknown_keys import is_limit, unknown_key
 from slurm_gcp.config.yaml_file import Value
 
 DEFAULT_NODE_COUNT = 10
@@ -121,7 +122,8 @@ class _Converter:
         self, key: str, value: Value, section: inspect.StructType, path: KeyPath
     ) -> None:
         unused, lacking = UNUSED.get(section.cls, frozenset()), LACKING.get(section.cls, {})
-        if key in unused or len(self._warnings) > MAX_WARNINGS:
+        is_wanted = len(self._warnings) <= MAX_WARNINGS * (2 if is_limit(path, key) else 1)
+        if key in unused or not is_wanted:
             return
         if key in lacking:
             words = value.content.strip().lower() if isinstance(value.content, str) else "set"
@@ -134,8 +136,7 @@ class _Converter:
             warning = Problem((*path, key), f"{value.shown} has no effect. {lacking[key].advice}")
         else:
             known = [*(field.name for field in section.fields), *unused, *lacking]
-            remedy = suggestion(key, known, otherwise="Check its indentation, or remove it.")
-            warning = UnknownKey((*path, key), f"is not a key here, and is ignored. {remedy}")
+            warning = unknown_key(path, key, known)
         self._warnings.append(warning)
 
     def _map(self, value: Value, wanted: inspect.DictType, path: KeyPath) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from slurm_gcp.config.check_nodesets import check_nodeset
 from slurm_gcp.config.convert import MAX_WARNINGS, convert
 from slurm_gcp.config.layout import FILE_NAME, folder_of, read_tree
 from slurm_gcp.config.normalise import normalise
-from slurm_gcp.config.problem import Problem, UnknownKey, dotted, quoted
+from slurm_gcp.config.problem import IgnoredLimit, Problem, UnknownKey, UnknownLimit, dotted, quoted
 from slurm_gcp.config.schema import Config
 from slurm_gcp.config.yaml_file import Value
 from slurm_gcp.model.errors import ConfigError
@@ -63,7 +63,11 @@ def load(path: Path) -> tuple[Config, list[str]]:
         if wanted and flag != "trace_api":
             message = "has no effect. The only flag is trace_api."
             warnings.append(Problem(("extra_logging_flags", flag), message))
-    messages = [_located(warning, root) for warning in warnings[:MAX_WARNINGS]]
+    warnings.sort(key=lambda warning: not isinstance(warning, UnknownLimit))
+    messages = [
+        (IgnoredLimit if isinstance(warning, UnknownLimit) else str)(_located(warning, root))
+        for warning in warnings[:MAX_WARNINGS]
+    ]
     if len(warnings) > MAX_WARNINGS:
         messages.append(f"{root.file}: there are more warnings. Fix these to see the rest.")
     return config, messages

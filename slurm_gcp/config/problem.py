@@ -25,6 +25,14 @@ class UnknownKey(Problem):
         return error.path[: len(section)] == section
 
 
+class UnknownLimit(UnknownKey):
+    """An unknown key that was meant to cap something, and so caps nothing."""
+
+
+class IgnoredLimit(str):
+    """The message of an UnknownLimit. The file loads, but `doctor` and `status` fail."""
+
+
 def dotted(path: KeyPath) -> str:
     """
     >>> dotted(("nodeset", "gpu", "fallback", 1, "zones"))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from more_itertools import map_reduce
 
 from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.config.problem import IgnoredLimit
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Cooldown
@@ -23,7 +24,7 @@ from slurm_gcp.sync.run import LAST_GOOD_PASS, LAST_PASS, recall
 from slurm_gcp.sync.snapshot import Snapshot
 
 
-def status(site: Site, *, with_nodes: bool = False) -> Json:
+def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False) -> Json:
     """Return the report. The side that cannot be read is null, and named under `problems`."""
     snapshot, state = observe(site), site.state
     decisions = [] if snapshot.slurm_error else decide(site.config, snapshot, recall(site))
@@ -65,6 +66,7 @@ def status(site: Site, *, with_nodes: bool = False) -> Json:
             if names
         ]
     problems = [*_unread(site, snapshot), *_sync_trouble(site, snapshot.now), *_faults(report)]
+    problems += [_problem("limit", text) for text in warnings if isinstance(text, IgnoredLimit)]
     return {"ok": not problems, "problems": problems} | report
 
 

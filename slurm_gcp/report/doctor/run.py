@@ -8,6 +8,7 @@ from pathlib import Path
 from more_itertools import unique_everseen
 
 from slurm_gcp import clock
+from slurm_gcp.config.problem import IgnoredLimit
 from slurm_gcp.report.doctor import address, controller, credentials, files, hooks, memory, nodes
 from slurm_gcp.report.doctor.finding import Check, Finding, any_failed
 from slurm_gcp.report.doctor.project import examine_project
@@ -55,7 +56,8 @@ def _each_fault_once(findings: Sequence[Finding]) -> list[Finding]:
 def _configuration(site: Site, config_file: Path, warnings: Sequence[str]) -> Iterator[Finding]:
     check = Check("config", config_file.name)
     for warning in warnings:
-        yield check.warning(warning, "Correct that line; docs/configuration.md has every key.")
+        finding = check.failed if isinstance(warning, IgnoredLimit) else check.warning
+        yield finding(warning, "Correct that line; docs/configuration.md has every key.")
     if not warnings:
         yield check.ok(str(config_file))
     for name in site.config.nodeset_tpu:
