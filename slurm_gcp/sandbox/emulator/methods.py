@@ -27,6 +27,7 @@ HANDLERS: dict[str, Callable[[Cloud, Request], Json]] = {
     "instances.aggregatedList": list_aggregated,
     "instances.delete": instances.delete,
     "instances.setLabels": instances.set_labels,
+    "instances.setMetadata": instances.set_metadata,
     "instances.getSerialPortOutput": instances.get_serial_port_output,
     "instances.performMaintenance": instances.perform_maintenance,
     "instances.testIamPermissions": lookups.held_permissions,
