@@ -20,6 +20,9 @@ from tests.simulation.slurm.cluster import Cluster, SimulatedCommands
 
 SCRIPTS = {"resume": "resume.py", "suspend": "suspend.py", "sync": "slurmsync.py"}
 LOGS = {"slurmsync": "sync"}
+# The longest that a job takes to start: scheduling, an insert, a boot, and Slurm's tick.
+ON_AN_EMPTY_CLUSTER = 5 + 8 + 60 + 30
+SCHEDULER_PASS = 60
 
 
 @contextmanager

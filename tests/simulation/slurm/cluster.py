@@ -130,8 +130,9 @@ class Cluster(Controller):
 
     def describe(self):
         nodes = listings.sinfo(self, ["-O", "NodeList: ,StateComplete: ,Reason:"])
-        layout = "JobArrayID: ,State: ,Reason: ,NodeList: ,ExcNodes: ,admin_comment:"
-        return nodes + listings.squeue(self, ["-O", layout]) + listings.show_reservation(self)
+        jobs = listings.squeue(self, ["-o", "%i %T %r on %N not %x"])
+        comments = listings.squeue(self, ["-O", "JobArrayID: ,admin_comment:"])
+        return nodes + jobs + comments + listings.show_reservation(self)
 
 
 class SimulatedCommands(Commands):

@@ -21,6 +21,8 @@ class Controller:
         self.conf_path = conf_path
         self.version = tuple(map(int, version.split(".")))
         self.is_up = False
+        # As a job_submit plugin may.
+        self.refuses_job_updates = False
         self.nodes, self.jobs, self.reservations = {}, [], {}
         self.runs = []
         # Each is the key of slurm.conf, and the nodes.
@@ -96,7 +98,8 @@ class Controller:
         if full or (self._jobs_changed and self._is_due("event", delay)):
             self._jobs_changed = False
             scheduler.main_pass(self)
-        if self._is_due("backfill", conf.option("schedulerparameters", "bf_interval", 30)):
+        interval = conf.option("schedulerparameters", "bf_interval", 30)
+        if interval > 0 and self._is_due("backfill", interval):
             scheduler.backfill(self)
         interval = conf.option("slurmctldparameters", "power_save_interval", 10)
         if self._is_due("power", interval) or self._nodes_changed:
@@ -269,6 +272,7 @@ class Controller:
 
     def place(self, job, nodes):
         self.give_own_record(job)
+        job.stale_nodes = []
         job.nodes, job.started, job.reason, job.state = nodes, self.now, "None", "CONFIGURING"
         for node in nodes:
             node.jobs[job] = node.cpus if job.exclusive else job.cpus_per_node
@@ -312,7 +316,8 @@ class Controller:
                 node.flags.discard("COMPLETING")
                 job.completing.remove(node)
         for job in list(node.jobs):
-            can_requeue = job.batch and job.may_requeue
+            forgiven = "requeue_on_resume_failure" in self.conf.words("schedulerparameters")
+            can_requeue = job.batch and (job.may_requeue or (forgiven and not job.running_since))
             parts = job.components if job.state == "RUNNING" and job.components else [job]
             for part in parts:
                 if part.state in ACTIVE:
@@ -329,9 +334,10 @@ class Controller:
             raise Refused("Job is pending execution")
         if job.state in ACTIVE:
             had_no_node_up = all(node.flags & _NOT_UP for node in job.nodes)
+            nodes = job.nodes
             self.end(job, "REQUEUED", requeue=True)
             if had_no_node_up and self.version < (23, 2):
-                job.begin = self.now
+                job.begin, job.stale_nodes = self.now, nodes
         elif job.state == "COMPLETING":
             job.next_state = "PENDING"
         elif job.state != "PENDING":
@@ -351,7 +357,7 @@ class Controller:
             del node.jobs[job]
             node.last_busy = self.now
         job.state, job.next_state = "COMPLETING", "PENDING" if requeue else state
-        job.ended = self.now
+        job.ended, job.lost_a_node = self.now, state == "NODE_FAIL"
         job.restarts += requeue
         self._complete(job)
         self.changed()
@@ -379,6 +385,8 @@ class Controller:
         delay = self.conf.option("authinfo", "cred_expire", 120)
         delay = self.conf.option("schedulerparameters", "requeue_delay", delay)
         job.state, job.submitted, job.begin = "PENDING", self.now, self.now + int(delay) + 1
+        if job.expedite:
+            job.begin = self.now
         job.nodes, job.started, job.running_since, job.ended = [], None, None, None
 
     def is_reserved(self, node, start, end=math.inf):

@@ -13,7 +13,7 @@ _FLAG_ORDER = (
     "CLOUD", "COMPLETING", "DRAIN", "INVALID_REG", "MAINTENANCE", "POWER_DOWN", "POWER_UP",
     "POWERED_DOWN", "RESERVED", "POWERING_DOWN", "NOT_RESPONDING", "POWERING_UP",
 )  # fmt: skip
-_UNFINISHED = ("PENDING", *ACTIVE, "SUSPENDED", "COMPLETING")
+_UNFINISHED = ("PENDING", "EXPEDITING", *ACTIVE, "SUSPENDED", "COMPLETING")
 _SHORT_STATES = {"PD": "PENDING", "CF": "CONFIGURING", "R": "RUNNING", "CG": "COMPLETING"}
 
 
@@ -52,10 +52,12 @@ JOB_FIELDS = {
     "arrayjobid": lambda job: job.array_id or job.id,
     "arraytaskid": lambda job: "N/A" if job.task is None else job.task,
     "hetjobid": lambda job: job.components[0].id if job.components else "N/A",
-    "state": lambda job: job.state,
+    "state": lambda job: job.shown_state,
     "reason": lambda job: job.reason,
     "partition": lambda job: job.partition,
-    "nodelist": lambda job: _hosts([node.name for node in job.completing or job.nodes]),
+    "nodelist": lambda job: _hosts(
+        [node.name for node in job.completing or job.nodes or job.stale_nodes]
+    ),
     "username": lambda job: job.user,
     "account": lambda job: job.account or "(null)",
     "qos": lambda job: job.qos or "(null)",
@@ -83,6 +85,8 @@ JOB_FIELDS = {
     "oversubscribe": lambda job: "NO" if job.exclusive else "OK",
     "reqnodes": lambda job: _hosts(job.required),
     "excnodes": lambda job: _hosts(job.excluded),
+    # A name that this version does not know.
+    "": lambda job: "",
     # What no job here can ask for.
     **dict.fromkeys(("ntpernode", "contiguous", "mintmpdisk"), lambda job: 0),
     "minmemory": lambda job: "1M",
@@ -95,7 +99,10 @@ JOB_FIELDS = {
         lambda job: "N/A",
     ),
 }
-_LETTERS = {"i": "jobarrayid", "T": "state", "r": "reason", "N": "nodelist", "a": "account"}
+_LETTERS = {
+    "i": "jobarrayid", "A": "jobid", "T": "state", "r": "reason", "N": "nodelist", "a": "account",
+    "x": "excnodes",
+}  # fmt: skip
 
 
 def squeue(slurm, arguments):
@@ -112,7 +119,7 @@ def squeue(slurm, arguments):
         jobs = [job for job in jobs if job in named]
     states = given.get("states", ",".join(_UNFINISHED)).upper().split(",")
     states = [_SHORT_STATES.get(state, state) for state in states]
-    jobs = [job for job in jobs if job.state in states or "ALL" in states]
+    jobs = [job for job in jobs if job.shown_state in states or "ALL" in states]
     for key in ("account", "partition"):
         if key in given:
             jobs = [job for job in jobs if getattr(job, key) in given[key].split(",")]
@@ -123,6 +130,8 @@ def squeue(slurm, arguments):
         layout = [(_LETTERS[c], rest) for c, rest in re.findall(r"%(\w)([^%]*)", given["format"])]
     else:
         layout = _layout(given["Format"], JOB_FIELDS)
+        if slurm.version < (23, 2):
+            layout = [("" if name == "excnodes" else name, suffix) for name, suffix in layout]
     rows = [(job, job.handle) for job in jobs] if "array" in given else _folded(jobs)
     return "".join(
         "".join(
@@ -275,7 +284,7 @@ def show_job(slurm, name=None):
             JobId=job.id,
             **({"ArrayTaskThrottle": job.throttle} if job.throttle else {}),
             JobName=job.name,
-            JobState=job.state,
+            JobState=job.shown_state,
             ExcNodeList=_hosts(job.excluded) or "(null)",
             NumNodes=f"{job.node_count}-{job.node_count}",
             MinMemoryNode="1M",

@@ -69,6 +69,7 @@ class Job:
     excluded: frozenset = frozenset()
     batch: bool = True
     may_requeue: bool = True
+    expedite: bool = False
     seconds: float = 0
     time_limit: float = math.inf
     array_id: int | None = None
@@ -84,7 +85,10 @@ class Job:
     fixed_priority: bool = False
     nice: int = 0
     nodes: list = field(default_factory=list, repr=False)
+    # What squeue goes on showing after a requeue.
+    stale_nodes: list = field(default_factory=list, repr=False)
     restarts: int = 0
+    lost_a_node: bool = False
     submitted: float = 0
     begin: float = 0
     started: float | None = None
@@ -96,6 +100,11 @@ class Job:
     admin_comment: str = ""
     comment: str = ""
     notices: list = field(default_factory=list)
+
+    @property
+    def shown_state(self):
+        is_expediting = self.state == "PENDING" and self.expedite and self.lost_a_node
+        return "EXPEDITING" if is_expediting else self.state
 
     @property
     def handle(self):

@@ -7,17 +7,20 @@ from tests.simulation.slurm.records import ACTIVE
 
 _CLOSED = {"DRAIN", "POWERING_DOWN", "POWER_DOWN", "INVALID_REG", "_UNAVAILABLE"}
 _BACKFILL_WINDOW = 24 * 3600
+_OUT_OF_SERVICE = (
+    "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions"
+)
 
 
 def main_pass(slurm):
-    """In order of priority. The first job that waits for busy nodes blocks its partition."""
+    """In order of priority. The first job that waits blocks its partition, with few exceptions."""
     blocked = set()
     for job in _queue(slurm):
         if job.components:
             continue
         if job.partition in blocked:
             job.reason = "Priority"
-        elif not _try(slurm, job, {}) and job.reason == "Resources":
+        elif not _try(slurm, job, {}) and job.reason in ("Resources", _OUT_OF_SERVICE):
             blocked.add(job.partition)
 
 
@@ -86,9 +89,15 @@ def _choose(slurm, job, planned, taken=()):
     if len(nodes) < job.node_count or job.required & job.excluded:
         job.reason, job.priority = "BadConstraints", 0
         return None
+    unreserved = [
+        n for n in nodes if not slurm.is_reserved(n, slurm.now, slurm.now + job.time_limit)
+    ]
     nodes = _in_service(slurm, job, nodes)
-    if len(nodes) < job.node_count or job.required - {node.name for node in nodes}:
+    if len(unreserved) < job.node_count or job.required - {node.name for node in nodes}:
         job.reason = "ReqNodeNotAvail"
+        return None
+    if len(nodes) < job.node_count:
+        job.reason = _OUT_OF_SERVICE
         return None
     free = [
         node
@@ -101,7 +110,7 @@ def _choose(slurm, job, planned, taken=()):
     free.sort(
         key=lambda node: (
             node.name not in job.required,
-            node.weight,
+            math.inf if "POWERED_DOWN" in node.flags and slurm.version < (23, 2) else node.weight,
             "POWERED_DOWN" in node.flags,
             "POWERING_UP" in node.flags,
         )

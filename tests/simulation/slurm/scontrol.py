@@ -211,6 +211,8 @@ def _set_excluded(slurm, job, text):
 
 
 def _set_priority(slurm, job, text):
+    if job.reason == "BadConstraints":
+        raise Refused("Job is in held state, pending scheduler release")
     job.priority, job.fixed_priority = int(text), True
     job.reason = "None" if job.priority else "JobHeldAdmin"
 
@@ -240,6 +242,8 @@ JOB_KEYS = {
 def update_jobs(slurm, names, terms):
     def change(job):
         _require_unfinished(job)
+        if slurm.refuses_job_updates:
+            raise Refused("Access/permission denied")
         for key, text in terms.items():
             _modelled(JOB_KEYS, key)(slurm, job, text)
         if job.reason == "BadConstraints":

@@ -12,8 +12,8 @@ from tests.simulation.slurm.arguments import jobs_named, moment, options, task_n
 from tests.simulation.slurm.records import ACTIVE, Job, Refused
 
 _LONG = (
-    "wrap=", "parsable", "exclusive", "no-requeue", "requeue", "priority=", "nice=", "uid=",
-    "comment=",
+    "wrap=", "parsable", "exclusive", "no-requeue", "requeue", "expedite", "priority=",
+    "nice=", "uid=", "comment=",
 )  # fmt: skip
 _SHORT = {
     "N": "nodes=", "c": "cpus-per-task=", "p": "partition=", "A": "account=", "q": "qos=",
@@ -23,6 +23,8 @@ _SHORT = {
 
 
 def sbatch(slurm, arguments, *, batch=True):
+    # getopt knows no option whose value may be left out.
+    arguments = [word.replace("--requeue=expedite", "--expedite") for word in arguments]
     parts = [options(part, *_LONG, **_SHORT) for part in split_at(arguments, ":".__eq__)]
     script = " ".join(given.get("wrap") or " ".join(words) for given, words in parts)
     seconds = sum(map(float, re.findall(r"sleep ([\d.]+)", script)))
@@ -76,6 +78,7 @@ def _job(slurm, given, seconds, batch):
         excluded=_hosts(given.get("exclude")),
         batch=batch,
         may_requeue="requeue" in given or (usually_requeues and "no-requeue" not in given),
+        expedite="expedite" in given,
         seconds=seconds,
         time_limit=60 * int(given["time"]) if "time" in given else math.inf,
         begin=moment(slurm, given.get("begin", "now")),
