@@ -31,6 +31,11 @@ echo "[\\"{key}\\", \\"$1\\", $file]" >> {calls}
 """
 
 
+FAILS_ONCE = """#!/bin/sh
+! /bin/rm {marker} 2>/dev/null
+"""
+
+
 class Either:
     """Nodes are n0, n1 and so on, all in partition `main`."""
 
@@ -106,18 +111,23 @@ class InMemory(Either):
     def __init__(self, folder, clock, version):
         self._folder, self.time, self._version = folder, clock, version
         self.version = tuple(map(int, version.split(".")))
-        self._calls = []
+        self._calls, self._failing = [], set()
 
     def _start(self, nodes, partitions, settings):
         self.cluster = Cluster(self._folder / "slurm.conf", self.time, print, self._version)
         programs = {key: key for key in HOOKS}
         self.cluster.write_conf(nodes, partitions, programs | settings)
         self.cluster.on_hook = lambda program, *call: self._calls.append((program.name, *call))
+        self.cluster.failing_once = self._failing
         self.cluster.start_controller()
         self.slurm = Slurm(SimulatedCommands(self.cluster, Steps(self.time)))
 
     def calls(self):
         return [(key, hosts, file and json.loads(file)) for key, hosts, file in self._calls]
+
+    def script_that_fails_once(self, key):
+        self._failing.add(key.lower())
+        return {key: key}
 
     def srun(self, *options):
         self.cluster.srun(*options, "sleep", "600")
@@ -157,6 +167,13 @@ class Real(Either):
 
     def calls(self):
         return [json.loads(line) for line in self._calls.read_text().splitlines()]
+
+    def script_that_fails_once(self, key):
+        script, marker = self._folder / key, self._folder / f"{key}.fails"
+        marker.touch()
+        script.write_text(FAILS_ONCE.format(marker=marker))
+        script.chmod(0o700)
+        return {key: script}
 
     def srun(self, *options):
         argv = [self.cluster.bin_dir / "srun", *options, "sleep", "600"]

@@ -423,6 +423,33 @@ def test_a_held_job_waits_until_it_is_released(either):
     either.until_job(job, "CONFIGURING")
 
 
+def test_a_failed_prolog_drains_the_node_and_requeues_the_job_held(either):
+    either.start(1, **either.script_that_fails_once("Prolog"))
+    either.bring_up("n0")
+    job = either.submit()
+    either.until_state("n0", "idle+drain")
+    assert either.slurm.nodes()["n0"].reason == "Prolog error"
+    waiting = either.until_job(job, "PENDING", "launch failed requeued held")
+    assert (waiting.priority, waiting.restarts) == (0, 1)
+
+
+def test_nohold_on_prolog_fail_lets_the_job_run_again(either):
+    parameters = "sched_interval=1,batch_sched_delay=0,nohold_on_prolog_fail"
+    either.start(1, SchedulerParameters=parameters, **either.script_that_fails_once("Prolog"))
+    either.bring_up("n0")
+    job = either.submit()
+    either.until_state("n0", "idle+drain")
+    assert either.until_job(job, "PENDING", "BeginTime").priority > 0
+
+
+def test_a_failed_epilog_drains_the_node_for_longer_than_it_is_up(either):
+    either.start(1, SuspendTime=5, SuspendTimeout=2, **either.script_that_fails_once("Epilog"))
+    either.bring_up("n0")
+    either.until_job(either.submit(script="true"), "COMPLETED")
+    either.until_state("n0", f"drain+{OFF}")
+    assert either.slurm.nodes()["n0"].reason == "Epilog error"
+
+
 # The queue
 
 

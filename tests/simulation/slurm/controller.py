@@ -23,6 +23,8 @@ class Controller:
         self.is_up = False
         # As a job_submit plugin may.
         self.refuses_job_updates = False
+        # "prolog" or "epilog": the next one to run fails.
+        self.failing_once = set()
         self.nodes, self.jobs, self.reservations = {}, [], {}
         self.runs = []
         # Each is the key of slurm.conf, and the nodes.
@@ -283,16 +285,33 @@ class Controller:
 
     def _run_if_ready(self, job):
         if not any(node.flags & _NOT_UP for node in job.nodes):
+            if self._fails("prolog", job):
+                self.end(job, "REQUEUED", requeue=job.batch and job.may_requeue)
+                if "nohold_on_prolog_fail" not in self.conf.words("schedulerparameters"):
+                    job.priority, job.reason = 0, "launch failed requeued held"
+                return
             job.state, job.running_since = "RUNNING", self.now
             self.tell(f"job {job.handle} runs")
             for listener in self.on_run_start:
                 listener(job)
+
+    def _fails(self, script, job):
+        if script not in self.failing_once:
+            return False
+        self.failing_once.remove(script)
+        node = job.nodes[0]
+        self.tell(f"the {script} of job {job.handle} fails on {node.name}")
+        if "DRAIN" not in node.flags:
+            node.flags.add("DRAIN")
+            self.set_reason(node, f"{script.title()} error")
+        return True
 
     def _watch_jobs(self, is_tick):
         now = self.now
         for job in self.jobs:
             if job.state == "RUNNING":
                 if now >= job.running_since + job.seconds and self._is_alive(job):
+                    self._fails("epilog", job)
                     self.end(job, "COMPLETED")
                 elif is_tick and now >= job.running_since + job.time_limit:
                     self.end(job, "TIMEOUT")
