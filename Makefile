@@ -8,7 +8,6 @@ WORKERS ?= 6
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
 
-SLURM_24_11 := $(CURDIR)/.cache/slurm-24.11
 # Even an editable install copies the scripts.
 PACKAGING := setup.cfg pyproject.toml $(wildcard scripts/*.py)
 OLDEST_CLIENT := $(shell sed -nE 's/^ +(google-api-python-client|google-auth)>=/\1==/p' setup.cfg)
@@ -29,8 +28,14 @@ else \
 fi
 endef
 
-.PHONY: help demo test test-full test-rest test-slow test-slurm-24.11 test-oldest test-newest
-.PHONY: lint bench picture
+# $(call test_slurm_of,DEBIAN_RELEASE)
+define test_slurm_of
+.venv/bin/python .ci/fetch-slurm $1 .cache/slurm-$1
+SLURM_GCP_SLURM_ROOT="$(CURDIR)/.cache/slurm-$1" $(call pytest,.venv,cluster) $(ONE_INSTALL)
+endef
+
+.PHONY: help demo test test-full test-rest test-slow test-slurm-24.11 test-slurm-newest
+.PHONY: test-oldest test-newest lint bench picture
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -45,14 +50,16 @@ test: .venv/.dev ## All but the slow tests
 
 test-full: test test-rest ## test, then test-rest
 
-test-rest: test-slow test-slurm-24.11 test-oldest test-newest ## The four below
+test-rest: test-slow test-slurm-24.11 test-slurm-newest test-oldest test-newest ## The five below
 
 test-slow: .venv/.dev ## The slow tests
 	$(call pytest,.venv,slow)
 
 test-slurm-24.11: .venv/.dev ## The cluster tests on Slurm 24.11
-	.venv/bin/python .ci/fetch-slurm-24.11 "$(SLURM_24_11)"
-	SLURM_GCP_SLURM_ROOT="$(SLURM_24_11)" $(call pytest,.venv,cluster) $(ONE_INSTALL)
+	$(call test_slurm_of,trixie)
+
+test-slurm-newest: .venv/.dev ## The cluster tests on the Slurm of Debian's next release
+	$(call test_slurm_of,forky)
 
 test-oldest: ## What needs no Slurm, on the oldest Python and Google client
 	$(call test_on,$(OLDEST_PYTHON),.venv-oldest-$(OLDEST_PYTHON),$(OLDEST_CLIENT))
@@ -61,8 +68,8 @@ test-newest: ## What needs no Slurm, on the newest Python
 	$(call test_on,$(NEWEST_PYTHON),.venv-newest-$(NEWEST_PYTHON),)
 
 lint: .venv/.dev ## ruff, mypy and the import rules
-	.venv/bin/ruff check . .ci/fetch-slurm-24.11
-	.venv/bin/ruff format --check . .ci/fetch-slurm-24.11
+	.venv/bin/ruff check . .ci/fetch-slurm
+	.venv/bin/ruff format --check . .ci/fetch-slurm
 	.venv/bin/shellcheck .ci/run .ci/find-python
 	.venv/bin/mypy
 	.venv/bin/lint-imports
