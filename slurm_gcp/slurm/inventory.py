@@ -31,7 +31,7 @@ class Inventory:
     free_licences: Mapping[str, int]
     # SelectType and SelectTypeParameters, in upper case.
     selection: str
-    # Slurm 24.11 shows `-n8` as `-N1 -n8` if some node could hold it, which 22.05 does not.
+    # Slurm 24.11 shows `-n8` as `-N1 -n8` if some node could hold it. 22.05 and 26.05 do not.
     guesses_look_given: bool
 
 
@@ -46,7 +46,7 @@ def take_inventory(slurm: Slurm) -> Inventory:
         partitions=slurm.partitions(),
         free_licences={name: int(count) for name, count in free},
         selection=f"{settings.get('selecttype')} {settings.get('selecttypeparameters')}".upper(),
-        guesses_look_given=not settings.get("slurm_version", "").startswith("22."),
+        guesses_look_given="23" <= settings.get("slurm_version", "") < "26",
     )
 
 

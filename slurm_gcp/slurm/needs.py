@@ -86,8 +86,9 @@ def _needs(row: Mapping[str, str], record: str) -> Needs:
     most = output.whole(output.value(fields, "NumNodes").partition("-")[2])
     tasks, tasks_per_node = output.whole(row["NumTasks"]) or 1, output.whole(row["NTPerNode"])
     divisible = (tasks > 1 and not tasks_per_node) or row["tres-per-job"]
-    if divisible and least == 1 < likely == most:
-        most = 0  # Newer releases repeat their guess as the maximum.
+    # With no maximum from the user, 24.11 shows its own guess, and 26.05 the number of tasks.
+    if divisible and least == 1 < most and most in (likely, tasks):
+        most = 0
     unusual = {
         f"--exclusive={exclusive.lower()}": exclusive in ("USER", "MCS", "TOPO"),
         "--gpus-per-socket": row["tres-per-socket"],

@@ -67,7 +67,7 @@ def test_every_shortfall_of_a_node_is_named_without_asking_the_cloud(world, ask)
 
 def test_tasks_that_could_spread_are_not_called_too_large_outright(ask, slurm_install):
     doubt = "the CPU count of a node is 2; wanted at least 6, if the job gave -N1, which Slurm"
-    expected = [] if slurm_install.version < (23, 0) else [f"{doubt} does not show"]
+    expected = [f"{doubt} does not show"] if 23 <= slurm_install.version[0] < 26 else []
     assert ask("-n6")["small"] == expected
 
 
