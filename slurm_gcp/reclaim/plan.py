@@ -82,7 +82,10 @@ def observe_fully(site: Site) -> Snapshot:
 
 
 def is_leaving(node: Node | None) -> bool:
-    return node is None or node.off or node.going_down or "power_down" in node.state
+    if node is None or node.off or node.going_down:
+        return True
+    # With PowerDownOnIdle a node has this flag from the start of its job, and is in no hurry.
+    return "power_down" in node.state and (node.drained or not node.busy)
 
 
 def still_draining(site: Site, snapshot: Snapshot, work: Work, names: Collection[str]) -> set[str]:

@@ -143,3 +143,11 @@ def test_requeue_hurries_an_earlier_drain_and_a_filter_hides_no_excess(world):
     assert (result.status, result.json["requeued"]) == (0, [str(jobs.pop(drained))])
     world.until(lambda: drained in {vm["name"] for vm in world.cloud.deleted})
     assert [world.field(job, "RestartCnt") for job in jobs.values()] == ["0"]
+
+
+def test_a_node_that_powers_down_after_its_job_is_not_counted_as_leaving(world):
+    world.setup(exclusive=True)
+    world.start()
+    running(world, "c-n-0")
+    plan = world.cli("reclaim", "1", "--dry-run", "--json")
+    assert (chosen(plan), plan.json["leaving"]) == (["c-n-0"], "")
