@@ -166,6 +166,20 @@ class PrivateCluster:
         """Run a program beside the controller, with its environment, until the cluster ends."""
         self._supervisor.start(name, argv, self._daemon_env)
 
+    def stop_daemon(self, name: str) -> None:
+        """Ask a daemon to end, and wait until it has."""
+        next_signal = time.monotonic()
+
+        def has_ended() -> bool:
+            nonlocal next_signal
+            # Slurm 24.11 can miss a signal that comes while it reconfigures.
+            if time.monotonic() >= next_signal:
+                self._supervisor.stop(name)
+                next_signal = time.monotonic() + 5
+            return self._supervisor.has_exited(name)
+
+        self.wait_until(has_ended, f"{name} ends")
+
     def run(self, *argv: str | Path, check: bool = True, timeout: float = 60) -> str:
         """Run a command, Slurm's or any other, in the cluster's folder, and return its output."""
         command = " ".join(map(str, argv))
@@ -227,7 +241,6 @@ class PrivateCluster:
             return
         # A new name each time, so that hooks which the last controller left running live on.
         self._controller_starts += 1
-        self._gate.is_bypassed = False
         self._supervisor.start(
             self._controller,
             [self.install.sbin_dir / "slurmctld", "-D"],
@@ -240,17 +253,8 @@ class PrivateCluster:
     def stop_controller(self) -> None:
         """Shut slurmctld down in good order. Nodes, jobs and detached hooks go on."""
         self._gate.is_bypassed = True
-        next_signal = time.monotonic()
-
-        def has_ended() -> bool:
-            nonlocal next_signal
-            # Slurm 24.11 can miss a signal that comes while it reconfigures.
-            if time.monotonic() >= next_signal:
-                self._supervisor.stop(self._controller)
-                next_signal = time.monotonic() + 5
-            return self._supervisor.has_exited(self._controller)
-
-        self.wait_until(has_ended, "slurmctld ends")
+        self.stop_daemon(self._controller)
+        self._gate.is_bypassed = False
 
     @property
     def _controller(self) -> str:

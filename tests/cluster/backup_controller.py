@@ -38,12 +38,8 @@ class BackupController:
             # A command that finds the backup standing by sleeps for half this timeout.
             conf.write(f"SlurmctldHost={HOST}({ADDRESS})\nSlurmctldTimeout=10\n")
         cluster.start_controller()
-        # A slurmctld ends the one whose id it finds in the pid file.
-        pid_file = world.folder / "backup.pid"
-        pid_file.touch()
-        enter = self._enter(pid_file, conf_file.read(cluster.conf).get("SlurmctldPidFile"))
-        cluster.start_daemon("backup", [*enter, cluster.install.sbin_dir / "slurmctld", "-D"])
-        world.until(lambda: f"{HOST} is UP" in self._ping(), "the backup answers")
+        self._starts = 0
+        self._start()
 
     def take_over(self):
         """Have the primary end, and wait until the backup is in charge."""
@@ -52,8 +48,11 @@ class BackupController:
         self._until_served()
 
     def hand_back(self):
+        """Put the primary in charge again, with the backup standing by."""
+        # Told by a returning primary, Slurm 26.05 may give way before it has saved its state.
+        self._world.cluster.stop_daemon(f"backup{self._starts}")
         self._world.cluster.start_controller()
-        self._world.until(lambda: self._ping().count(" is UP") == 2, "both controllers answer")
+        self._start()
         self._until_served()
 
     def cli(self, *argv):
@@ -61,6 +60,19 @@ class BackupController:
         command = [*self._enter(), self._world.bin / "slurm-gcp", *map(str, argv)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=120)
         return Result(done.returncode, done.stdout, done.stderr)
+
+    def _start(self):
+        world, cluster = self._world, self._world.cluster
+        # A new name each time, so that hooks which the last one left running live on.
+        self._starts += 1
+        # A slurmctld ends the one whose id it finds in the pid file.
+        pid_file = world.folder / "backup.pid"
+        pid_file.touch()
+        enter = self._enter(pid_file, conf_file.read(cluster.conf).get("SlurmctldPidFile"))
+        cluster.start_daemon(
+            f"backup{self._starts}", [*enter, cluster.install.sbin_dir / "slurmctld", "-D"]
+        )
+        world.until(lambda: f"{HOST} is UP" in self._ping(), "the backup answers")
 
     def _enter(self, own_file="", shared_file=""):
         mounts = [self.state_dir, self._world.state_dir, own_file, shared_file]
