@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from more_itertools import map_reduce
 
 from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.slurm import output
 from slurm_gcp.slurm.controller import Slurm
 
@@ -16,7 +17,7 @@ _FIELDS = (
     "MinCpus", "NumCPUs", "NumNodes", "NumTasks", "cpus-per-task", "NTPerNode", "MinMemory",
     "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket",
     "mem-per-tres", "cpus-per-tres", "Feature", "OverSubscribe", "Licenses", "ReqNodes",
-    "ExcNodes", "Reservation", "Contiguous", "MinTmpDisk",
+    "Reservation", "Contiguous", "MinTmpDisk",
 )  # fmt: skip
 _MEMORY = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)([MGTP]?)", re.ASCII)
 _JOB_RECORD = re.compile(r"^(?=JobId=\d+ )", re.MULTILINE)
@@ -117,10 +118,18 @@ def _needs(row: Mapping[str, str], record: str) -> Needs:
         exclusive=exclusive in ("NODE", "TOPO"),
         licences=() if "|" in row["Licenses"] else output.counts(row["Licenses"].replace(";", ",")),
         required=frozenset(output.hosts(row["ReqNodes"])),
-        excluded=frozenset(output.hosts(row["ExcNodes"])),
+        excluded=_excluded(fields),
         throttle=output.whole(output.value(head, "ArrayTaskThrottle")),
         not_modelled=tuple(name for name, present in unusual.items() if present),
     )
+
+
+def _excluded(fields: str) -> frozenset[str]:
+    """The squeue of 22.05 has no field for these."""
+    try:
+        return frozenset(output.hosts(output.value(fields, "ExcNodeList")))
+    except SlurmError:
+        return frozenset()  # Without accounting, an account's name is any text, and comes first.
 
 
 def _gres(text: str) -> tuple[tuple[str, int], ...]:

@@ -58,10 +58,12 @@ def test_every_shortfall_of_a_node_is_named_without_asking_the_cloud(world, ask)
         "-N2 --gpus=3": "GPU count",
         "--gres=gpu:t4:1": "gpu:t4 count",
         "-w c-big-1": "c-big-1 by name",
+        "-N2 -x c-small-[0-1]": "has 1 that it does not exclude",
     }.items():
         found = ask(options)
         assert found["big"] == [], options
         assert [words in each for each in found["small"]] == [True] * bool(words), (options, found)
+    assert ask(job=world.submit("--hold", "--account=a ExcNodeList=n["))["small"] == []
     assert world.cloud.count() == 0
 
 
