@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 import subprocess
 import threading
 import time
@@ -18,7 +19,7 @@ from slurm_gcp.sandbox import network, power_saving, slurm_conf
 from slurm_gcp.sandbox.install import SlurmInstall
 from slurm_gcp.sandbox.job_gate import JobGate
 from slurm_gcp.sandbox.slurm_conf import Nodes, Partition, Settings
-from slurm_gcp.sandbox.supervisor import Supervisor, start_munged, tail
+from slurm_gcp.sandbox.supervisor import Supervisor, munged_argv, start_munged, tail
 from slurm_gcp.sandbox.timers import SHORT, Timers
 from slurm_gcp.slurm import hostlist
 
@@ -32,6 +33,8 @@ LONGEST_NODE_NAME = 36
 SLURM_VARIABLES = (
     "SLURM_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_",
 )  # fmt: skip
+# munged goes into the background once it is ready.
+_AFTER_MUNGED = '{} && SLURM_CONF=$0 exec "$@"'
 
 
 class PrivateCluster:
@@ -131,11 +134,15 @@ class PrivateCluster:
             if name in self._broken:
                 return
             sbin = self.install.sbin_dir
+            argv: list[str | Path]
+            argv = [sbin / "slurmd", "-D", "-b", "-N", name, "-d", sbin / "slurmstepd"]
+            if not self.install.multiple_slurmd:
+                argv = [*self._with_own_munged(name), *argv]
             self._supervisor.start(
                 f"{name}.slurmd",
-                # Slurm believes only in a boot (-b) of a later second than its resume request.
-                [sbin / "slurmd", "-D", "-b", "-N", name, "-d", sbin / "slurmstepd"],
+                argv,
                 self._daemon_env,
+                # Slurm believes only in a boot (-b) of a later second than its resume request.
                 not_before=int(time.time()) + 1.05,
                 scratch=self._supervisor.runtime_dir / name,
             )
@@ -290,6 +297,21 @@ class PrivateCluster:
             self.boot(name)
         for name in self._on_premises:
             self._supervisor.wait_until_ready(f"{name}.slurmd", partial(self._has_registered, name))
+
+    def _with_own_munged(self, name: str) -> list[str]:
+        """Return a prefix for the command that starts the node's slurmd.
+
+        A job's nodes all present the same credential, and a munged accepts it only once. Only a
+        Slurm built with --enable-multiple-slurmd overlooks that.
+        """
+        shared = self._supervisor.runtime_dir
+        conf = self.folder / f"{name}.conf"
+        conf.write_text(
+            self.conf.read_text().replace(f"socket={shared}/", f"socket={shared / name}/")
+        )
+        munged = munged_argv(self.install.munged, shared / "munge.key", shared / name)
+        munged.append(f"--log-file={self.log_dir / name}.munged.log")
+        return ["/bin/sh", "-c", _AFTER_MUNGED.format(shlex.join(munged)), str(conf)]
 
     def _has_registered(self, name: str) -> bool:
         return not self.node_state(name) & {"UNKNOWN", "NOT_RESPONDING"}

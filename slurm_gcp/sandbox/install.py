@@ -39,6 +39,8 @@ class SlurmInstall:
     munged: Path
     version: tuple[int, int, int]
     plugin_dir: Path | None = None  # None where Slurm knows it
+    # Whether it is known to be built with --enable-multiple-slurmd. SchedMD's RPMs are not.
+    multiple_slurmd: bool = False
 
     @property
     def version_text(self) -> str:
@@ -86,12 +88,14 @@ def _inspect(root: Path) -> SlurmInstall:
     munged = prefix / "sbin/munged" if (prefix / "sbin/munged").exists() else _which("munged")
     if munged is None:
         raise SlurmUnavailable("munged is missing")
+    debians_plugins = next(prefix.glob("lib/*/slurm-wlm"), None)
     install = SlurmInstall(
         bin_dir=prefix / "bin",
         sbin_dir=prefix / "sbin",
         munged=munged,
         version=_version(prefix / "sbin/slurmd"),
-        plugin_dir=next(prefix.glob("lib/*/slurm-wlm"), None),
+        plugin_dir=debians_plugins,
+        multiple_slurmd=debians_plugins is not None,
     )
     if install.version < OLDEST:
         raise SlurmUnavailable(f"Slurm {install.version_text} is too old")

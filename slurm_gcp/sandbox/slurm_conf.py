@@ -90,6 +90,8 @@ def base_settings(
         "MpiDefault": "none",
         "MailProg": "/bin/true",
         "SlurmdParameters": "config_overrides",
+        # A node with a munged of its own has its own copy of this file.
+        "DebugFlags": None if install.multiple_slurmd else "NO_CONF_HASH",
         # As at a real site.
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_Core",

@@ -116,18 +116,22 @@ def start_munged(supervisor: Supervisor, munged: Path) -> Path:
     key, socket = supervisor.runtime_dir / "munge.key", supervisor.runtime_dir / "munge.socket"
     key.touch(mode=0o600)
     key.write_bytes(os.urandom(128))
-    argv: list[str | Path] = [
-        munged,
-        "--foreground",
-        "--force",  # it would rather have a socket that everybody can reach
-        f"--key-file={key}",
-        f"--socket={socket}",
-        f"--pid-file={key.with_suffix('.pid')}",
-        f"--seed-file={key.with_suffix('.seed')}",
-    ]
+    argv = [*munged_argv(munged, key, supervisor.runtime_dir), "--foreground"]
     supervisor.start("munged", argv, {})
     supervisor.wait_until_ready("munged", key.with_suffix(".pid").exists)
     return socket
+
+
+def munged_argv(munged: Path, key: Path, folder: Path) -> list[str]:
+    """Return the command for a munged that listens on munge.socket in `folder`."""
+    return [
+        str(munged),
+        "--force",  # it would rather have a socket that everybody can reach
+        f"--key-file={key}",
+        f"--socket={folder}/munge.socket",
+        f"--pid-file={folder}/munge.pid",
+        f"--seed-file={folder}/munge.seed",
+    ]
 
 
 def tail(log: Path, lines: int = 25) -> str:

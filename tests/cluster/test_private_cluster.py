@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,7 @@ def start(tmp_path, install):
 
     with contextlib.ExitStack() as stack:
 
-        def start(folder="cluster", **options):
+        def start(folder="cluster", install=install, **options):
             options = {
                 "nodes": [Nodes("n[0-1]")],
                 "partitions": [Partition("batch")],
@@ -261,6 +262,7 @@ def test_a_root_without_slurm_says_what_is_missing(tmp_path, monkeypatch):
 
 OWNER = """
 import signal, sys
+from dataclasses import replace
 from pathlib import Path
 from slurm_gcp.sandbox.cluster import Nodes, Partition, PrivateCluster
 from slurm_gcp.sandbox.install import find_slurm
@@ -328,3 +330,14 @@ def test_an_unsigned_archive_is_refused_and_nothing_is_kept(tmp_path, monkeypatc
     with pytest.raises(PackageError, match="is not signed"):
         unpack(["munge"], tmp_path / "cache/root")
     assert [path.name for path in (tmp_path / "cache").iterdir()] == ["root.lock"]
+
+
+def test_no_munged_sees_a_credential_twice_unless_slurm_is_built_to_allow_it(start, install):
+    def replays(multiple_slurmd):
+        cluster = start(str(multiple_slurmd), replace(install, multiple_slurmd=multiple_slurmd))
+        nodes = cluster.run("srun", "-N2", "printenv", "SLURMD_NODENAME")
+        assert sorted(nodes.split()) == ["n0", "n1"]
+        return sum(log.read_text().count("Replayed") for log in cluster.log_dir.glob("*munged.log"))
+
+    assert replays(multiple_slurmd=False) == 0
+    assert replays(multiple_slurmd=True) > 0
