@@ -232,3 +232,14 @@ def test_an_action_with_no_sandbox_says_how_to_get_one(monkeypatch, tmp_path):
     monkeypatch.setenv("SLURM_GCP_SANDBOX", str(tmp_path))
     status, _, err = finished("sandbox", "restock")
     assert status == 2 and "No sandbox of yours answers" in err
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_a_sandbox_with_real_timers_accounting_and_a_node_of_the_sites_own(slurm_install):
+    with started("sandbox", "--real-timers", "--accounting", "--site-node") as process:
+        inside = Inside(process)
+        assert "SuspendTimeout=300" in inside("scontrol", "show", "partition", "batch")
+        assert re.search(r"ReturnToService +=\s0", inside("scontrol", "show", "config"))
+        assert inside("srun", "-Q", "printenv", "SLURMD_NODENAME") == "site1\n"
+        inside.until("research|COMPLETED|site1", "sacct", "-PXo", "Account,State,NodeList")
