@@ -94,3 +94,30 @@ groups:
         annotations:
           summary: Compute Engine rate-limits over a tenth of our calls.
           description: Look for other heavy users of the project's API quota.
+
+      - alert: SlurmGcpBudgetNearlySpent
+        expr: >-
+          slurm_gcp_budget_warning == 1 and slurm_gcp_budget_spent < slurm_gcp_budget_amount
+          and on (instance, slurm_cluster) time() - slurm_gcp_last_sync_timestamp_seconds < 300
+        labels: {severity: warning}
+        annotations:
+          summary: Budget {{ $labels.budget }} has reached its warn_at.
+          description: Run slurm-gcp budget. Once it is spent, its jobs get no cloud nodes.
+
+      - alert: SlurmGcpBudgetSpent
+        expr: >-
+          slurm_gcp_budget_spent >= slurm_gcp_budget_amount
+          and on (instance, slurm_cluster) time() - slurm_gcp_last_sync_timestamp_seconds < 300
+        labels: {severity: warning}
+        annotations:
+          summary: Budget {{ $labels.budget }} is spent, and its jobs get no cloud nodes.
+          description: They wait for its next period, or until its amount is raised.
+
+      - alert: SlurmGcpPricesStale
+        expr: >-
+          time() - slurm_gcp_prices_timestamp_seconds > 3 * 86400
+          and on (instance, slurm_cluster) time() - slurm_gcp_last_sync_timestamp_seconds < 300
+        labels: {severity: warning}
+        annotations:
+          summary: Prices have not been fetched for three days on {{ $labels.slurm_cluster }}.
+          description: Run slurm-gcp prices --update to see why.

@@ -45,6 +45,12 @@ class Context:
         if arguments.command in _BRIEF and not (arguments.debug or arguments.trace_api):
             logs.show_only_trouble()
 
+    def only_reads(self) -> None:
+        """Say that a command which can change things will not this time."""
+        self.changes = False
+        self.retry_seconds = _RETRY_SECONDS_OF_A_REPORT
+        logs.write_nowhere()
+
     @cached_property
     def config_path(self) -> Path:
         return find_config(self.arguments.config, self.start.script)

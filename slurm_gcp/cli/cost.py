@@ -1,70 +1,69 @@
-"""Estimate what VMs have cost, from their hours and the configuration's prices.
+"""Estimate what VMs have cost, and who pays.
 
-It is not the bill: disks, network and discounts are left out. Busy time is
-sampled by sync, every 30 s. A shared VM is charged to whoever it was started for.
+Each job pays for the part of a VM that it held, for as long as it held it, and for
+the boot that it caused. Time that no job held is idle. It is not the bill: network
+and licences are left out.
 """
 
 import argparse
 import csv
 import re
 import sys
-from datetime import datetime
 
-from slurm_gcp import clock
-from slurm_gcp.cli import output, tables, values
+from slurm_gcp.cli import output, periods, tables
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import clock_time, one_line
-from slurm_gcp.report.cost import GROUPINGS, Estimate, Row, caveats, estimate
-from slurm_gcp.report.sync_health import SyncHealth
+from slurm_gcp.report.cost import GROUPINGS, Estimate, Row, estimate
+from slurm_gcp.state.usage import MAX_AGE
 
 EXAMPLE = """\
 slurm-gcp cost --by account,user --since 7d
-slurm-gcp cost --since 2026-01-01 --until 2026-02-01 --csv"""
-
-_USUAL_PERIOD = 30 * 86400
+slurm-gcp cost --month 2026-01 --csv
+slurm-gcp cost --job 4242"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by",
         type=_groupings,
-        default=("account",),
         metavar="KEYS",
-        help=f"one or more of {','.join(GROUPINGS)}; default: account",
+        help=f"one or more of {','.join(GROUPINGS)}; default: account, or job with --job",
     )
-    when = "a date, or a length of time ago such as 7d"
-    parser.add_argument("--since", metavar="WHEN", help=f"{when}; default: 30 days before the end")
-    parser.add_argument("--until", metavar="WHEN", help="likewise, not included; default: now")
+    parser.add_argument(
+        "--job",
+        type=_job_ids,
+        action="extend",
+        metavar="IDS",
+        help="only these jobs, whenever they ran; an array's id gives all its tasks",
+    )
+    parser.add_argument(
+        "--account", type=_names, action="extend", metavar="NAMES", help="only these accounts"
+    )
+    periods.add_arguments(parser)
     parser.add_argument("--csv", action="store_true", help="print the rows as CSV")
 
 
 def run(context: Context) -> int:
-    arguments, now = context.arguments, clock.now()
+    arguments = context.arguments
     if arguments.csv and arguments.json:
         raise UsageError("Give --csv or --json, not both.")
-    until = now if arguments.until is None else _moment("--until", arguments.until, now)
-    since = until - _USUAL_PERIOD
-    if arguments.since is not None:
-        since = _moment("--since", arguments.since, now)
-    if since >= until:
-        raise UsageError(
-            f"The period is empty: it runs from {clock_time(since)} to {clock_time(until)}. "
-            "--since must be the earlier."
-        )
+    period = periods.chosen(arguments, MAX_AGE) if arguments.job else periods.chosen(arguments)
+    since, until, _ = period
+    arguments.by = arguments.by or (("job",) if arguments.job else ("account",))
+    only = {key: names for key in ("job", "account") if (names := getattr(arguments, key))}
     context.leave_no_trace = True
-    config, state = context.config, context.state
-    lives, health = state.usage.during(since, until), SyncHealth.of(state, now)
-    if state.database.trouble:
-        raise state.database.trouble
-    result = estimate(config, lives, arguments.by, since, until, now)
-    notes = list(caveats(result, lives, health, now - since))
+    result = estimate(context.config, context.state, period, arguments.by, only)
+    if trouble := context.state.database.trouble:
+        raise trouble
+    notes = result.notes
     rows = [_fields(arguments.by, row) for row in result.rows]
     if arguments.json:
         output.print_json(
             {
                 "estimate": True,
+                "currency": context.config.currency,
                 "since": round(since),
                 "until": round(until),
                 "by": arguments.by,
@@ -96,22 +95,17 @@ def _groupings(text: str) -> tuple[str, ...]:
     return keys
 
 
-def _moment(option: str, text: str, now: float) -> float:
-    text = text.strip()
-    try:
-        if text == "now":
-            return now
-        if re.match(r"\d{4}-", text):
-            return datetime.fromisoformat(re.sub("Z$", "+00:00", text)).timestamp()
-        # A bare number could as well be a year, a date or days.
-        if re.search("[a-zA-Z:]", text):
-            return now - values.seconds(text)
-    except (ValueError, OverflowError, argparse.ArgumentTypeError):
-        pass
-    raise UsageError(
-        f"{option}: {text!r:.80} is neither a date such as 2026-01-31 or 2026-01-31T08:00, "
-        "nor a length of time such as 12h or 7d."
-    )
+def _names(text: str) -> list[str]:
+    if names := [name for word in text.split(",") if (name := word.strip())]:
+        return names
+    raise argparse.ArgumentTypeError("it is empty")
+
+
+def _job_ids(text: str) -> list[str]:
+    for job in _names(text):
+        if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job):
+            raise argparse.ArgumentTypeError(f"{job!r:.80} is not a job id such as 42 or 42_7")
+    return _names(text)
 
 
 def _fields(by: tuple[str, ...], row: Row) -> Json:

@@ -48,7 +48,10 @@ COMMANDS = {
     "match": Command("try a constraint on nodesets or machine types"),
     "forecast": Command("show the VMs that the queue needs"),
     "reclaim": Command("give nodes back, cheapest loss first", changes=True),
-    "cost": Command("estimate what VMs have cost"),
+    "prices": Command("show what each kind of VM costs; fetch the prices", changes=True),
+    "cost": Command("estimate what VMs have cost, and who pays"),
+    "budget": Command("show what is spent, left and projected"),
+    "report": Command("review idle cost, boot times, preemptions and stockouts"),
     "demo": Command("watch jobs run on a private cluster", reports=False),
     "sandbox": Command("keep a private cluster up to try things in", reports=False),
 }

@@ -25,3 +25,10 @@ def table(*headers: str) -> Table:
 
 def add_row(made: Table, *cells: object) -> None:
     made.add_row(*(cell if isinstance(cell, Text) else Text(one_line(str(cell))) for cell in cells))
+
+
+def bar(value: float, whole: float, width: int = 20, *, track: bool = False) -> Text:
+    """Draw a part of a whole. With `track`, the rest of the whole shows too."""
+    filled = round(width * min(1, max(0, value / whole))) if whole > 0 else 0
+    full, rest = "#." if console().options.ascii_only else "\N{FULL BLOCK}\N{MIDDLE DOT}"
+    return Text.assemble((full * filled, "cyan"), (rest * (width - filled) * track, "dim"))

@@ -44,10 +44,12 @@ def normalise(config: Config, folder: Path) -> Config:
         config,
         project=project,
         compute_endpoint=config.compute_endpoint and _api_root(config.compute_endpoint),
+        billing_endpoint=_other_api_root(config, "billing_endpoint"),
         https_proxy=config.https_proxy and _proxy(config.https_proxy),
         nodeset={name: _nodeset(each, project) for name, each in config.nodeset.items()},
         partitions={name: _partition(each) for name, each in config.partitions.items()},
         prices=_prices(config),
+        currency=config.currency.upper(),
     )
 
 
@@ -80,12 +82,20 @@ def _key_file_project(file: Path) -> str | None:
         raise Problem(("project",), problem) from None
 
 
-def _api_root(url: str) -> str:
+def _other_api_root(config: Config, key: str) -> str | None:
+    url: str | None = getattr(config, key)
+    plain = [(root or "").lower().startswith("http:") for root in (url, config.compute_endpoint)]
+    if plain == [True, False]:
+        raise Problem((key,), "would get the token for Compute Engine in the clear. Use https.")
+    return url and _api_root(url, key)
+
+
+def _api_root(url: str, key: str = "compute_endpoint") -> str:
     found = re.fullmatch(rf"https?://{_HOST}(?:/[\w./~-]*)?", url, re.ASCII | re.IGNORECASE)
     if not found or not 0 < int(found["port"] or 443) < 2**16:
         shown = quoted(f"...@{url.rpartition('@')[2]}" if "@" in url else url)
         problem = f"{shown} is not an API root. Write https://HOST or http://HOST:PORT."
-        raise Problem(("compute_endpoint",), problem)
+        raise Problem((key,), problem)
     return re.sub(r"/compute/(?:v1|beta)$", "", url.rstrip("/"))
 
 

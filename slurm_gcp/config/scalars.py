@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
 
 from slurm_gcp.config.problem import KeyPath, Problem, quoted
 from slurm_gcp.config.yaml_file import Value
@@ -80,6 +82,24 @@ def amount(words: str, path: KeyPath) -> float:
     if not re.fullmatch(form, words):
         raise Problem(path, f"{quoted(words)} is not a number. Write it as in 1234.56.")
     return float(words.replace("_", ""))
+
+
+def fraction(words: str, path: KeyPath) -> float:
+    """
+    >>> [fraction(written, ()) for written in ("80%", "80 %", "80", "0.8", "0.5%", "1")]
+    [0.8, 0.8, 0.8, 0.8, 0.005, 1.0]
+    """
+    number = amount(words.removesuffix("%").rstrip(), path)
+    if not 0 <= number <= 100:
+        raise Problem(path, f"{quoted(words)} is not between 0% and 100%. Write it as in 80%.")
+    return number / 100 if number > 1 or words.endswith("%") else number
+
+
+def day(words: str, path: KeyPath) -> date:
+    if found := re.fullmatch(r"(2\d{3})-(\d\d?)-(\d\d?)", words, re.ASCII):
+        with suppress(ValueError):
+            return date(*map(int, found.groups()))
+    raise Problem(path, f"{quoted(words)} is not a date. Write it as in 2026-01-31.")
 
 
 def check_range(number: float, least: float, most: float, words: str, path: KeyPath) -> None:

@@ -1,14 +1,18 @@
 """The configuration as typed, frozen values. Times are seconds; None means "not set"."""
 
 from collections.abc import Iterator
+from datetime import date, timedelta
 from typing import Annotated, Any, Literal
 
 import msgspec
+
+from slurm_gcp.model.months import month_of, start_of
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Seconds = Annotated[int, msgspec.Meta(ge=0, extra={"duration": True})]
 Money = Annotated[float, msgspec.Meta(ge=0)]
+Fraction = Annotated[float, msgspec.Meta(extra={"percent": True})]
 ProvisioningModel = Literal["STANDARD", "SPOT"]
 # Settings for a line of slurm.conf. The loader turns values to text and drops the null ones.
 SlurmSettings = dict[str, str]
@@ -158,6 +162,23 @@ class Limits(Maxima, frozen=True, kw_only=True):
             yield from ((partition, name, each) for name, each in inside.accounts.items())
 
 
+class Budget(Settings, frozen=True, kw_only=True):
+    amount: Money
+    period: Literal["month"] | None = None
+    start: date | None = None
+    # Its last day.
+    end: date | None = None
+    accounts: tuple[str, ...] = ()
+    warn_at: Fraction = 0.8
+    safe: bool = False
+
+    def dates(self, now: float) -> tuple[float, float]:
+        """Return when its period begins, and when that is over."""
+        if self.start and self.end:
+            return start_of(self.start), start_of(self.end + timedelta(days=1))
+        return month_of(now)
+
+
 class Reclaim(Settings, frozen=True, kw_only=True):
     """Whose jobs `reclaim --requeue` may end. With neither list, any requeueable batch job."""
 
@@ -203,6 +224,7 @@ class Config(Settings, frozen=True, kw_only=True):
     slurm_key_mount: Mount | None = None
 
     compute_endpoint: str | None = None
+    billing_endpoint: str | None = None
     https_proxy: str | None = None
     ca_bundle: str | None = None
     universe_domain: str = "googleapis.com"
@@ -214,6 +236,9 @@ class Config(Settings, frozen=True, kw_only=True):
     limits: Limits = Limits()
     # Machine type, then provisioning model, to the price of one VM for an hour.
     prices: dict[str, dict[ProvisioningModel, Money]] = {}
+    price_discount: Fraction | None = None
+    currency: str = "USD"
+    budgets: dict[str, Budget] = {}
     reclaim: Reclaim = Reclaim()
     metrics_file: str | None = None
     enable_topology: bool = False

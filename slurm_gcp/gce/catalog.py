@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
-_MACHINE_FIELDS = "name,guestCpus,memoryMb,accelerators,architecture"
+_MACHINE_FIELDS = "name,guestCpus,memoryMb,accelerators,architecture,bundledLocalSsds"
 
 
 class Catalog:
@@ -187,6 +187,7 @@ def _machine(answer: Json) -> MachineType:
         gpus=int(gpus.get("guestAcceleratorCount", 0)),
         gpu_model=gpus.get("guestAcceleratorType", ""),
         architecture="ARM64" if answer.get("architecture") == "ARM64" else "X86_64",
+        local_ssds=int(answer.get("bundledLocalSsds", {}).get("partitionCount", 0)),
     )
 
 

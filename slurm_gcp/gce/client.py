@@ -96,6 +96,16 @@ class Client:
         """Make one call. A resend carries the same requestId, so it can have no second effect."""
         parameters = self._completed(method, parameters)
         _, request = self._method(method, beta)
+        return self.send(method, request, parameters, within)
+
+    def service(self, document: Json) -> Any:
+        """Return the client of an API. Its requests go through `send`."""
+        # Given a connection, the client does not go looking for credentials.
+        return discovery.build_from_document(document, http=httplib2.Http(), model=_Model())
+
+    def send(
+        self, method: str, request: Any, parameters: Json, within: float | None = None
+    ) -> Json:
         timeout = _WAIT_TIMEOUT if method.endswith(".wait") else self._answer_timeout
         if within is not None:
             timeout = min(timeout, max(within, 5))
@@ -234,11 +244,7 @@ class Client:
         version = "beta" if beta or methods.is_beta(method) else self._version
         with self._lock:
             if (method, version) not in self._built:
-                document = methods.document(method, version, self._root)
-                # Given a connection, the client does not go looking for credentials.
-                service = discovery.build_from_document(
-                    document, http=httplib2.Http(), model=_Model()
-                )
+                service = self.service(methods.document(method, version, self._root))
                 resource, _, name = method.partition(".")
                 self._built[method, version] = service, getattr(getattr(service, resource)(), name)
             return self._built[method, version]

@@ -1,6 +1,7 @@
 """Compute Engine, as the workflows see it."""
 
 from slurm_gcp.config.schema import Config
+from slurm_gcp.gce.billing import Billing
 from slurm_gcp.gce.catalog import Catalog
 from slurm_gcp.gce.client import Client
 from slurm_gcp.gce.credentials import Token
@@ -21,6 +22,7 @@ class Cloud:
     ) -> None:
         client = Client(config, token, retry_seconds=retry_seconds, read_only=read_only)
         self.counts = client.counts
+        self.billing = Billing(client, config)
         self.catalog = Catalog(client)
         self.groups = Groups(client)
         self.instances = Instances(client)

@@ -123,6 +123,8 @@ class MachineType(Struct, frozen=True):
     gpus: int = 0
     gpu_model: str = ""
     architecture: str = "X86_64"
+    # The partitions that come with it.
+    local_ssds: int = 0
 
     @property
     def family(self) -> str:

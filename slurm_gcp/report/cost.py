@@ -1,30 +1,25 @@
-"""VM hours and what they are likely to have cost, from the record of each VM's life."""
+"""VM hours and what they are likely to have cost, by who held them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from more_itertools import map_reduce
-
 from slurm_gcp.config.schema import Config, price_key
-from slurm_gcp.model.history import Usage
-from slurm_gcp.model.text import duration
+from slurm_gcp.limits.spending import IDLE, Tally, spending
+from slurm_gcp.model.text import clock_time, duration, some_of
 from slurm_gcp.report.sync_health import SyncHealth
+from slurm_gcp.state.spend import Only, Period
+from slurm_gcp.state.store import State
 from slurm_gcp.state.usage import MAX_AGE
 
 GROUPINGS = ("account", "user", "partition", "nodeset", "job")
-_HOUR = 3600
-
-
-class Hours(NamedTuple):
-    booting: float
-    busy: float
-    idle: float
+_ROUNDING = 1e-9
 
 
 class Row(NamedTuple):
-    """`cost` covers the priced hours alone, and is None if no VM in the row has a price."""
+    """`cost` covers the priced hours alone, and is None if the row has no others."""
 
     names: tuple[str, ...]
+    # Those that were started for its jobs.
     vms: int
     vm_hours: float
     booting_hours: float
@@ -42,78 +37,60 @@ class Estimate(NamedTuple):
     rows: list[Row]
     total: Row
     unpriced: list[str]
-
-
-class _Charge(NamedTuple):
-    life: Usage
-    hours: Hours
-    price: float | None
+    notes: list[str]
 
 
 def estimate(
-    config: Config,
-    lives: Iterable[Usage],
-    by: Sequence[str],
-    since: float,
-    until: float,
-    now: float,
+    config: Config, state: State, period: Period, by: Sequence[str], only: Only
 ) -> Estimate:
-    charges = [
-        _Charge(life, hours, config.price(life.machine_type, life.model))
-        for life in lives
-        if any(hours := hours_within(life, since, until, now))
-    ]
-    groups = map_reduce(charges, lambda each: tuple(getattr(each.life, key) for key in by))
-    rows = [_row(names, some) for names, some in groups.items()]
-    rows.sort(key=lambda row: (-(row.cost or 0), -row.vm_hours, row.names))
-    unpriced = {
-        price_key(life.machine_type, life.model) for life, _, price in charges if price is None
-    }
-    return Estimate(rows, _row((), charges), sorted(unpriced))
+    found = spending(config, state, period, by, only)
+    total = Tally()
+    for tally in found.rows.values():
+        total.add(tally)
+    rows = [_row(names, tally) for names, tally in found.rows.items()]
+    rows.sort(key=lambda row: (IDLE in row.names, -(row.cost or 0), -row.vm_hours, row.names))
+    unpriced = sorted({price_key(*kind) for kind in found.unpriced})
+    notes = ["This is an estimate from each VM's price at the time, without network or licences."]
+    if found.has_whole_vms:
+        notes.append(
+            "Some VMs are charged whole to the job they were started for, "
+            "since sync did not record their jobs."
+        )
+    if total.unpriced > _ROUNDING:
+        notes.append(
+            "The cost leaves out the unpriced hours. "
+            f"Run `slurm-gcp prices --update`, or set {some_of(unpriced)}."
+        )
+    return Estimate(rows, _row((), total), unpriced, [*notes, *blind_spots(state, period)])
 
 
-def caveats(
-    result: Estimate, lives: Iterable[Usage], health: SyncHealth, age: float
-) -> Iterator[str]:
-    """Say what the estimate leaves out. `age` is how long ago its period began."""
-    yield "This is an estimate from `prices`, without disks, network or discounts."
-    yield "Busy and idle hours are sampled by sync, every 30 s."
-    yield "A shared VM is charged to whoever it was started for."
-    if result.unpriced:
-        yield f"The cost leaves out the unpriced hours. Set {', '.join(result.unpriced)}."
-    if age > MAX_AGE:
-        yield f"VMs that ended over {MAX_AGE // 86400} days ago are no longer on record."
-    if health.stopped and any(each.ended is None for each in lives):
+def blind_spots(state: State, period: Period) -> Iterator[str]:
+    """Say which parts of a period the record does not cover."""
+    since, until, now = period
+    begins = state.shares.record_begins()
+    if now - since > MAX_AGE:
+        yield f"VMs that ended over {MAX_AGE // 86400} days ago may no longer be on record."
+    if begins and since < begins:
+        yield f"The record begins at {clock_time(begins)}. VMs that had gone by then are missing."
+    if gaps := state.shares.gaps(since, until):
+        times = some_of((f"from {clock_time(a)} to {clock_time(b)}" for a, b in gaps), 3)
+        yield f"Sync did not run here {times}. Jobs and VMs of that time may be missing."
+    health = SyncHealth.of(state, now)
+    if health.stopped and state.spend.has_running_vms():
         ago = f"for {duration(health.last)}" if health.last else "yet"
         yield f"Sync has not run {ago}, so VMs that have gone may count as running."
 
 
-def hours_within(life: Usage, since: float, until: float, now: float) -> Hours:
-    """Split a VM's time in a period. Only its total of busy time is known, so that is spread."""
-    end = max(life.created, now if life.ended is None else life.ended)
-    ready = life.registered
-    if ready is None:
-        ready = end - life.busy_seconds
-    ready = min(max(ready, life.created), end)
-
-    def overlap(start: float, stop: float) -> float:
-        return max(0, min(stop, until) - max(start, since)) / _HOUR
-
-    up = overlap(ready, end)
-    busy = up * min(1, life.busy_seconds / (end - ready)) if up else 0
-    return Hours(overlap(life.created, ready), busy, up - busy)
-
-
-def _row(names: tuple[str, ...], charges: Sequence[_Charge]) -> Row:
-    costs = [sum(each.hours) * each.price for each in charges if each.price is not None]
+def _row(names: tuple[str, ...], tally: Tally) -> Row:
+    unpriced = tally.unpriced if tally.unpriced > _ROUNDING else 0
     return Row(
         names,
-        vms=len(charges),
-        vm_hours=sum(sum(each.hours) for each in charges),
-        booting_hours=sum(each.hours.booting for each in charges),
-        busy_hours=sum(each.hours.busy for each in charges),
-        idle_hours=sum(each.hours.idle for each in charges),
-        shared_hours=sum(sum(each.hours) for each in charges if not each.life.exclusive),
-        unpriced_hours=sum(sum(each.hours) for each in charges if each.price is None),
-        cost=sum(costs) if costs or not charges else None,
+        vms=tally.vms,
+        vm_hours=tally.hours,
+        booting_hours=tally.booting,
+        busy_hours=tally.busy,
+        idle_hours=tally.idle,
+        shared_hours=tally.shared,
+        unpriced_hours=unpriced,
+        cost=None if unpriced and tally.hours - unpriced < _ROUNDING else tally.cost,
     )

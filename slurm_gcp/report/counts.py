@@ -9,8 +9,9 @@ from more_itertools import last
 
 from slurm_gcp.config.names import managed_nodesets, node_names
 from slurm_gcp.config.schema import Config
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import Cooldown, Node
+from slurm_gcp.model.cluster import Cooldown, Job, Node
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.limit_scopes import LimitScope, ancestors
@@ -70,6 +71,18 @@ def vms_by_kind(site: Site, instances: Iterable[Instance]) -> Counter[VmKind]:
         for vm in instances
     )
     return Counter({VmKind(*kind): count for kind, count in kinds.items()})
+
+
+def waiting_jobs(site: Site, jobs: Iterable[Job]) -> Counter[str]:
+    """Count by cause. An array's pending tasks are one job, as they are one line of squeue."""
+    counted = Counter(dict.fromkeys(("booting", "stockout", "quota", "limit", "budget"), 0))
+    for job in jobs:
+        if job.state == "CONFIGURING" and any(map(site.nodeset_name, job.nodes)):
+            counted["booting"] += 1
+        elif job.state == "PENDING" and (told := slurm_texts.our_text(job.admin_comment)):
+            stated = slurm_texts.read(told)
+            counted[str(stated.cause) if stated else "other"] += 1
+    return counted
 
 
 def failure_behind(site: Site, cooldown: Cooldown) -> Event | None:

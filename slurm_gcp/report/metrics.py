@@ -1,7 +1,7 @@
 """What a sync pass saw, in the text format of node_exporter's textfile collector."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,35 +9,22 @@ from prometheus_client import Metric, generate_latest
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import ownership
 from slurm_gcp.provision import flex_start
-from slurm_gcp.report import counts
+from slurm_gcp.report import counts, money_metrics
+from slurm_gcp.report.metric_family import Family, Sample
 from slurm_gcp.site import Site
 from slurm_gcp.sync.rules import Action
 from slurm_gcp.sync.run import LAST_GOOD_PASS, Pass
-
-Labels = Mapping[str, str]
 
 _OUTCOMES = (
     ("created", ""),
     ("queued", ""),
     *(("failed", cause) for cause in ("stockout", "quota", "transient", "invalid")),
 )
-
-
-class Sample(NamedTuple):
-    labels: Labels
-    value: float
-    suffix: str = ""
-
-
-class Family(NamedTuple):
-    name: str
-    help: str
-    samples: Iterable[Sample]
-    type: str = "gauge"
 
 
 class _Collected(NamedTuple):
@@ -57,7 +44,11 @@ def write(site: Site, result: Pass) -> None:
 def render(site: Site, result: Pass) -> str:
     """What could not be read is left out, since a zero would be taken for a fact."""
     snapshot, cluster = result.snapshot, {"slurm_cluster": site.config.slurm_cluster_name}
-    remembered = [*_of_memory(site, snapshot.now), *_totals(site)]
+    remembered = [
+        *_of_memory(site, snapshot.now),
+        *_totals(site, snapshot.all_instances()),
+        *money_metrics.families(site, clock.now()),
+    ]
     families = [
         *_of_pass(site, result),
         *(() if snapshot.slurm_error else _of_slurm(site, result)),
@@ -113,6 +104,12 @@ def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
         each.nodeset: len(each.nodes) for each in snapshot.cooldowns if each.kind == "cooldown"
     }
     yield Family("cooldown_nodes", "Nodes in a cooldown.", _by_nodeset(site, cooling))
+    waiting = counts.waiting_jobs(site, snapshot.jobs)
+    yield Family(
+        "waiting_jobs",
+        "Jobs that wait for their VMs, or that a refusal or a failure keeps pending.",
+        [Sample({"cause": cause}, count) for cause, count in sorted(waiting.items())],
+    )
     actions = Counter(each.rule.action for each in result.decisions)
     yield Family(
         "mismatches",
@@ -188,7 +185,7 @@ def _of_memory(site: Site, now: float) -> Iterator[Family]:
     )
 
 
-def _totals(site: Site) -> Iterator[Family]:
+def _totals(site: Site, instances: list[Instance]) -> Iterator[Family]:
     """Each series starts at zero, or Prometheus would miss its first rise."""
     counters, names = site.state.counters, _names(site)
 
@@ -209,6 +206,17 @@ def _totals(site: Site) -> Iterator[Family]:
     failures = {name: n for (name,), n in stored("boot_failures", "nodeset").items()}
     yield Family(
         "boot_failures_total", "VMs that never joined.", _by_nodeset(site, failures), "counter"
+    )
+    keys = ("nodeset", "zone", "machine_type")
+    preemptions = stored("preemptions", *keys)
+    for kind in counts.vms_by_kind(site, instances):
+        if kind.provisioning_model == "SPOT":
+            preemptions.setdefault(kind[:3], 0)
+    yield Family(
+        "preemptions_total",
+        "Spot VMs that Compute Engine took back.",
+        [Sample(dict(zip(keys, kind, strict=True)), n) for kind, n in sorted(preemptions.items())],
+        "counter",
     )
     buckets, sums = (
         stored("boot_seconds_bucket", "nodeset", "le"),

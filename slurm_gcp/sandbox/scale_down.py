@@ -24,6 +24,9 @@ _COPIED = (
     "max_concurrent_inserts",
     "max_deletions_per_sync",
     "prices",
+    "price_discount",
+    "currency",
+    "budgets",
 )
 _REBUILT = ("nodeset", "nodeset_dyn", "nodeset_tpu", "partitions", "limits", "reclaim")
 _TIMEOUTS = ("resume_timeout", "suspend_timeout", "slurmd_timeout")

@@ -4,7 +4,7 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,7 +27,7 @@ class Database:
     """One connection that threads take turns on.
 
     `read` and `write` shrug off a failure, leaving it in `trouble`; `transaction` raises it.
-    A rehearsal works on a copy in memory, so it can do all that a real run does.
+    A rehearsal works on a temporary copy, so it can do all that a real run does.
     """
 
     def __init__(self, path: Path, files: Files, *, lock_timeout: float, dry_run: bool) -> None:
@@ -53,7 +53,22 @@ class Database:
             with connection:
                 yield connection
 
-    def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Have several reads see the database as it was at the first. Writers do not wait."""
+        with self._turn:
+            nested = bool(self._connection and self._connection.in_transaction)
+            if not nested:
+                self.read("BEGIN")
+            try:
+                yield
+            finally:
+                if self._connection and not nested:
+                    self._connection.rollback()
+
+    def read(
+        self, query: str, parameters: Sequence[object] | Mapping[str, object] = ()
+    ) -> list[Any]:
         with suppress(StateError), self._using() as connection:
             return connection.execute(query, parameters).fetchall()
         return []
@@ -119,7 +134,8 @@ class Database:
 
     def _open(self) -> sqlite3.Connection:
         if self._dry_run:
-            connection = self._connect(":memory:")
+            # With no name, it is in memory while it is small, and is gone when it is closed.
+            connection = self._connect("")
             if self.path.exists():
                 with closing(self._connect(self.path)) as original:
                     original.execute("PRAGMA user_version")  # backup() would wait for ever.

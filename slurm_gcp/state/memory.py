@@ -28,6 +28,15 @@ class Shortages(Table):
         ]
 
     def add(self, shortages: Iterable[Shortage]) -> None:
+        shortages = list(shortages)
+        self._database.write(
+            "INSERT INTO stockouts VALUES (?, ?, ?, ?, ?)",
+            (
+                (clock.now(), miss.stock.zone, miss.stock.machine_type, miss.stock.model, miss.size)
+                for miss in shortages
+                if miss.kind == "stockout"
+            ),
+        )
         rows = [(*each.stock, each.size, each.kind, each.until, each.message) for each in shortages]
         self._database.write("DELETE FROM shortages WHERE until < ?", [(clock.now(),)])
         self._database.write(

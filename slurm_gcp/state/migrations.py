@@ -66,7 +66,31 @@ _LEDGER = (
         UPDATE ledger_charges SET entries = entries - 1 WHERE id = old.charge;
     END""",
 )
-STEPS = (_MEMORY, _LEDGER)
+_MONEY = (
+    "ALTER TABLE usage ADD COLUMN hourly REAL",
+    "ALTER TABLE usage ADD COLUMN split INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE usage ADD COLUMN ready REAL",
+    "ALTER TABLE usage ADD COLUMN preempted INTEGER NOT NULL DEFAULT 0",
+    """CREATE TABLE shares (
+        ended REAL, instance_id TEXT, job TEXT, user TEXT NOT NULL, account TEXT NOT NULL,
+        partition TEXT NOT NULL, started REAL NOT NULL, fraction REAL NOT NULL, held REAL NOT NULL,
+        hourly REAL, nodeset TEXT NOT NULL, exclusive INTEGER NOT NULL,
+        PRIMARY KEY (ended, instance_id, job)) WITHOUT ROWID""",
+    """CREATE TABLE price_changes (
+        instance_id TEXT, time REAL, hourly REAL NOT NULL, rise REAL NOT NULL,
+        PRIMARY KEY (instance_id, time)) WITHOUT ROWID""",
+    """CREATE TABLE lulls (
+        ended REAL, node TEXT, nodeset TEXT NOT NULL, instance_id TEXT NOT NULL,
+        started REAL NOT NULL, hourly REAL, vm_ended REAL, PRIMARY KEY (ended, node)
+        ) WITHOUT ROWID""",
+    """CREATE TABLE stockouts (
+        time REAL NOT NULL, zone TEXT NOT NULL, machine_type TEXT NOT NULL, model TEXT NOT NULL,
+        vms INTEGER NOT NULL)""",
+    """CREATE TABLE commitments (
+        job TEXT, node TEXT, account TEXT NOT NULL, hourly REAL NOT NULL, until REAL NOT NULL,
+        made REAL NOT NULL, PRIMARY KEY (job, node)) WITHOUT ROWID""",
+)
+STEPS = (_MEMORY, _LEDGER, _MONEY)
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -5,15 +5,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from slurm_gcp.config.schema import Config
+from slurm_gcp.model.budgets import Reading
 from slurm_gcp.model.limit_scopes import LimitScope
+from slurm_gcp.model.prices import PriceList
 from slurm_gcp.state.consoles import Consoles
 from slurm_gcp.state.database import Database
 from slurm_gcp.state.events import Events
 from slurm_gcp.state.files import Files
+from slurm_gcp.state.json_file import JsonFile
 from slurm_gcp.state.ledger import Ledger
 from slurm_gcp.state.ledger_tables import Resources
 from slurm_gcp.state.locks import Locks
 from slurm_gcp.state.memory import Attempts, Counters, Deferrals, Notes, Shortages, Stops
+from slurm_gcp.state.shares import Shares
+from slurm_gcp.state.spend import Spend
+from slurm_gcp.state.trends import Trends
 from slurm_gcp.state.usage import UsageLog
 
 
@@ -34,6 +40,11 @@ class State:
         self.shortages = Shortages(self.database)
         self.stops = Stops(self.database)
         self.usage = UsageLog(self.database)
+        self.shares = Shares(self.database)
+        self.spend = Spend(self.database)
+        self.trends = Trends(self.database)
+        self.readings = JsonFile(self.folder / "spend.json", list[Reading], files, dry_run=dry_run)
+        self.prices = JsonFile(self.folder / "prices.json", PriceList, files, dry_run=dry_run)
         self.consoles = Consoles(self.folder / "consoles", files)
         self.locks = Locks(self.folder, files, config.max_concurrent_inserts)
 

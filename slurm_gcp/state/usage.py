@@ -48,23 +48,21 @@ class UsageLog(Table):
         """Return the VMs that have stopped or been told to go, and may still exist."""
         return self._select(_DYING)
 
-    def during(self, start: float, end: float) -> list[Usage]:
-        return self._select("created < ? AND (ended IS NULL OR ended > ?)", end, start)
-
     def add(self, usages: Iterable[Usage]) -> None:
         """Record VMs that are new to us."""
-        self._database.write(f"INSERT OR IGNORE INTO usage VALUES ({_ROW})", usages)
+        self._database.write(f"INSERT OR IGNORE INTO usage ({_COLUMNS}) VALUES ({_ROW})", usages)
 
     def attribute(self, instances: Iterable[Instance], nodeset: str, origin: Origin) -> None:
         """Record new VMs with their job's own names, even if sync has met them by their labels."""
         *names, exclusive, asked = origin
         whose = (*names, int(exclusive), asked)  # sqlite3 is slow to bind a bool or a None.
         self._database.write(
-            "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, 0, 0, NULL, 0, ?)"
+            f"INSERT INTO usage ({_COLUMNS}, split)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, 0, 0, NULL, 0, ?, 1)"
             " ON CONFLICT (instance_id) DO UPDATE SET"
             " job = excluded.job, user = excluded.user, account = excluded.account,"
             " partition = excluded.partition, exclusive = excluded.exclusive,"
-            " asked = excluded.asked",
+            " asked = excluded.asked, split = 1",
             (
                 (vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model, vm.created, *whose)
                 for vm in instances
@@ -85,9 +83,13 @@ class UsageLog(Table):
 
     def gone(self, instance_ids: Iterable[str], moment: float) -> None:
         self._set("gone = 1, ended = coalesce(ended, ?2)", ((e, moment) for e in instance_ids))
-        self._database.write(
-            "DELETE FROM usage WHERE gone = 1 AND ended < ?", [(moment - MAX_AGE,)]
-        )
+
+    def preempted(self, instance_ids: Collection[str]) -> list[Usage]:
+        """Mark the live VMs among these, and return those that were not marked yet."""
+        among = "gone = 0 AND NOT preempted AND instance_id IN (SELECT value FROM json_each(?))"
+        new = self._select(among, json.dumps(list(instance_ids))) if instance_ids else []
+        self._set("preempted = 1", ((vm.instance_id,) for vm in new))
+        return new
 
     def supersede(self, nodes: Iterable[str], moment: float) -> None:
         """Take the dying VMs of these nodes for gone."""

@@ -47,7 +47,7 @@ def test_hours_and_cost_are_split_by_account_dearest_first(world):
     }
     assert (report["rows"][1]["estimated_cost"], report["total"]["estimated_cost"]) == (2, 22)
     text = world.cli("cost", *MARCH).out
-    assert all(words in text for words in ("22.00", "estimate", "every 30 s", "started for"))
+    assert all(words in text for words in ("22.00", "estimate", "charged whole"))
     assert not world.cloud.calls
 
 
@@ -74,6 +74,13 @@ def test_adjoining_periods_add_up_to_the_whole(world):
     second = world.cli("cost", *MARCH, "--since", middle, "--json").json["total"]
     keys = ("booting_hours", "busy_hours", "idle_hours", "estimated_cost")
     assert [(first[key], second[key]) for key in keys] == [(1, 0), (0.5, 1.5), (0.5, 1.5), (4, 6)]
+
+
+def test_a_month_is_the_calendars(world):
+    record(world, life(0, 48, start=datetime(2024, 12, 31).timestamp()))
+    months = ("2024-11", "2024-12", "2025-01", "2999-01")
+    totals = (world.cli("cost", "--month", month, "--json").json["total"] for month in months)
+    assert [total["vm_hours"] for total in totals] == [0, 24, 24, 0]
 
 
 def test_a_running_vm_counts_up_to_now_and_no_further(world):
@@ -120,6 +127,10 @@ def test_names_stay_text_in_a_spreadsheet_and_on_a_terminal(world):
         (["--until", "2025-02-30"], "--until: '2025-02-30' is neither"),
         (["--since", "1d", "--until", "2d"], "The period is empty"),
         (["--by", "colour"], "not one of account"),
+        (["--month", "2025-13"], "not a month"),
+        (["--month", "--since", "1d"], "not both"),
+        (["--job", "7%"], "not a job id"),
+        (["--account", ","], "empty"),
         (["--csv", "--json"], "not both"),
     ],
 )

@@ -21,6 +21,7 @@ SECTIONS = {
     "`cloud_parameters`": schema.CloudParameters,
     "Mounts": schema.Mount,
     "`limits`": schema.Limits,
+    "`budgets.NAME`": schema.Budget,
     "`reclaim`": schema.Reclaim,
 }
 PLACES = {

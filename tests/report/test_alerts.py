@@ -23,8 +23,15 @@ HEALTHY = SYNCING | {
     "limit_maximum": "10x120",
     "api_calls_total": "0+100x120",
     "api_throttles_total": "0+1x120",
+    "budget_amount": "100x120",
+    "budget_spent": "50x120",
+    "budget_warning": "0x120",
+    "prices_timestamp_seconds": "-90000x120",
 }
 FAULTS = {
+    "BudgetNearlySpent": {"budget_spent": "85x120", "budget_warning": "1x120"},
+    "BudgetSpent": {"budget_spent": "100x120", "budget_warning": "1x120"},
+    "PricesStale": {"prices_timestamp_seconds": "-300000x120"},
     "SyncNotRunning": {"last_sync_timestamp_seconds": "0x120"},
     "SyncFailing": {"sync_problems": "1x120"},
     "NodesetStopped": {'stopped{kind="boot_failures"}': "1x120"},
@@ -71,6 +78,7 @@ def test_each_fault_fires_its_own_alert_and_a_busy_day_fires_none(promtool, tmp_
     left_behind = {
         "last_sync_timestamp_seconds": "0x120",
         **FAULTS["SyncFailing"] | FAULTS["NodesetStopped"] | FAULTS["Orphans"],
+        **FAULTS["BudgetSpent"] | FAULTS["PricesStale"],
     }
     cases = [
         case(series(HEALTHY)),

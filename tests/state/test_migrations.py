@@ -24,11 +24,16 @@ def fill(database):
         kinds = [column[2] for column in database.execute(f"PRAGMA table_info({table})")]
         rows = [[f"é'{n}" if kind == "TEXT" else n for kind in kinds] for n in range(1, 30)]
         database.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(kinds))})", rows)
-    return [table for (table,) in tables]
+    query = "SELECT group_concat(name) FROM pragma_table_info(?)"
+    return {table: database.execute(query, [table]).fetchone()[0] for (table,) in tables}
 
 
 def contents(database, tables):
-    return {table: database.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
+    """Later steps may add columns, so `tables` has those of each that count."""
+    return {
+        table: database.execute(f"SELECT {columns} FROM {table}").fetchall()
+        for table, columns in tables.items()
+    }
 
 
 def schema(database):

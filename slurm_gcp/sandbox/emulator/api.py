@@ -9,7 +9,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 
-from slurm_gcp.sandbox.emulator import batch, credentials, errors, methods
+from slurm_gcp.sandbox.emulator import batch, billing, credentials, errors, methods
+from slurm_gcp.sandbox.emulator.billing import Billing
 from slurm_gcp.sandbox.emulator.cloud import Cloud
 from slurm_gcp.sandbox.emulator.discovery import document
 from slurm_gcp.sandbox.emulator.errors import ApiError
@@ -48,6 +49,7 @@ class Call:
 class Api:
     cloud: Cloud
     faults: Faults = field(default_factory=Faults)
+    billing: Billing = field(default_factory=Billing)
     calls: list[Call] = field(default_factory=list)
     revoked: bool = False
     # The Authorization headers that have been sent, and those that no longer work.
@@ -64,9 +66,21 @@ class Api:
             )
         if path.endswith(":generateAccessToken"):
             return credentials.impersonate(http, self.cloud.allows(credentials.IMPERSONATION))
+        if path == billing.PATH:
+            return self._skus(http)
         if BATCH_PATH.fullmatch(path):
             return self._despite(self.faults.take("batch"), "batch", lambda: self._batch(http))
         return self._call(http, batched=False)
+
+    def _skus(self, http: HttpRequest) -> Answer | None:
+        query = dict(parse_qsl(urlsplit(http.target).query))
+        self.calls.append(Call("skus.list", "v1", query, None, batched=False))
+
+        def serve() -> Answer:
+            self._authenticate(http)
+            return Answer.of(self.billing.page(query))
+
+        return self._despite(self.faults.take("skus.list"), "skus.list", serve)
 
     def _batch(self, http: HttpRequest) -> Answer | None:
         answers = [(key, self._call(part, batched=True)) for key, part in batch.split(http)]

@@ -48,6 +48,7 @@ class MachineType:
     memory_gb: float
     gpu_type: str = ""
     gpus: int = 0
+    local_ssds: int = 0
 
     @property
     def family(self) -> str:
@@ -74,6 +75,9 @@ class MachineType:
             resource["accelerators"] = [
                 {"guestAcceleratorType": self.gpu_type, "guestAcceleratorCount": self.gpus}
             ]
+        if self.local_ssds:
+            bundled = {"defaultInterface": "NVME", "partitionCount": self.local_ssds}
+            resource["bundledLocalSsds"] = bundled
         return resource
 
 
@@ -86,16 +90,18 @@ def _predefined() -> Iterator[MachineType]:
                 name = f"{family}-{kind}-{cpus}"
                 if not NOT_SOLD.fullmatch(name):
                     yield MachineType(name, cpus, IRREGULAR_GB.get(name, cpus * gb_per_cpu))
+    yield MachineType("c3-standard-8-lssd", 8, 32, local_ssds=2)
+    yield MachineType("c4d-standard-8", 8, 31)
     for cpus, gpus in G2_GPUS.items():
         yield MachineType(f"g2-standard-{cpus}", cpus, cpus * 4, "nvidia-l4", gpus)
     for n in (1, 2, 4, 8):
         yield MachineType(f"a2-highgpu-{n}g", 12 * n, 85 * n, "nvidia-tesla-a100", n)
-        yield MachineType(f"a2-ultragpu-{n}g", 12 * n, 170 * n, "nvidia-a100-80gb", n)
-        yield MachineType(f"a3-highgpu-{n}g", 26 * n, 234 * n, "nvidia-h100-80gb", n)
+        yield MachineType(f"a2-ultragpu-{n}g", 12 * n, 170 * n, "nvidia-a100-80gb", n, n)
+        yield MachineType(f"a3-highgpu-{n}g", 26 * n, 234 * n, "nvidia-h100-80gb", n, 2 * n)
     yield MachineType("a2-megagpu-16g", 96, 1360, "nvidia-tesla-a100", 16)
-    yield MachineType("a3-megagpu-8g", 208, 1872, "nvidia-h100-mega-80gb", 8)
-    yield MachineType("a3-ultragpu-8g", 224, 2952, "nvidia-h200-141gb", 8)
-    yield MachineType("a4-highgpu-8g", 224, 3968, "nvidia-b200", 8)
+    yield MachineType("a3-megagpu-8g", 208, 1872, "nvidia-h100-mega-80gb", 8, 16)
+    yield MachineType("a3-ultragpu-8g", 224, 2952, "nvidia-h200-141gb", 8, 32)
+    yield MachineType("a4-highgpu-8g", 224, 3968, "nvidia-b200", 8, 32)
     yield MachineType("a4x-highgpu-4g", 140, 884, "nvidia-gb200", 4)
 
 

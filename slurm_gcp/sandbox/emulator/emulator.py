@@ -48,6 +48,7 @@ class Emulator(Arranging):
         self._transaction = self._cloud.clock.transaction
         self.url = self._server.url
         self.calls = self._api.calls
+        self.billing = self._api.billing
         self.created = self._cloud.created
         self.deleted = self._cloud.deleted
 

@@ -13,6 +13,7 @@ from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.snapshot import Snapshot
+from slurm_gcp.sync.tasks import spend
 
 # After a longer gap between passes, nobody knows what a node did meanwhile.
 _LONGEST_SAMPLE = 300
@@ -33,6 +34,9 @@ def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> Non
     nodes = [(vm, snapshot.nodes[vm.name]) for vm in instances if vm.name in snapshot.nodes]
     with site.state.database.transaction():
         log.add(new)
+        for vm in log.preempted(snapshot.preempted):
+            kind = {"nodeset": vm.nodeset, "zone": vm.zone, "machine_type": vm.machine_type}
+            site.state.counters.add("preemptions", 1, **kind)
         usage = usage | log.of([each.instance_id for each in new])
         log.revived(vm.id for vm in instances if not vm.stopped and usage[vm.id].gone)
         log.revived(vm.id for vm, n in nodes if n.up and not vm.stopped and usage[vm.id].ended)
@@ -52,6 +56,8 @@ def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> Non
         vm.id: at for vm, node in unregistered if (at := boot_failures.registration(node, vm, now))
     }
     boot_failures.note_successes(site, moments, usage)
+    spend.update(site, snapshot)
+    spend.refresh_prices(site)
 
 
 def update_ledger(site: Site, snapshot: Snapshot) -> None:

@@ -1,0 +1,104 @@
+"""What VMs have cost, divided among the jobs that held them. The rest is idle."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+
+from slurm_gcp.config.schema import Config
+from slurm_gcp.state.spend import Only, Period
+from slurm_gcp.state.store import State
+
+# In place of a job's names. Slurm's own have no parentheses.
+IDLE = "(idle)"
+_HOUR = 3600
+# Sums of many times leave a little over when they are subtracted.
+_ROUNDING = 1e-6
+
+
+@dataclass(slots=True)
+class Tally:
+    """Times are hours. `cost` covers the priced ones alone."""
+
+    vms: int = 0
+    booting: float = 0
+    busy: float = 0
+    idle: float = 0
+    shared: float = 0
+    unpriced: float = 0
+    cost: float = 0
+    # The part of `cost` that is for the `idle` hours.
+    idle_cost: float = 0
+
+    @property
+    def hours(self) -> float:
+        return self.booting + self.busy + self.idle
+
+    def add(self, other: "Tally") -> None:
+        for name in _FIGURES:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+_FIGURES = [figure.name for figure in fields(Tally)]
+
+
+@dataclass
+class Spending:
+    rows: defaultdict[tuple[str, ...], Tally] = field(default_factory=lambda: defaultdict(Tally))
+    # Machine types and provisioning models.
+    unpriced: set[tuple[str, str]] = field(default_factory=set)
+    # Whether some VM is charged whole to its first job, as releases before shares did.
+    has_whole_vms: bool = False
+
+
+def spending(
+    config: Config, state: State, period: Period, by: Sequence[str], only: Only
+) -> Spending:
+    """Group by these of account, user, partition, job and nodeset. Idle time has only the last."""
+    result = Spending()
+    columns = [key for key in by if key != "nodeset"]
+    # By nodeset and exclusiveness: the VMs' time once they had booted, less the jobs' shares.
+    left: defaultdict[tuple[str, bool], Tally] = defaultdict(Tally)
+
+    def row(names: Sequence[str], nodeset: str) -> Tally:
+        known = dict(zip(columns, names, strict=False), nodeset=nodeset)
+        return result.rows[tuple(known.get(key, IDLE) for key in by)]
+
+    def charge(
+        tally: Tally, hours: float, cost: float, unpriced: str | None, exclusive: bool
+    ) -> float:
+        if unpriced:
+            machine_type, _, model = unpriced.partition(" ")
+            if (typed := config.price(machine_type, model)) is None:
+                result.unpriced.add((machine_type, model))
+                tally.unpriced += hours
+            cost = hours * (typed or 0)
+        tally.cost += cost
+        tally.shared += 0 if exclusive else hours
+        return cost
+
+    with state.database.snapshot():
+        for vms in state.spend.of_vms(period, columns, only):
+            booting, up, busy = vms.booting / _HOUR, vms.up / _HOUR, vms.busy / _HOUR
+            first = row(vms.names if vms.for_a_job or not vms.split else (), vms.nodeset)
+            first.vms += vms.vms
+            first.booting += booting
+            charge(first, booting, vms.boot_cost, vms.unpriced, vms.exclusive)
+            rest = left[vms.nodeset, vms.exclusive] if vms.split else first
+            rest.busy += busy
+            rest.idle += up - busy
+            cost = charge(rest, up, vms.up_cost, vms.unpriced, vms.exclusive)
+            rest.idle_cost += cost * (1 - busy / up) if up else 0
+            result.has_whole_vms |= not vms.split and bool(up)
+        for nodeset, exclusive, cost in state.spend.of_price_changes(period):
+            left[nodeset, exclusive].add(Tally(cost=cost, idle_cost=cost))
+        for jobs in state.spend.of_jobs(period, columns, only):
+            hours, holder = jobs.seconds / _HOUR, row(jobs.names, jobs.nodeset)
+            holder.busy += hours
+            cost = charge(holder, hours, jobs.cost, jobs.unpriced, jobs.exclusive)
+            rest = left[jobs.nodeset, jobs.exclusive]
+            rest.add(Tally(idle=-hours, idle_cost=-cost))
+            charge(rest, -hours, -jobs.cost, jobs.unpriced, jobs.exclusive)
+    for (nodeset, _), rest in left.items():
+        if rest.idle > _ROUNDING and not only:
+            row((), nodeset).add(rest)
+    return result
