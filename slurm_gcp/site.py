@@ -131,7 +131,8 @@ class Site:
         """Return a machine type's size, which is the same in every zone that offers it."""
         key = f"machine/{name}"
         known = self.state.notes.get(key, max_age=7 * _DAY)
-        if known:
+        # An earlier release noted less.
+        if known and known.keys() == set(MachineType.__struct_fields__):
             return MachineType(**known)
         machine = self.cloud.catalog.machine_type_in_any(list(zones), name)
         self.state.notes.put(key, asdict(machine))

@@ -164,6 +164,10 @@ def _scalar(words: str, wanted: inspect.Type, path: KeyPath) -> Any:
         case inspect.Metadata(type=inspect.IntType() as limits, extra={"duration": True}):
             number = scalars.seconds(words, path)
             least, most = limits.ge, limits.le
+        case inspect.Metadata(extra={"percent": True}):
+            return scalars.fraction(words, path)
+        case inspect.DateType():
+            return scalars.day(words, path)
         case inspect.IntType():
             number = scalars.whole_number(words, path)
             least, most = wanted.ge, wanted.le

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from slurm_gcp.config.check_budgets import check_budgets
 from slurm_gcp.config.check_limits import check_limits
 from slurm_gcp.config.check_names import check_names
 from slurm_gcp.config.check_nodesets import check_nodeset
@@ -56,6 +57,7 @@ def load(path: Path) -> tuple[Config, list[str]]:
         for nodeset in config.nodeset.values():
             check_nodeset(nodeset, warnings)
         check_limits(config)
+        check_budgets(config)
     except Problem as problem:
         raise ConfigError(_located(problem, root) + _likely_cause(problem, warnings)) from None
 

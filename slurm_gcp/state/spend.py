@@ -95,10 +95,11 @@ class Spend(Table):
     def of_jobs(self, period: Period, by: Sequence[str], only: Only) -> Iterator[JobTime]:
         names = "".join(f"{column}, " for column in by)
         kind = f"SELECT {_KIND} FROM usage WHERE instance_id = shares.instance_id"
+        seconds = "iif(ended < :until, ended, :until) - iif(started > :since, started, :since)"
         query = f"""
             SELECT {names} nodeset, unpriced, exclusive, total(held), total(held * hourly) / 3600
             FROM (SELECT {names} nodeset, hourly, iif(hourly IS NULL, ({kind}), NULL) unpriced,
-                    exclusive, fraction * (min(ended, :until) - max(started, :since)) held
+                    exclusive, fraction * ({seconds}) held
                 FROM shares WHERE ended > :since AND started < :until {_kept(only)} LIMIT -1)
             GROUP BY {names} nodeset, unpriced, exclusive"""
         for row in self._rows(query, period, only):

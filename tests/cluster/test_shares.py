@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from datetime import datetime
 from itertools import islice
 
 import pytest
@@ -23,8 +24,7 @@ def test_each_accounts_job_time_agrees_with_sacct(world):
     assert found == pytest.approx(expected, rel=0.02)
 
 
-def test_with_no_accounting_a_job_pays_for_the_resource_that_it_holds_most_of(world, monkeypatch):
-    monkeypatch.setenv("SLURM_TIME_FORMAT", "%s")
+def test_with_no_accounting_a_job_pays_for_the_resource_that_it_holds_most_of(world):
     conf = {"CPUs": 4, "RealMemory": 4000}
     world.setup(node_count_dynamic_max=1, node_conf=conf)
     world.start(SelectTypeParameters="CR_Core_Memory")
@@ -38,10 +38,11 @@ def test_with_no_accounting_a_job_pays_for_the_resource_that_it_holds_most_of(wo
     world.sync()
     rows = world.cli("cost", "--by", "job", "--json").json["rows"]
     found = {row["job"]: row["busy_hours"] * 3600 for row in rows}
-    spans = {
-        job: range(int(world.field(job, "StartTime")), int(world.field(job, "EndTime")))
-        for job in jobs
-    }
+
+    def moment(job, name):
+        return int(datetime.fromisoformat(world.field(job, name)).timestamp())
+
+    spans = {job: range(moment(job, "StartTime"), moment(job, "EndTime")) for job in jobs}
     for job, held in jobs.items():
         totals = (sum(jobs[other] for other in jobs if at in spans[other]) for at in spans[job])
         assert found[str(job)] == pytest.approx(sum(held / max(1, t) for t in totals), abs=0.01)
