@@ -28,7 +28,7 @@ _LABEL_WIDTH = 10
 _LONGEST_HOSTLIST = 28
 _STYLES = {
     **dict.fromkeys(("Problem", "Failed"), "bold red"),
-    **dict.fromkeys(("Mismatch", "Closed", "Cooldown", "Shortage"), "bold yellow"),
+    **dict.fromkeys(("Mismatch", "Closed", "Cooldown", "Shortage", "Budget"), "bold yellow"),
 }
 _CAUSES = {
     "stockout": "no capacity",
@@ -176,10 +176,19 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
         yield "Queued", f"{nodes(each)}: flex-start, {waited}. {each['note']}"
     for each in report["limits"]:
         yield "Limits", limit_line(each)
+    for budget in report["budgets"]:
+        if budget["active"] and (whole or budget["state"] != "ok" or budget["notes"]):
+            yield "Budget", _budget_line(budget)
     for text in _vms(report["vms"]):
         yield "VMs", text
     for each in report.get("nodes", ()):
         yield "Nodes", f"{each['state'].replace('_', ' ')}: {each['nodes']}"
+
+
+def _budget_line(budget: Json) -> str:
+    verdict = {"ok": "", "warning": " (warning)", "spent": ", so its jobs wait"}[budget["state"]]
+    figures = f"{budget['name']} has spent {budget['spent']:,.2f} of {budget['amount']:,.2f}"
+    return " ".join([f"{figures}{verdict}.", *budget["notes"]])
 
 
 def limit_line(use: Json) -> str:

@@ -37,7 +37,7 @@ def unknown_key(section: KeyPath, key: str, known: Sequence[str]) -> UnknownKey:
     elif meant and nearest(_stem(key), [_stem(meant)], _SAME_LIMIT):
         remedy = f"Did you mean {quoted(meant)}?"
     else:
-        remedy = f"{_REMOVE} docs/limits-and-cost.md has every limit and budget."
+        remedy = f"{_REMOVE} docs/configuration.md has every limit and budget."
     return UnknownLimit(path, f"is not a key here, so it limits nothing. {remedy}")
 
 

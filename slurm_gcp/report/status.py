@@ -7,13 +7,14 @@ from more_itertools import map_reduce
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.problem import IgnoredLimit
+from slurm_gcp.limits import budgets
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Cooldown
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import counted, duration
 from slurm_gcp.policy import ownership
-from slurm_gcp.report import counts
+from slurm_gcp.report import budget, counts
 from slurm_gcp.report.sync_health import SyncHealth, left_to
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
@@ -30,6 +31,7 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
     decisions = [] if snapshot.slurm_error else decide(site.config, snapshot, recall(site))
     phases = counts.nodes_by_phase(site.config, snapshot.nodes)
     vms = counts.vms_by_kind(site, snapshot.all_instances())
+    standings = budgets.standings(site)
     report: Json = {
         "cluster": site.config.slurm_cluster_name,
         "time": snapshot.now,
@@ -57,6 +59,7 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
             if each.queued
         ],
         "limits": [each._asdict() for each in counts.limit_use(site)],
+        "budgets": [budget.describe(standing, snapshot.now) for standing in standings],
     }
     if with_nodes:
         report["nodes"] = [
