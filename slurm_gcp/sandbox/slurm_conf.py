@@ -148,12 +148,14 @@ def with_addresses(text: str, ports: Mapping[str, int]) -> str:
     """Give each node that `text` defines its own port on loopback.
 
     >>> with_addresses("NodeName=n[1-2] CPUs=2", {"n1": 7001, "n2": 7002})
-    'NodeName=n[1-2] CPUs=2 NodeAddr=127.0.0.1 Port=[7001,7002]'
+    'NodeName=n[1-2] CPUs=2 NodeAddr=127.0.0.1,127.0.0.1 Port=[7001,7002]'
     """
 
     def addressed(line: re.Match[str]) -> str:
-        own = ",".join(str(ports[name]) for name in hostlist.expand(line[1]))
-        return f"{line[0].rstrip()} NodeAddr={LOOPBACK} Port=[{own}]"
+        own = [str(ports[name]) for name in hostlist.expand(line[1])]
+        # One address for all would need a Slurm built with --enable-multiple-slurmd.
+        addresses = ",".join([LOOPBACK] * len(own))
+        return f"{line[0].rstrip()} NodeAddr={addresses} Port=[{','.join(own)}]"
 
     return _NODE_LINE.sub(addressed, text)
 

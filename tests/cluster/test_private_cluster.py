@@ -340,4 +340,5 @@ def test_no_munged_sees_a_credential_twice_unless_slurm_is_built_to_allow_it(sta
         return sum(log.read_text().count("Replayed") for log in cluster.log_dir.glob("*munged.log"))
 
     assert replays(multiple_slurmd=False) == 0
-    assert replays(multiple_slurmd=True) > 0
+    if install.version < (23, 0):  # With Slurm 26.05, not even a shared munged logs one.
+        assert replays(multiple_slurmd=True) > 0
