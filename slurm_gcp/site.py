@@ -5,13 +5,13 @@ import re
 import socket
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 
 from more_itertools import map_reduce
-from msgspec.structs import asdict
+from msgspec import structs
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import short_name, split_name
@@ -25,11 +25,14 @@ from slurm_gcp.model.errors import CloudError, SlurmGcpError, Transient
 from slurm_gcp.model.history import Event
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.controller import Slurm
+from slurm_gcp.state.last_good import LastGood, Settings
 from slurm_gcp.state.store import State
 
 log = logging.getLogger(__name__)
 
 _DAY = 86400
+# An earlier project may be out of reach for good, and must not hold up the present one.
+_RETRY_SECONDS_BEFORE = 4
 
 
 @dataclass
@@ -44,16 +47,48 @@ class Site:
     # Steps that failed without stopping the rest.
     problems: list[str] = field(default_factory=list)
     listings: SharedReads = field(default_factory=SharedReads)
+    last_good: LastGood | None = None
+    # Set while `config` is the last good copy of a file that does not load.
+    config_error: str | None = None
+    # Set in a site from `as_before`, if the controller has been renamed since.
+    former_controller: str | None = None
 
     @cached_property
     def controller(self) -> str:
         """Name the primary controller. slurm.conf comes first, because config.yaml gets copied."""
+        if self.former_controller:
+            return self.former_controller
         hosts = [*self.slurm.conf.controllers, self.config.slurm_control_host, socket.gethostname()]
         return short_name(next(filter(None, hosts)))
 
     @property
     def signature(self) -> str:
         return labels.signature(self.config.slurm_cluster_name, self.controller)
+
+    @property
+    def former(self) -> tuple[Settings, ...]:
+        """Return the earlier projects, cluster names and controllers that may still have VMs."""
+        return self.last_good.former if self.last_good else ()
+
+    def as_before(self, settings: Settings) -> "Site":
+        """Return the site through which the VMs of those settings are found and deleted."""
+        old, config, cloud = settings.config, self.config, self.cloud
+        config = structs.replace(
+            config, slurm_cluster_name=old.slurm_cluster_name, nodeset=old.nodeset
+        )
+        if old.project != config.project:
+            key_file = old.google_app_cred_path
+            config = structs.replace(config, project=old.project, google_app_cred_path=key_file)
+            cloud = Cloud(config, retry_seconds=_RETRY_SECONDS_BEFORE, read_only=self.dry_run)
+        renamed = None if settings.controller == self.controller else settings.controller
+        return replace(
+            self,
+            config=config,
+            cloud=cloud,
+            listings=SharedReads(),
+            last_good=None,
+            former_controller=renamed,
+        )
 
     @contextmanager
     def best_effort(self, what: str) -> Iterator[None]:
@@ -135,7 +170,7 @@ class Site:
         if known and known.keys() == set(MachineType.__struct_fields__):
             return MachineType(**known)
         machine = self.cloud.catalog.machine_type_in_any(list(zones), name)
-        self.state.notes.put(key, asdict(machine))
+        self.state.notes.put(key, structs.asdict(machine))
         return machine
 
     def resume_timeout(self, nodeset: Nodeset) -> int:

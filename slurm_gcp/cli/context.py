@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from slurm_gcp.cli import logs
 from slurm_gcp.cli.start import Start
-from slurm_gcp.config.load import find_config, load
+from slurm_gcp.config.load import candidates, find_config, load
 from slurm_gcp.config.names import managed_nodesets, nodeset_of, short_name, split_name
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import ConfigError, UsageError
@@ -16,6 +16,8 @@ from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.commands import Commands
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.files import Files
+from slurm_gcp.state.handover import shared_folder
+from slurm_gcp.state.last_good import LastGood
 from slurm_gcp.state.store import State
 
 if TYPE_CHECKING:
@@ -29,12 +31,15 @@ _RETRY_SECONDS, _RETRY_SECONDS_OF_A_REPORT = 45, 4
 
 # These are over at once, and their result says all that their progress would.
 _BRIEF = ("hold", "release", "pause", "reopen")
+# These stop the bill or say what is wrong, so a bad edit must not stop them.
+_OUTLIVE_A_BAD_EDIT = ("suspend", "sync", "status", "teardown")
 
 
 class Context:
     def __init__(self, arguments: argparse.Namespace, start: Start, *, changes: bool) -> None:
         self.arguments = arguments
         self.start = start
+        self.config_error: str | None = None
         self.changes = changes and not arguments.dry_run
         # Set before `state` is first used, by a command that must not create even a cache.
         self.leave_no_trace: bool = arguments.dry_run
@@ -58,6 +63,18 @@ class Context:
     @cached_property
     def loaded(self) -> tuple[Config, list[str]]:
         """Return the configuration and its warnings, without logging them."""
+        try:
+            return self._load()
+        except ConfigError as error:
+            if self.arguments.command not in _OUTLIVE_A_BAD_EDIT:
+                raise
+            from slurm_gcp.cli import broken_config
+
+            places = candidates(self.arguments.config, self.start.script)
+            self.config_path, config, self.config_error = broken_config.last_good(places, error)
+            return config, []
+
+    def _load(self) -> tuple[Config, list[str]]:
         config, warnings = load(self.config_path)
         entries = [entry for nodeset in config.nodeset.values() for entry in nodeset.fallback]
         if any(entry.match is not None or entry.only_for is not None for entry in entries):
@@ -79,6 +96,8 @@ class Context:
         logs.write_to(Path(config.slurm_log_dir), self.arguments.command, self.files)
         for warning in warnings:
             log.warning("%s", warning)
+        if self.config_error:
+            log.error("%s", self.config_error)
         return config
 
     @cached_property
@@ -92,7 +111,8 @@ class Context:
 
     @cached_property
     def state(self) -> State:
-        return State(self.loaded[0], self.files, dry_run=self.leave_no_trace)
+        shared = shared_folder(self.slurm.conf.get("StateSaveLocation"))
+        return State(self.loaded[0], self.files, shared, dry_run=self.leave_no_trace)
 
     @cached_property
     def token(self) -> "Token":
@@ -111,7 +131,15 @@ class Context:
             config, self.token, retry_seconds=self.retry_seconds, read_only=not self.changes
         )
         invocation, dry_run = self.start.invocation, self.arguments.dry_run
-        return Site(config, cloud, self.slurm, self.state, invocation, dry_run)
+        site = Site(config, cloud, self.slurm, self.state, invocation, dry_run)
+        folders = [*filter(None, (self.state.folder, self.state.shared_folder))]
+        site.last_good = LastGood(self.config_path, folders, self.files, read_only=not self.changes)
+        site.config_error = self.config_error
+        if not self.config_error:
+            site.last_good.keep(config, site.controller)
+        if self.changes or self.leave_no_trace:
+            self.state.handover.take_over()
+        return site
 
     def our_nodes(self, expression: str) -> tuple[list[str], list[str]]:
         """Split a hostlist into the nodes that are ours to power, and the rest."""
@@ -146,5 +174,6 @@ class Context:
         if "site" in vars(self) and self.changes:
             for name, amount in self.site.cloud.counts.items():
                 self.state.counters.add(f"api_{name}", amount)
+            self.state.handover.publish()
         if "state" in vars(self):
             self.state.database.close()

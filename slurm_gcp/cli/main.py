@@ -52,6 +52,8 @@ COMMANDS = {
     "cost": Command("estimate what VMs have cost, and who pays"),
     "budget": Command("show what is spent, left and projected"),
     "report": Command("review idle cost, boot times, preemptions and stockouts"),
+    "backup": Command("write the cost history to a file", changes=True),
+    "restore": Command("add the cost history in a backup", changes=True),
     "demo": Command("watch jobs run on a private cluster", reports=False),
     "sandbox": Command("keep a private cluster up to try things in", reports=False),
 }

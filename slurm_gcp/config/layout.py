@@ -23,9 +23,14 @@ def folder_of(file: Path) -> Path:
     return Path(os.path.realpath(file)).parent
 
 
+def file_of(path: Path) -> Path:
+    """The configuration may be named by its folder."""
+    return path / FILE_NAME if os.path.isdir(path) else path  # noqa: PTH112 (Path's can raise)
+
+
 def read_tree(path: Path) -> Value:
     reader = YamlReader()
-    file = path / FILE_NAME if os.path.isdir(path) else path  # noqa: PTH112 (Path's can raise)
+    file = file_of(path)
     root = reader.read(file)
     if root.unset:
         raise ConfigError(f"{file}: the file is empty. `slurm-gcp init` writes a first one.")

@@ -41,6 +41,13 @@ def find_config(explicit: str | None, script: Path | None) -> Path:
     )
 
 
+def candidates(explicit: str | None, script: Path | None) -> list[Path]:
+    """Return the file that `find_config` gives or, if there is none, where it may have been."""
+    named = explicit if explicit is not None else os.environ.get("SLURM_CONFIG_YAML")
+    places = [Path(named).absolute()] if named else [] if explicit == "" else places_for(script)
+    return [place for place in places if _is_there(place)][:1] or places
+
+
 def places_for(script: Path | None) -> list[Path]:
     """Return where a program looks for the configuration when none is named, in order."""
     folders = (script.absolute().parent, folder_of(script)) if script else ()

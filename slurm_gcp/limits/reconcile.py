@@ -10,10 +10,10 @@ from slurm_gcp.policy import charges
 from slurm_gcp.provision import flex_start, vms
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
+from slurm_gcp.state.handover import LEDGER_REPLAYED
 from slurm_gcp.state.ledger import Entry, Ledger
 
 _LAST_LOOK = "last_look_for_deleted"
-REPLAYED = "ledger_replayed"
 
 
 def replay(
@@ -22,13 +22,13 @@ def replay(
     """Record the live VMs. Names in `keep` may have a launch under way, whose entry stands."""
     admitted = {each.key for each in ledger.entries() if each.key in keep} if keep else set()
     ledger.replay((each for each in live if each.key not in admitted), keep)
-    if complete and not site.state.notes.get(REPLAYED):
-        site.state.notes.put(REPLAYED, True)
+    if complete and not site.state.notes.get(LEDGER_REPLAYED):
+        site.state.notes.put(LEDGER_REPLAYED, True)
 
 
 def rebuild_if_new(site: Site) -> None:
     """Count the VMs that already exist, if the database is new or was lost."""
-    if site.state.notes.get(REPLAYED):
+    if site.state.notes.get(LEDGER_REPLAYED):
         return
     nodesets = managed_nodesets(site.config)
     groups = flex_start.our_groups(site, nodesets)
@@ -40,7 +40,7 @@ def rebuild_if_new(site: Site) -> None:
     running = charging.entries(site, ours, site.state.usage.live())
     live = charging.with_queued(running, charging.queued_entries(site, groups, ()))
     with site.state.ledger(charges.maxima(site.config)) as ledger:
-        if not site.state.notes.get(REPLAYED):
+        if not site.state.notes.get(LEDGER_REPLAYED):
             replay(site, ledger, live, keep={each.key for each in ledger.entries()})
 
 

@@ -178,6 +178,8 @@ def _problem(kind: str, message: str) -> Json:
 
 
 def _unread(site: Site, snapshot: Snapshot) -> Iterator[Json]:
+    if site.config_error:
+        yield _problem("config", site.config_error)
     if snapshot.slurm_error:
         yield _problem("slurm", f"Slurm cannot be read: {snapshot.slurm_error}")
     for why, regions in map_reduce(sorted(snapshot.unreachable), snapshot.unreachable.get).items():

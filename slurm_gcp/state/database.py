@@ -90,18 +90,30 @@ class Database:
         """Give a database that was in trouble another chance."""
         self.trouble = None
 
-    def set_aside_if_corrupt(self) -> None:
-        """If damage has shown, start afresh, keeping the file for whoever wants to look."""
+    def copy_into(self, copy: sqlite3.Connection) -> None:
+        with self._using() as connection:
+            connection.execute("PRAGMA user_version")  # backup() would wait for ever.
+        # A full disk on the other side is no trouble of this database.
+        with self._turn:
+            connection.backup(copy)
+
+    def note_damage(self, sign: str) -> StateError:
+        return self._note(f"it is malformed: {sign}")
+
+    def set_aside_if_corrupt(self) -> Path | None:
+        """If damage has shown, start afresh, and return where the damaged file is kept."""
         self.read("SELECT count(*) FROM sqlite_master")
         if self._dry_run or not any(sign in str(self.trouble) for sign in _CORRUPTION):
-            return
+            return None
         self.close()
         kept = self.path.with_name(f"{self.path.name}.corrupt")
         for suffix in ("-wal", "-shm", ""):
             with suppress(OSError):
+                Path(f"{kept}{suffix}").unlink(missing_ok=True)
                 Path(f"{self.path}{suffix}").replace(f"{kept}{suffix}")
-        log.error("Moved the damaged database to %s. Pauses and history are lost.", kept)
+        log.error("Moved the damaged database to %s.", kept)
         self.try_again()
+        return kept
 
     def close(self) -> None:
         with self._turn:

@@ -90,7 +90,15 @@ _MONEY = (
         job TEXT, node TEXT, account TEXT NOT NULL, hourly REAL NOT NULL, until REAL NOT NULL,
         made REAL NOT NULL, PRIMARY KEY (job, node)) WITHOUT ROWID""",
 )
-STEPS = (_MEMORY, _LEDGER, _MONEY)
+_BOOTS = (
+    """CREATE TABLE boot_failures (
+        instance_id TEXT PRIMARY KEY, nodeset TEXT NOT NULL, time REAL NOT NULL,
+        cause TEXT NOT NULL, excuse TEXT) WITHOUT ROWID""",
+    """CREATE TABLE boot_waits (
+        job TEXT PRIMARY KEY, nodes TEXT NOT NULL, time REAL NOT NULL) WITHOUT ROWID""",
+    "CREATE INDEX boot_waits_by_time ON boot_waits (time)",
+)
+STEPS = (_MEMORY, _LEDGER, _MONEY, _BOOTS)
 
 
 def migrate(connection: sqlite3.Connection) -> None:

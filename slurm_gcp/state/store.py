@@ -8,10 +8,12 @@ from slurm_gcp.config.schema import Config
 from slurm_gcp.model.budgets import Reading
 from slurm_gcp.model.limit_scopes import LimitScope
 from slurm_gcp.model.prices import PriceList
+from slurm_gcp.state import backups
 from slurm_gcp.state.consoles import Consoles
 from slurm_gcp.state.database import Database
 from slurm_gcp.state.events import Events
 from slurm_gcp.state.files import Files
+from slurm_gcp.state.handover import Handover
 from slurm_gcp.state.json_file import JsonFile
 from slurm_gcp.state.ledger import Ledger
 from slurm_gcp.state.ledger_tables import Resources
@@ -24,7 +26,15 @@ from slurm_gcp.state.usage import UsageLog
 
 
 class State:
-    def __init__(self, config: Config, files: Files, *, dry_run: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        files: Files,
+        shared_folder: Path | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self.shared_folder = shared_folder
         self.folder = Path(config.slurm_state_dir)
         self.files = files
         # Under limits no launch happens without the database, so it is worth a longer wait.
@@ -45,8 +55,15 @@ class State:
         self.trends = Trends(self.database)
         self.readings = JsonFile(self.folder / "spend.json", list[Reading], files, dry_run=dry_run)
         self.prices = JsonFile(self.folder / "prices.json", PriceList, files, dry_run=dry_run)
+        self.handover = Handover(shared_folder, self.database, files, dry_run=dry_run)
         self.consoles = Consoles(self.folder / "consoles", files)
         self.locks = Locks(self.folder, files, config.max_concurrent_inserts)
+
+    def restore(self, source: Path) -> backups.Merged:
+        """Add the cost history that another database holds."""
+        merged = backups.merge(self.database, source)
+        self.shares.history_changed()
+        return merged
 
     @contextmanager
     def ledger(self, maxima: Mapping[LimitScope, Resources]) -> Iterator[Ledger]:
