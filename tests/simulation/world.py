@@ -84,6 +84,9 @@ class Simulation(World):
             for name, partition in self.config["partitions"].items()
         ]
         settings.setdefault("SuspendExcNodes", hostlist.compress(static) or None)
+        saved = self.folder / "slurmctld.state"
+        saved.mkdir()
+        settings.setdefault("StateSaveLocation", saved)
         programs = {"Resume": "resume.py", "Suspend": "suspend.py", "ResumeFail": "suspend.py"}
         settings = {f"{key}Program": self.bin / name for key, name in programs.items()} | settings
         self.cluster = Cluster(self.folder / "slurm.conf", self.clock, self.tell, version)
