@@ -157,7 +157,8 @@ def test_sync_keeps_what_should_last_and_ends_the_rest_when_it_is_time(world, ru
         assert "DRAIN" in world.cluster.node_state(node)
     for name in ("running", "exclusive"):
         assert world.cluster.job_state(jobs[name]) == "RUNNING"
-    assert world.field(jobs["limit"], "Reason") == "BeginTime"
+    # Slurm gives the reason at its next pass.
+    world.until(lambda: world.field(jobs["limit"], "Reason") == "BeginTime", "it is still put off")
 
     world.configure(world.config | {"limits": {"accounts": {"Physics/2": {"max_nodes": 2}}}})
     assert [str(job) for job in world.sync("--json").json["jobs_woken"]] == [str(jobs["limit"])]
