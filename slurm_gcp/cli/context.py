@@ -50,6 +50,10 @@ class Context:
         if arguments.command in _BRIEF and not (arguments.debug or arguments.trace_api):
             logs.show_only_trouble()
 
+    def read_in_place(self) -> None:
+        """Use the database if there is one, which may be too large to copy, but create none."""
+        self.leave_no_trace = not Path(self.config.slurm_state_dir, "state.db").exists()
+
     def only_reads(self) -> None:
         """Say that a command which can change things will not this time."""
         self.changes = False

@@ -53,7 +53,7 @@ def run(context: Context) -> int:
     since, until, _ = period
     arguments.by = arguments.by or (("job",) if arguments.job else ("account",))
     only = {key: names for key in ("job", "account") if (names := getattr(arguments, key))}
-    context.leave_no_trace = True
+    context.read_in_place()
     result = estimate(context.config, context.state, period, arguments.by, only)
     if trouble := context.state.database.trouble:
         raise trouble

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(context: Context) -> int:
     arguments = context.arguments
     period = periods.chosen(arguments)
-    context.leave_no_trace = True
+    context.read_in_place()
     config, state = context.config, context.state
     report = trends(config, state, context.slurm.conf, period, arguments.suspend_time)
     if state.database.trouble:

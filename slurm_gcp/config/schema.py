@@ -145,13 +145,17 @@ class Maxima(Settings, frozen=True, kw_only=True):
     max_hourly_cost: Money | None = None
 
 
+class AccountLimits(Maxima, frozen=True, kw_only=True):
+    sub_accounts: bool = False
+
+
 class PartitionLimits(Maxima, frozen=True, kw_only=True):
-    accounts: dict[str, Maxima] = {}
+    accounts: dict[str, AccountLimits] = {}
 
 
 class Limits(Maxima, frozen=True, kw_only=True):
     partitions: dict[str, PartitionLimits] = {}
-    accounts: dict[str, Maxima] = {}
+    accounts: dict[str, AccountLimits] = {}
 
     def levels(self) -> Iterator[tuple[str | None, str | None, Maxima]]:
         """Yield each level with its partition and account, where None means every one."""
@@ -160,6 +164,14 @@ class Limits(Maxima, frozen=True, kw_only=True):
         for partition, inside in self.partitions.items():
             yield partition, None, inside
             yield from ((partition, name, each) for name, each in inside.accounts.items())
+
+    def with_sub_accounts(self) -> list[tuple[str | None, str]]:
+        """Return the partition and account of each level that covers sub-accounts."""
+        return [
+            (partition, account.lower())
+            for partition, account, level in self.levels()
+            if account and isinstance(level, AccountLimits) and level.sub_accounts
+        ]
 
 
 class Budget(Settings, frozen=True, kw_only=True):

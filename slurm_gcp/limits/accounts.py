@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 
 from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.model.limit_scopes import EVERY_PARTITION, LimitScope, scope_of
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import allocations
 
@@ -35,6 +36,28 @@ def parents(site: Site, wanted: Iterable[str] = ()) -> dict[str, str] | None:
             log.warning("Going on with the sub-accounts that were last known: %s", error)
         notes.put(_ASKED, True)
     return tree
+
+
+def scope(site: Site, partition: str, account: str) -> LimitScope:
+    """Name the queue of an account's VMs, by the tree as `parents` last left it."""
+    covering = site.config.limits.with_sub_accounts() if account else ()
+    above = lineage(account, site.state.notes.get(_TREE) or {})[1:] if covering else ()
+    levels = (
+        scope_of(where or EVERY_PARTITION, name)
+        for where, name in covering
+        if name in above and where in (None, partition)
+    )
+    return scope_of(partition, account, levels)
+
+
+def refresh_for_limits(site: Site, wanted: Iterable[str] = ()) -> None:
+    """This may wait for slurmdbd, so call it outside a transaction."""
+    if site.config.limits.with_sub_accounts():
+        parents(site, wanted)
+
+
+def known(site: Site) -> list[str]:
+    return list(site.state.notes.get(_TREE) or ())
 
 
 def lineage(account: str, tree: Mapping[str, str]) -> list[str]:

@@ -1,25 +1,23 @@
 """Bringing each VM's price and its jobs' shares up to date."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from more_itertools import map_reduce
 
 from slurm_gcp import clock
 from slurm_gcp.limits import prices
+from slurm_gcp.limits.node_sizes import NodeSizes
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.errors import SlurmError
-from slurm_gcp.model.shares import Allocation, Meter, Share, Size
-from slurm_gcp.policy.shares import fraction_of, settle
+from slurm_gcp.model.shares import Allocation, Meter, Share
+from slurm_gcp.policy.shares import settle
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import allocations, output
 from slurm_gcp.state.shares import PRICED
 from slurm_gcp.state.usage import MAX_AGE
 
 _LONGEST_PASS = 300
-_SIZE_MAX_AGE = 600
 # Each is a call to scontrol. Further jobs are taken to be spread evenly over their nodes.
 _MOST_LOOKUPS = 100
 
@@ -98,7 +96,7 @@ def _by_node(
     known: dict[str, dict[str, float]] = {}
     for share in opened:
         known.setdefault(share.job, {})[node_of.get(share.instance_id, "")] = share.held
-    sizes, lookups = _Sizes(site, meters), 0
+    sizes, lookups = NodeSizes(site), 0
     on_node: dict[str, list[Allocation]] = {}
     for job in jobs:
         ours = [
@@ -113,54 +111,12 @@ def _by_node(
             fractions = sizes.spread_evenly(job, ours)
             uneven = min(fractions.values()) < 1 or len(job.nodes) < job.node_count
             if job.node_count > 1 and uneven and (lookups := lookups + 1) <= _MOST_LOOKUPS:
-                fractions |= sizes.looked_up(job)
+                fractions |= sizes.looked_up(job, horizon.keys())
                 ours = list(fractions)
         job = job._replace(fractions=fractions)
         for node in ours:
             on_node.setdefault(node, []).append(job)
     return on_node
-
-
-class _Sizes:
-    """The sizes that Slurm gives our nodes, which are alike within a nodeset."""
-
-    def __init__(self, site: Site, meters: Iterable[Meter]) -> None:
-        self._site = site
-        self._nodesets = {vm.node: vm.nodeset for vm in meters}
-        self._known: dict[str, Size] = {}
-
-    def of(self, node: str) -> Size:
-        nodeset, notes = self._nodesets[node], self._site.state.notes
-        if nodeset not in self._known:
-            size = notes.get(f"size/{nodeset}", max_age=_SIZE_MAX_AGE)
-            if size is None:
-                size = self._ask(node)
-                notes.put(f"size/{nodeset}", size)
-            self._known[nodeset] = Size(*size)
-        return self._known[nodeset]
-
-    def spread_evenly(self, job: Allocation, nodes: Collection[str]) -> dict[str, float]:
-        sizes = [self.of(node) for node in nodes]
-        scale = max(job.node_count, len(nodes)) / len(nodes)
-        whole = Size(*(sum(amounts) * scale for amounts in zip(*sizes, strict=True)))
-        return dict.fromkeys(nodes, fraction_of(job.total, whole))
-
-    def looked_up(self, job: Allocation) -> dict[str, float]:
-        held = {}
-        with suppress(SlurmError):
-            held = allocations.by_node(self._site.slurm, job)
-        ours = held.keys() & self._nodesets.keys()
-        return {node: fraction_of(held[node], self.of(node)) for node in ours}
-
-    def _ask(self, node: str) -> Size:
-        slurm = self._site.slurm
-        answer = slurm.show("node", node, harmless=r"^Node \S+ not found")
-        found = output.node_resources(answer).get(node)
-        if found is None:
-            return Size(0, 0, 0)
-        # Unless Slurm hands memory out, it credits each job with all of the node's.
-        by_memory = "memory" in (slurm.conf.get("SelectTypeParameters") or "memory").lower()
-        return Size(found.cpus, found.memory_mb * by_memory, found.gpus)
 
 
 def _prices_now(

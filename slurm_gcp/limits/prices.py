@@ -10,6 +10,7 @@ from slurm_gcp.model.errors import CloudError, Invalid
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.prices import Price, PriceList
 from slurm_gcp.policy import pricing
+from slurm_gcp.provision import flex_start
 from slurm_gcp.site import Site
 
 _TEMPLATE_MAX_AGE = 3600
@@ -32,6 +33,18 @@ def covers(prices: PriceList, config: Config) -> bool:
 
 def of_offering(site: Site, offering: Offering) -> Price:
     return _price(site, offering.machine_type, offering.model, offering.zones, offering.configured)
+
+
+def of_nodeset(site: Site, nodeset: Nodeset) -> Price:
+    """Return the price of its VMs with no fallback."""
+    try:
+        template = site.cloud.catalog.template(nodeset.instance_template)
+        zones = site.allowed_zones(nodeset)
+    except CloudError:
+        return Price(None, missing=("template",))
+    template = template.patched(nodeset.instance_properties)
+    model = flex_start.MODEL if nodeset.queues_for_capacity else template.model
+    return _price(site, template.machine_type, model, zones, template if zones else None)
 
 
 def of_vm(

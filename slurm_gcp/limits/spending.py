@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import astuple, dataclass, field, fields
 
 from slurm_gcp.config.schema import Config
+from slurm_gcp.state.day_sums import DAY, NAMES
 from slurm_gcp.state.spend import Only, Period
 from slurm_gcp.state.store import State
+from slurm_gcp.state.usage import MAX_AGE
 
 # In place of a job's names. Slurm's own have no parentheses.
 IDLE = "(idle)"
 _HOUR = 3600
+_DAYS_A_PASS = 3
 # Sums of many times leave a little over when they are subtracted.
 _ROUNDING = 1e-6
 
@@ -54,7 +57,47 @@ def spending(
     config: Config, state: State, period: Period, by: Sequence[str], only: Only
 ) -> Spending:
     """Group by these of account, user, partition, job and nodeset. Idle time has only the last."""
-    result = Spending()
+    result, (since, until, now) = Spending(), period
+    with state.database.snapshot():
+        days = {} if "job" in (*by, *only) else state.day_sums.days(since, min(until, now))
+        for row in state.day_sums.rows(days, by, only.get("account", ())) if days else ():
+            result.rows[row[: len(by)]].add(Tally(*row[len(by) :]))
+        for unpriced, has_whole_vms in days.values():
+            result.unpriced.update(map(tuple, unpriced))
+            result.has_whole_vms |= has_whole_vms
+        for start, end in zip([since, *days], [*(ends - DAY for ends in days), until], strict=True):
+            if start < end:
+                part = Period(start, end, now)
+                _add_records(result, config, state, part, by, only, first=start == since)
+    return result
+
+
+def sum_days(config: Config, state: State) -> None:
+    """Sum a few of the days that nothing is likely to change any more, the latest first."""
+    begins, settled = state.shares.record_begins(), state.shares.settled()
+    if begins is None or settled is None:
+        return
+    begins = max(begins, settled - MAX_AGE + DAY)
+    known = state.day_sums.days(0, settled)
+    every = range(int((settled - DAY) // DAY * DAY), int(begins), -DAY)
+    for ends in [ends for ends in every if ends not in known][:_DAYS_A_PASS]:
+        day = Spending()
+        _add_records(day, config, state, Period(ends - DAY, ends, settled), NAMES, {}, first=False)
+        rows = ((*names, *astuple(tally)) for names, tally in day.rows.items())
+        state.day_sums.put(ends, rows, [sorted(day.unpriced), day.has_whole_vms])
+
+
+def _add_records(
+    result: Spending,
+    config: Config,
+    state: State,
+    period: Period,
+    by: Sequence[str],
+    only: Only,
+    *,
+    first: bool,
+) -> None:
+    """A VM counts in the part of a period in which it was made, or else in the `first`."""
     columns = [key for key in by if key != "nodeset"]
     # By nodeset and exclusiveness: the VMs' time once they had booted, less the jobs' shares.
     left: defaultdict[tuple[str, bool], Tally] = defaultdict(Tally)
@@ -79,11 +122,11 @@ def spending(
     with state.database.snapshot():
         for vms in state.spend.of_vms(period, columns, only):
             booting, up, busy = vms.booting / _HOUR, vms.up / _HOUR, vms.busy / _HOUR
-            first = row(vms.names if vms.for_a_job or not vms.split else (), vms.nodeset)
-            first.vms += vms.vms
-            first.booting += booting
-            charge(first, booting, vms.boot_cost, vms.unpriced, vms.exclusive)
-            rest = left[vms.nodeset, vms.exclusive] if vms.split else first
+            payer = row(vms.names if vms.for_a_job or not vms.split else (), vms.nodeset)
+            payer.vms += vms.vms if first else vms.new_vms
+            payer.booting += booting
+            charge(payer, booting, vms.boot_cost, vms.unpriced, vms.exclusive)
+            rest = left[vms.nodeset, vms.exclusive] if vms.split else payer
             rest.busy += busy
             rest.idle += up - busy
             cost = charge(rest, up, vms.up_cost, vms.unpriced, vms.exclusive)
@@ -101,4 +144,3 @@ def spending(
     for (nodeset, _), rest in left.items():
         if rest.idle > _ROUNDING and not only:
             row((), nodeset).add(rest)
-    return result

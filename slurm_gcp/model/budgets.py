@@ -19,17 +19,13 @@ class Reading(Struct, frozen=True):
 
 
 class Commitment(NamedTuple):
-    """What a job will cost on one node if it runs to its time limit."""
+    """What a job has yet to cost on one node if it runs to its time limit."""
 
     job: str
     node: str
     account: str
-    hourly: float
-    until: float
+    amount: float
     made: float
-
-    def amount(self, now: float) -> float:
-        return self.hourly * max(0, self.until - now) / 3600
 
 
 class Standing(NamedTuple):

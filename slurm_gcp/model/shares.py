@@ -37,6 +37,7 @@ class Allocation(NamedTuple):
     time_limit: int | None = None
     # The part of each node that it holds, from 0 to 1, once that has been worked out.
     fractions: Mapping[str, float] | None = None
+    exclusive: bool = False
 
 
 class Meter(NamedTuple):

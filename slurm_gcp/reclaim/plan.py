@@ -9,7 +9,7 @@ from slurm_gcp.limits.reservations import named_reservations
 from slurm_gcp.model.cloud import last_segment
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import SlurmError, Transient, UsageError
-from slurm_gcp.model.limit_scopes import EVERY_PARTITION, ancestors
+from slurm_gcp.model.limit_scopes import EVERY_PARTITION, LimitScope, ancestors
 from slurm_gcp.model.slurm_texts import RECLAIMED
 from slurm_gcp.policy import charges
 from slurm_gcp.policy.reclaim_choice import Goal, Work, choose
@@ -120,7 +120,7 @@ def _is_within(site: Site, request: ReclaimRequest, entry: Entry) -> bool:
     return (
         request.nodeset in (None, site.nodeset_name(entry.key))
         and request.partition in (None, entry.queue[1])
-        and (request.account is None or entry.queue[2:] == (request.account.lower(),))
+        and (request.account is None or request.account.lower() in _accounts(entry.queue))
         and request.reservation in (None, (entry.pool or "").partition("/")[2])
     )
 
@@ -146,3 +146,8 @@ def _shrunken_reservations(site: Site, entries: list[Entry], leaving: set[str]) 
             if excess > 0:
                 amounts = dict.fromkeys(ours - leaving, 1)
                 yield Goal(f"reservation {last_segment(pool)}", "nodes", excess, amounts)
+
+
+def _accounts(queue: LimitScope) -> set[str]:
+    """Return its own account, and those above it whose limits cover it."""
+    return {level[2] for level in ancestors(queue) if len(level) > 2}

@@ -1,11 +1,10 @@
 """What idle time cost, what another SuspendTime would do, and how boots and capacity went."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
-import msgspec
 from more_itertools import map_reduce
 
 from slurm_gcp.config.names import managed_nodesets, node_names
@@ -25,21 +24,19 @@ _SLOWEST = 5
 def trends(
     config: Config, state: State, conf: SlurmConf, period: Period, suspend_times: Sequence[int]
 ) -> Json:
-    boots: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
-    spot: Counter[tuple[str, str]] = Counter()
-    for kind in state.trends.launched(period):
-        seconds = msgspec.json.decode(kind.boot_seconds)
-        boots[kind.nodeset].update(seconds)
-        spot[kind.zone, kind.machine_type] += len(seconds) * (kind.model == "SPOT")
+    boots = state.trends.boot_seconds(period)
     failed: Counter[str] = Counter()
     preempted: Counter[tuple[str, str]] = Counter()
     for nodeset, zone, machine_type, preemptions, failures in state.trends.lost(period):
         failed[nodeset] += failures
         preempted[zone, machine_type] += preemptions
-    boot_rows = [_boots(name, boots[name], failed[name]) for name in sorted(boots)]
+    boot_rows = [
+        _boots(name, boots.get(name, Counter()), failed[name])
+        for name in sorted(boots.keys() | +failed)
+    ]
+    spot = state.trends.spot_vms(period) if +preempted else Counter()
     means = {row["nodeset"]: row["mean_seconds"] or 0 for row in boot_rows}
-    every = sum(boots.values(), Counter[int | None]())
-    del every[None]
+    every = sum(boots.values(), Counter[int]())
     least = _nth(every, max(1, every.total() - _SLOWEST + 1)) or 0
     idle = _idle(config, state, period)
     notes = list(blind_spots(state, period))
@@ -88,10 +85,9 @@ def _idle(config: Config, state: State, period: Period) -> list[Json]:
     return sorted(rows, key=lambda row: (-(row["idle_cost"] or 0), -row["idle_hours"]))
 
 
-def _boots(nodeset: str, counts: Counter[int | None], failed: int) -> Json:
-    del counts[None]
+def _boots(nodeset: str, counts: Counter[int], failed: int) -> Json:
     total = counts.total()
-    seconds = sum((value or 0) * count for value, count in counts.items())
+    seconds = sum(value * count for value, count in counts.items())
     return {
         "nodeset": nodeset,
         "count": total,
@@ -103,13 +99,13 @@ def _boots(nodeset: str, counts: Counter[int | None], failed: int) -> Json:
     }
 
 
-def _nth(counts: Mapping[int | None, int], rank: float) -> int | None:
+def _nth(counts: Mapping[int, int], rank: float) -> int | None:
     """Return the least value that `rank` of the values do not exceed.
 
     >>> _nth({60: 3, 90: 1}, 2), _nth({60: 3, 90: 1}, 3.8), _nth({}, 0)
     (60, 90, None)
     """
-    values = sorted(value for value in counts if value is not None)
+    values = sorted(counts)
     reached = list(accumulate(counts[value] for value in values))
     return values[bisect_left(reached, rank)] if values else None
 

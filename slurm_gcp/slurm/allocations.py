@@ -9,7 +9,7 @@ from slurm_gcp.slurm.controller import Slurm
 FIELDS = (
     "JobID", "JobArrayID", "State", "Partition", "NodeList", "UserName", "Account", "SubmitTime",
     "StartTime", "EndTime", "TimeLimit", "NumTasks", "tres-alloc", "tres-per-node", "tres-per-job",
-    "tres-per-task",
+    "tres-per-task", "OverSubscribe",
 )  # fmt: skip
 _UNFINISHED = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 _MEMORY = re.compile(r"(?:^|,)mem=(\d{1,15}(?:\.\d{1,6})?)([KMGTP]?)", re.ASCII)
@@ -19,6 +19,11 @@ _ON_NODES = re.compile(r" Nodes=(\S+) CPU_IDs=([\d,-]{1,9999}) Mem=(\d{1,15}) GR
 def recent(slurm: Slurm) -> list[Allocation]:
     """Return every job that slurmctld remembers, so those too that ended within MinJobAge."""
     return [_allocation(row) for row in slurm.queue(FIELDS, "--states=all")]
+
+
+def in_state(slurm: Slurm, state: str) -> list[Allocation]:
+    """For a pending job, `total` and `node_count` are what it asks for."""
+    return [_allocation(row) for row in slurm.queue(FIELDS, f"--states={state}")]
 
 
 def by_node(slurm: Slurm, job: Allocation) -> dict[str, Size]:
@@ -71,6 +76,7 @@ def _allocation(row: dict[str, str]) -> Allocation:
         submitted=output.whole(row["SubmitTime"]),
         started=output.whole(row["StartTime"]),
         ended=None if row["State"] in _UNFINISHED else output.whole(row["EndTime"]),
+        exclusive=row["OverSubscribe"] == "NO",
         time_limit=output.time_limit(row["TimeLimit"]),
     )
 

@@ -86,9 +86,22 @@ _MONEY = (
     """CREATE TABLE stockouts (
         time REAL NOT NULL, zone TEXT NOT NULL, machine_type TEXT NOT NULL, model TEXT NOT NULL,
         vms INTEGER NOT NULL)""",
+    "CREATE TABLE days (ends INTEGER PRIMARY KEY, remarks TEXT NOT NULL)",
+    """CREATE TABLE day_sums (
+        ends INTEGER, account TEXT, user TEXT, partition TEXT, nodeset TEXT, vms INTEGER,
+        booting REAL, busy REAL, idle REAL, shared REAL, unpriced REAL, cost REAL, idle_cost REAL,
+        PRIMARY KEY (ends, account, user, partition, nodeset)) WITHOUT ROWID""",
+    """CREATE TRIGGER usage_added AFTER INSERT ON usage BEGIN
+        DELETE FROM days WHERE ends > new.created;
+    END""",
+    """CREATE TRIGGER usage_revised AFTER UPDATE OF hourly, ended ON usage
+        WHEN old.hourly IS NOT new.hourly OR old.ended IS NOT NULL AND old.ended IS NOT new.ended
+    BEGIN
+        DELETE FROM days WHERE ends > new.created;
+    END""",
     """CREATE TABLE commitments (
-        job TEXT, node TEXT, account TEXT NOT NULL, hourly REAL NOT NULL, until REAL NOT NULL,
-        made REAL NOT NULL, PRIMARY KEY (job, node)) WITHOUT ROWID""",
+        job TEXT, node TEXT, account TEXT NOT NULL, amount REAL NOT NULL, made REAL NOT NULL,
+        PRIMARY KEY (job, node)) WITHOUT ROWID""",
 )
 _BOOTS = (
     """CREATE TABLE boot_failures (

@@ -55,6 +55,7 @@ class Shares(Table):
         if begins := self._notes.get(_BEGINS):
             self._notes.put(_BEGINS, min(begins, self._first_launch() or begins))
         self._notes.put(PRICED, None)
+        self._database.write("DELETE FROM days", [()])
 
     def gaps(self, since: float, until: float) -> list[tuple[float, float]]:
         """Return the times in which sync stayed away for longer than Slurm remembers a job."""
@@ -150,7 +151,8 @@ class Shares(Table):
 
     def prune(self, before: float) -> None:
         self._database.write("DELETE FROM usage WHERE gone = 1 AND ended < ?", [(before,)])
-        for table, column in (("shares", "ended"), ("lulls", "started"), ("stockouts", "time")):
+        dated = {"shares": "ended", "lulls": "started", "stockouts": "time"}
+        for table, column in (dated | {"days": "ends", "day_sums": "ends"}).items():
             self._database.write(f"DELETE FROM {table} WHERE {column} < ?", [(before,)])
         kept = "SELECT 1 FROM usage WHERE instance_id = price_changes.instance_id"
         self._database.write(f"DELETE FROM price_changes WHERE NOT EXISTS ({kept})", [()])

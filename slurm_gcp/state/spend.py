@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from slurm_gcp.state.memory import Table
 
 # Over a longer period, reading the whole table is quicker than going through its index.
-_SHORT = 2 * 86400
+_SHORT = 3 * 86400
 _END = "coalesce(ended, :now)"
 # A VM that was never split among jobs has only a total of busy time.
 _READY = f"""CASE WHEN split THEN coalesce(ready, {_END})
@@ -47,6 +47,8 @@ class VmTime(NamedTuple):
     for_a_job: bool
     exclusive: bool
     vms: int
+    # Those of them that were made in the period.
+    new_vms: int
     booting: float
     up: float
     # Known here only if it is not split.
@@ -70,18 +72,19 @@ class Spend(Table):
     """`by` names columns, and must not come from a user."""
 
     def of_vms(self, period: Period, by: Sequence[str], only: Only) -> Iterator[VmTime]:
-        during = "created < :until AND coalesce(ended, :now) > :since"
+        during = f"{_END} > :since AND created < :until"
         if period.now - period.since < _SHORT:
             during += " AND (gone = 0 OR gone = 1 AND ended > :since)"
         names = "".join(f"{column}, " for column in by)
         # LIMIT keeps SQLite from working out an inner column again for each use.
         query = f"""
-            SELECT {names} nodeset, unpriced, flags, count(*), total(ready - start),
+            SELECT {names} nodeset, unpriced, flags, count(*), sum(new), total(ready - start),
                 total(stop - ready), total((stop - ready) * busy),
                 total((ready - start) * hourly), total((stop - ready) * hourly)
             FROM (SELECT {names} nodeset, hourly, iif(hourly IS NULL, {_KIND}, NULL) unpriced,
                     split + 2 * (job != '' OR account != '') + 4 * exclusive flags,
-                    max(created, :since) start, min({_END}, :until) stop,
+                    created >= :since new, iif(created > :since, created, :since) start,
+                    iif(ended < :until, ended, :until) stop,
                     min(max({_READY}, created, :since), {_END}, :until) ready,
                     iif(split, 0, min(1, busy_seconds / ({_END} - {_READY}))) busy
                 FROM usage WHERE {during} AND created < {_END} {_kept(only)} LIMIT -1)

@@ -9,8 +9,10 @@ from slurm_gcp.model.budgets import Reading
 from slurm_gcp.model.limit_scopes import LimitScope
 from slurm_gcp.model.prices import PriceList
 from slurm_gcp.state import backups
+from slurm_gcp.state.commitments import Commitments
 from slurm_gcp.state.consoles import Consoles
 from slurm_gcp.state.database import Database
+from slurm_gcp.state.day_sums import DaySums
 from slurm_gcp.state.events import Events
 from slurm_gcp.state.files import Files
 from slurm_gcp.state.handover import Handover
@@ -52,6 +54,8 @@ class State:
         self.usage = UsageLog(self.database)
         self.shares = Shares(self.database)
         self.spend = Spend(self.database)
+        self.day_sums = DaySums(self.database)
+        self.commitments = Commitments(self.database)
         self.trends = Trends(self.database)
         self.readings = JsonFile(self.folder / "spend.json", list[Reading], files, dry_run=dry_run)
         self.prices = JsonFile(self.folder / "prices.json", PriceList, files, dry_run=dry_run)

@@ -1,8 +1,11 @@
 """What the record says of boots, idle spells, preemptions and stockouts over a period."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
+
+import msgspec
 
 from slurm_gcp.model.shares import OPEN
 from slurm_gcp.state.memory import Table
@@ -10,17 +13,6 @@ from slurm_gcp.state.spend import Period
 
 _MADE = "created >= :since AND created < :until"
 _BOOT = "registered - coalesce(asked, created)"
-
-
-class Launched(NamedTuple):
-    """The VMs of one kind that were made in the period."""
-
-    nodeset: str
-    zone: str
-    machine_type: str
-    model: str
-    # A JSON list with the whole seconds of each VM's boot, or null if it did not register.
-    boot_seconds: str
 
 
 class Boot(NamedTuple):
@@ -51,13 +43,18 @@ class Lulls(NamedTuple):
 
 
 class Trends(Table):
-    def launched(self, period: Period) -> list[Launched]:
-        # One text sorts faster than four.
-        query = f"""SELECT nodeset || ' ' || zone || ' ' || machine_type || ' ' || model,
-                json_group_array(CAST({_BOOT} + 0.5 AS INTEGER))
-            FROM usage WHERE {_MADE} GROUP BY 1"""
+    def boot_seconds(self, period: Period) -> dict[str, Counter[int]]:
+        """Count by nodeset the boots of each length."""
+        query = f"""SELECT nodeset, json_group_array(CAST({_BOOT} + 0.5 AS INTEGER))
+            FROM usage WHERE registered IS NOT NULL AND {_MADE} GROUP BY 1"""
         rows = self._database.read(query, period.parameters)
-        return [Launched._make([*kind.split(" "), seconds]) for kind, seconds in rows]
+        return {nodeset: Counter(msgspec.json.decode(seconds)) for nodeset, seconds in rows}
+
+    def spot_vms(self, period: Period) -> Counter[tuple[str, str]]:
+        """Count by zone and machine type those that were made."""
+        query = f"""SELECT zone, machine_type, count(*) FROM usage
+            WHERE model = 'SPOT' AND {_MADE} GROUP BY 1, 2"""
+        return Counter({row[:2]: row[2] for row in self._database.read(query, period.parameters)})
 
     def slowest_boots(self, period: Period, at_least: float, count: int) -> list[Boot]:
         query = f"""SELECT node, zone, machine_type, created, {_BOOT} FROM usage

@@ -4,7 +4,11 @@ import sqlite3
 import time
 from contextlib import closing
 
+from slurm_gcp.config.load import load
+from slurm_gcp.limits.spending import sum_days
+from slurm_gcp.state.files import Files
 from slurm_gcp.state.migrations import migrate
+from slurm_gcp.state.store import State
 from tests.benchmarks.rig import measure, new_world, verdict
 
 VMS = 1_000_000
@@ -15,7 +19,7 @@ _VMS = f"""
     SELECT 1000000000000000000 + n * 2654435761 % 4294967296, 'c-s' || (n % 4) || '-' || (n % 5000),
         's' || (n % 4), 'us-central1-' || char(97 + n % 3), 'c2-standard-8',
         iif(n % 5, 'SPOT', 'STANDARD'), :start + n * 2.5, n, 'user' || (n % 199),
-        'account' || (n % 31), 'main', 0, :start + n * 2.5 + 50 + n % 47, 0, 1000,
+        'account' || (n % 199 % 31), 'main', 0, :start + n * 2.5 + 50 + n % 47, 0, 1000,
         :start + n * 2.5 + 2000, 1, :start + n * 2.5 - 5 FROM counted"""
 _SHARES = """
     UPDATE usage SET split = 1, ready = registered, hourly = 0.4, preempted = job % 50 = 1;
@@ -36,6 +40,13 @@ def main():
             database.execute(_VMS, {"start": time.time() - 29.5 * 86400})
             _run(world, "as an earlier release left them")
             database.executescript(_SHARES)
+            # Sync would have summed each day as it went by.
+            config = load(world.config_path)[0]
+            state = State(config, Files(None))
+            state.shares.settle(time.time(), after_gap=False)
+            for _ in range(10):
+                sum_days(config, state)
+            state.database.close()
             _run(world, "each with a share and an idle spell")
 
 

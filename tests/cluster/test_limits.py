@@ -111,9 +111,12 @@ def test_an_exclusive_jobs_vm_and_disk_are_labelled_and_costed(world):
     assert wanted["slurm_account"].startswith("physics-2--")
     assert world.cloud.instance("c-n-0")["labels"].items() >= wanted.items()
     assert properties["disks"][0]["initializeParams"]["labels"].items() >= wanted.items()
-    world.sync()
-    world.sync()
-    (row,) = world.cli("cost", "--by", "account,user,job", "--json").json["rows"]
+
+    def busy_row():
+        rows = world.cli("cost", "--by", "account,user,job", "--json").json["rows"]
+        return next((row for row in rows if row["busy_hours"]), None)
+
+    row = world.until(busy_row, syncing=True)
     assert (row["account"], row["user"], row["job"]) == (account, user, str(job))
     assert row["busy_hours"] > 0 and row["shared_hours"] == 0
     assert row["estimated_cost"] == pytest.approx(row["vm_hours"] * 3600, abs=0.01)

@@ -1,6 +1,8 @@
 """Who pays for a VM. At 3,600 an hour, a cost is a number of seconds."""
 
 import math
+import sqlite3
+from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -161,3 +163,28 @@ def test_shares_do_not_depend_on_when_sync_looks_and_never_exceed_the_vm(runs, p
         paid = sum(s.fraction * (s.ended - s.started) for s in closed if s.job == str(number))
         fair = sum(held / max(1, total(second)) for second in range(start, start + length))
         assert math.isclose(paid, fair)
+
+
+def test_summing_past_days_changes_no_figure(sim):
+    one_node(sim, {})
+    sim.start(sync_every=None, MinJobAge=0)
+    for day in range(5):
+        sim.submit("-A", ("bio", "chem")[day % 2], "-c2", script="sleep 100000")
+        sim.until(sim.cloud.names, syncing=True)
+        sim.advance(86400)
+        sim.sync()
+    since = datetime.fromtimestamp(int(sim.now) - 4.7 * 86400).isoformat()
+    for top in ({}, PRICE):
+        one_node(sim, top)
+        sim.sync()
+        sim.sync()
+        with closing(sqlite3.connect(sim.state_dir / "state.db")) as database:
+            assert database.execute("SELECT count(*) FROM days").fetchone()[0] >= 3
+        for options in ((), ("--account", "bio")):
+            # A day's sum does not tell jobs apart.
+            summed, by_job = (
+                sim.cli("cost", "--since", since, "--by", by, *options, "--json").json
+                for by in ("account", "job")
+            )
+            assert summed["total"] == pytest.approx(by_job["total"]) and summed["total"]["vms"]
+            assert summed["missing_prices"] == by_job["missing_prices"]

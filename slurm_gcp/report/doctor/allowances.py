@@ -1,11 +1,11 @@
-"""Quota and prices, which nodesets share."""
+"""Quota, which nodesets share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from more_itertools import map_reduce
 
-from slurm_gcp.config.schema import Config, Nodeset, price_key
+from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Quota
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import some_of
@@ -109,27 +109,3 @@ def _shortfall(
         yield check.failed(f"{problem} Not one VM of {some_of(starved)} fits.", f"{_RAISE}.")
     else:
         yield check.warning(problem, f"{_RAISE}, or lower node_count_dynamic_max.")
-
-
-def prices(config: Config, exams: Sequence[NodesetExam]) -> Iterator[Finding]:
-    check = Check("prices", "max_hourly_cost")
-    kinds = dict.fromkeys(
-        (offering.machine_type, offering.model)
-        for exam in exams
-        if _has_cost_limit(config, exam.nodeset)
-        for offering in exam.offerings
-    )
-    if unpriced := sorted({price_key(*kind) for kind in kinds if config.price(*kind) is None}):
-        yield check.failed(
-            "Under a cost limit, a VM with no price is not launched.", f"Set {some_of(unpriced)}."
-        )
-    elif kinds:
-        yield check.ok("every machine type under it has a price")
-
-
-def _has_cost_limit(config: Config, nodeset: Nodeset) -> bool:
-    partitions = [each.partition_name for each in config.partitions_of(nodeset.nodeset_name)]
-    return any(
-        level.max_hourly_cost is not None and partition in (None, *partitions)
-        for partition, _, level in config.limits.levels()
-    )

@@ -11,7 +11,7 @@ from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance, Listing
 from slurm_gcp.model.errors import CloudError, Transient
 from slurm_gcp.provision import vms
-from slurm_gcp.report.doctor import allowances, credentials, permissions
+from slurm_gcp.report.doctor import allowances, credentials, money, permissions
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.nodeset import NodesetExam
 from slurm_gcp.site import Site
@@ -41,7 +41,7 @@ def examine_project(site: Site) -> tuple[list[Finding], list[NodesetExam]]:
         needed = {name for each in read for name in permissions.in_project(*each)}
         findings += permissions.on_project(site, needed, (template.link for _, template in read))
     findings += allowances.quota(site, exams)
-    findings += allowances.prices(config, exams)
+    findings += money.priced(site, exams)
     if listing.unreachable or any(exam.machine for exam in exams):
         findings += _other_vms(site, Listing(list(others), listing.unreachable))
     return permissions.merged(findings, config.project), exams

@@ -9,7 +9,16 @@ from more_itertools import unique_everseen
 
 from slurm_gcp import clock
 from slurm_gcp.config.problem import IgnoredLimit
-from slurm_gcp.report.doctor import address, controller, credentials, files, hooks, memory, nodes
+from slurm_gcp.report.doctor import (
+    address,
+    controller,
+    credentials,
+    files,
+    hooks,
+    memory,
+    money,
+    nodes,
+)
 from slurm_gcp.report.doctor.finding import Check, Finding, any_failed
 from slurm_gcp.report.doctor.project import examine_project
 from slurm_gcp.report.doctor.slurm_user import CannotTell, SlurmUser
@@ -36,6 +45,7 @@ def examine(site: Site, config_file: Path, warnings: Sequence[str]) -> list[Find
     if not unusable:
         findings += memory.memory(site, clock.now())
     findings += [*in_slurm.result(), *address.controller_address(config, conf)]
+    findings += [*money.budgets(site), *money.named_accounts(site)] if conf_is_sound else []
     findings += cloud_findings
     for exam in exams:
         if slurm.held and exam.machine and exam.template:

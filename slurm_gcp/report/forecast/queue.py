@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
-from slurm_gcp.model.limit_scopes import LimitScope, ancestors, scope_of
+from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 from slurm_gcp.policy import fallback_choice
 from slurm_gcp.policy.forecast import inputs
 from slurm_gcp.report import fit
@@ -31,6 +31,8 @@ class Translator:
     pools: Sequence[NodePool]
     # The names of our limits that concern only some partitions or accounts.
     selective: Mapping[LimitScope, Sequence[str]]
+    # From a partition and an account.
+    scope_of: Callable[[str, str], LimitScope]
 
     def job(self, job: Job, needs: Needs) -> inputs.ForecastJob | str:
         """Translate a job, or say why no node could take it."""
@@ -59,7 +61,7 @@ class Translator:
             for name, count in needs.licences
         ]
         partition = next(p for p in (*admitting, *asked) if p in best.shape.partitions)
-        queues = ancestors(scope_of(partition, job.account))
+        queues = ancestors(self.scope_of(partition, job.account))
         return inputs.ForecastJob(
             id=job.handle,
             constraints=[choices[0] if len(choices) == 1 else {"or": choices}, *licences],

@@ -1,8 +1,10 @@
 """A snapshot of a live site for the planner: its queue, its nodes and its limits."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from slurm_gcp.limits import accounts
 from slurm_gcp.model.cloud import Instance, Listing
 from slurm_gcp.model.cluster import Job, JobsByNode, Node
 from slurm_gcp.model.errors import CloudError
@@ -43,7 +45,7 @@ def survey(site: Site, *, everything: bool) -> Survey:
             supply.add(pool, pool.nodeset)
     instances, unseen = _instances(site, pools)
     jobs, left_out = queue.translate(
-        queue.Translator(inventory, pools, supply.selective),
+        queue.Translator(inventory, pools, supply.selective, partial(accounts.scope, site)),
         pending,
         running,
         {job.id for job, _ in pending} if everything else _put_off_by_us(site, pending),

@@ -9,11 +9,11 @@ from more_itertools import last, map_reduce
 from msgspec import structs
 
 from slurm_gcp.config.names import nodeset_of, short_name
+from slurm_gcp.limits import accounts
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, SlurmGcpError, UsageError
 from slurm_gcp.model.history import Event
-from slurm_gcp.model.limit_scopes import scope_of
 from slurm_gcp.model.text import one_line
 from slurm_gcp.report.counts import limit_use
 from slurm_gcp.report.why import job as why_job
@@ -74,8 +74,9 @@ def _job(evidence: Evidence, name: str) -> Json:
         ]
         report["parts"].sort(key=lambda part: _numbers(part["jobs"][0]))
     if evidence.configured and job.state == "PENDING":
-        queues = [scope_of(each, job.account) for each in job.partition.split(",")]
-        report["limits"] = [each._asdict() for each in limit_use(site, queues)] if site else []
+        if site:
+            queues = [accounts.scope(site, name, job.account) for name in job.partition.split(",")]
+            report["limits"] = [use._asdict() for use in limit_use(site, queues)]
         try:
             report["obstacles"] = obstacles(evidence.configured, job)
         except SlurmGcpError as error:

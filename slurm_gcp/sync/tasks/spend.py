@@ -3,7 +3,7 @@
 import logging
 
 from slurm_gcp import clock
-from slurm_gcp.limits import budgets, metering, prices
+from slurm_gcp.limits import budgets, metering, prices, spending
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.site import Site
@@ -19,6 +19,7 @@ _TRIED = "prices_tried"
 def update(site: Site, snapshot: Snapshot) -> None:
     if not snapshot.slurm_error:
         metering.update(site, snapshot.all_instances())
+    spending.sum_days(site.config, site.state)
     budgets.keep_readings(site)
 
 
