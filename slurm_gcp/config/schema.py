@@ -74,6 +74,7 @@ class Nodeset(Settings, frozen=True, kw_only=True):
     gke_nodepool: str | None = None
     launch_strategy: Literal["all_or_nothing", "best_effort"] = "all_or_nothing"
     fallback: tuple[Fallback, ...] = ()
+    fallback_order: Literal["listed", "cheapest"] = "listed"
     capacity_cooldown: Seconds = 300
     max_boot_failures: Positive = 10
     boot_allowance: Seconds | None = None

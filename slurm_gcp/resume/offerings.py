@@ -1,6 +1,7 @@
 """Turning a nodeset and its fallback entries into offerings, by asking the cloud what they mean."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ from msgspec import structs
 
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Fallback, Nodeset
+from slurm_gcp.limits import prices
 from slurm_gcp.model.cloud import MachineType, Reservation, Template
 from slurm_gcp.model.errors import Closed, CloudError, Invalid
 from slurm_gcp.model.offering import Offering
@@ -43,7 +45,19 @@ class Offerings:
             return placement.policy_size(nodeset, first.machine_type, first.gpus)
         return None
 
-    def offerings(self, entries: Iterable[int]) -> Iterator[Offering]:
+    def offerings(self, entries: Iterable[int]) -> Iterable[Offering]:
+        """Return the nodeset's own offering and these entries', in the order to try them."""
+        listed = self._as_listed(entries)
+        if self._nodeset.fallback_order == "listed":
+            return listed
+        return sorted(listed, key=self._extra_cost)
+
+    def _extra_cost(self, offering: Offering) -> float:
+        # A reservation is paid for whether or not it is used.
+        hourly = 0 if offering.reservation else prices.of_offering(self._site, offering).hourly
+        return math.inf if hourly is None else hourly
+
+    def _as_listed(self, entries: Iterable[int]) -> Iterator[Offering]:
         yield self.first
         for number in entries:
             try:

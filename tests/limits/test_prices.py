@@ -6,6 +6,7 @@ import pytest
 from googleapiclient.discovery_cache import get_static_doc
 
 from slurm_gcp.sandbox.emulator import billing
+from tests.harness import A
 
 FLEX = {"dws_flex": {"enabled": True}, "zone_policy_allow": ["us-central1-a"]}
 SPOT = {"template": {"spot": True}}
@@ -191,3 +192,37 @@ def test_the_emulators_catalogue_has_the_shape_of_googles():
                 check(inner, schema["items"])
 
     check(billing.Billing(page_size=5000).page({}), schemas["ListSkusResponse"])
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [
+        ("listed", ["n2", "c2", "n4", "n2d", "n2 Spot"]),
+        # The catalogue has no N4, and E2 would be cheaper but is not permitted.
+        ("cheapest", ["n2 Spot", "n2d", "n2", "c2", "n4"]),
+    ],
+)
+def test_the_order_of_offerings(sim, order, expected):
+    fallback = [{"machine_type": f"{series}-standard-8"} for series in ("c2", "n4", "n2d")]
+    fallback.append({"provisioning_model": "SPOT"})
+    sim.setup(
+        machine_type="n2-standard-8", zone_policy_allow=[A], fallback=fallback, fallback_order=order
+    )
+    prices(sim, "--update")
+    tried = []
+    for number in range(5):
+        (made,) = sim.resume(f"c-n-{number}", "--json").json["created"]
+        kind, model = made["machine_type"], made["provisioning_model"]
+        tried.append(kind.partition("-")[0] + " Spot" * (model == "SPOT"))
+        sim.cloud.exhaust(A, machine_type=kind, model=model)
+    assert tried == expected
+
+
+def test_a_reservation_is_paid_for_so_it_comes_before_anything_cheaper(world):
+    world.cloud.add_reservation("paid", A, count=1, machine_type="c2-standard-8")
+    spot = {"provisioning_model": "SPOT", "reservation_name": "none"}
+    keys = {"zone_policy_allow": [A], "fallback": [spot], "fallback_order": "cheapest"}
+    world.setup(reservation_name="paid", **keys)
+    prices(world, "--update")
+    made = [world.resume(node, "--json").json["created"][0] for node in ("c-n-0", "c-n-1")]
+    assert [vm["provisioning_model"] for vm in made] == ["STANDARD", "SPOT"]

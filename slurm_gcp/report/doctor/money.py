@@ -33,6 +33,9 @@ def priced(site: Site, exams: Sequence[NodesetExam]) -> Iterator[Finding]:
             yield check.failed(problem, fix.format(some_of(keys)))
         else:
             yield check.ok("every machine type under it has a price")
+    if keys := unpriced([exam for exam in exams if exam.nodeset.fallback_order == "cheapest"]):
+        problem = "A VM with no price is tried last."
+        yield Check("prices", "fallback_order").warning(problem, fix.format(some_of(keys)))
 
 
 def budgets(site: Site) -> Iterator[Finding]:
