@@ -12,13 +12,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurm_gcp.config.names import node_names
-from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model.errors import CloudError, SlurmError, UsageError
 from slurm_gcp.policy.sizing import node_size
 from slurm_gcp.site import Site
-from slurm_gcp.slurm import cloud_conf, conf_file, generated, site_conf, switches, version
+from slurm_gcp.slurm import (
+    cloud_conf,
+    conf_file,
+    from_google,
+    generated,
+    hazards,
+    includes,
+    refusals,
+    site_conf,
+    switches,
+    topology_yaml,
+    version,
+)
 from slurm_gcp.slurm.cloud_nodes import Hardware
-from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.conf_file import SlurmConf, Texts
+from slurm_gcp.slurm.includes import IncludeLine
 from slurm_gcp.state.files import Files
 
 _BACKUP = ".before-slurm-gcp"
@@ -51,9 +64,9 @@ class File:
 
 @dataclass
 class Plan:
-    # The line of slurm.conf that brings in cloud.conf, and whether it is in force.
-    include_line: str
-    included: bool
+    slurm_conf: Path
+    # The lines that bring in our files: cloud.conf's first.
+    includes: list[IncludeLine]
     files: list[File] = field(default_factory=list)
     # Whether nodes come or go, which takes a restart before Slurm 23.11.
     nodes_changed: bool = False
@@ -63,19 +76,36 @@ class Plan:
     def changed(self) -> bool:
         return any(each.changed for each in self.files)
 
+    @property
+    def written(self) -> Texts:
+        return {file.path: file.new for file in self.files}
+
+    @property
+    def completed(self) -> Texts:
+        """Return the files as they will be once the site has added the missing Include lines."""
+        texts = dict(self.written)
+        for include in self.includes:
+            if not include.present:
+                texts[include.file] = include.added_to(_text(include.file) or "")
+        return texts
+
 
 def plan(site: Site, hooks: Path) -> Plan:
     """Raise UsageError for a refusal, and CloudError if a node's size cannot be learnt."""
     config = site.config
-    whole = _slurm_conf()
+    whole = slurm_conf()
     folder = generated.folder(config, whole.path)
     path = folder / generated.CLOUD_CONF
-    result = Plan(_include(whole, path), site_conf.includes(whole, path))
+    result = Plan(whole.path, [includes.of_cloud_conf(whole, path)])
+    theirs = hazards.Files.around(whole)
     around = cloud_conf.Surroundings(
-        site_conf.without(whole, path), _left_by_google(path), _version(site, whole, result), hooks
+        site_conf.without(whole, path),
+        _left_by_google(path),
+        _version(site, whole, result),
+        hooks,
+        hazards.autodetect(theirs.gres) is not None,
     )
-    site_conf.check_hostlists(around.site)
-    cloud_conf.refuse_clashes(config, around)
+    refusals.refuse_clashes(config, around)
     draft = cloud_conf.draft(config, _hardware(site), around)
     nodes = [n for each in cloud_conf.nodesets_with_nodes(config) for n in node_names(config, each)]
     before = site_conf.nodes(conf_file.read(path)) if path.exists() else {}
@@ -83,15 +113,27 @@ def plan(site: Site, hooks: Path) -> Plan:
 
     _add(result, path, draft.cloud_conf)
     _add(result, folder / generated.GRES_CONF, draft.gres_conf)
-    if not result.included:
-        result.advice.append(f"Add this line at the end of {whole.path}: {result.include_line}")
-    if draft.has_gpus:
-        _connect(result, whole, "gres.conf", folder / generated.GRES_CONF)
-    if config.enable_topology:
-        everything = [*nodes, *site_conf.nodes(around.site)]
-        _add_topology(result, site, whole, folder / generated.TOPOLOGY_CONF, everything)
-    result.advice += [*draft.advice, *_placement_advice(around, folder)]
+    if draft.needs_gres_conf:
+        _connect(result, theirs.gres, folder / generated.GRES_CONF)
+    _add_topology(result, site, around, theirs.topology, nodes)
+
+    texts = result.completed
+    after = conf_file.read(whole.path, texts)
+    includes.refuse_after_localhost(after, path)
+    result.advice += [include.advice for include in result.includes if not include.present]
+    result.advice += [*draft.advice, *_placement_advice(around)]
+    found = list(hazards.hazards(config, hazards.Files.around(after, texts), around.version))
+    if harm := [hazard for hazard in found if hazard.subject == hazards.POWER_DOWN_ON_IDLE]:
+        raise UsageError(str(harm[0]))
+    result.advice += map(str, found)
+    if around.google:
+        result.advice += from_google.dropped(config, around.google, after)
     return result
+
+
+def without_ours(config: Config, conf: Path) -> Texts:
+    names = (generated.CLOUD_CONF, generated.GRES_CONF, generated.TOPOLOGY_CONF)
+    return {generated.folder(config, conf) / name: "" for name in names}
 
 
 def write(planned: Plan, files: Files) -> None:
@@ -114,7 +156,7 @@ def write(planned: Plan, files: Files) -> None:
             administrators.replace(file.path, file.new, like=file.path)
 
 
-def _slurm_conf() -> SlurmConf:
+def slurm_conf() -> SlurmConf:
     path = conf_file.find_slurm_conf()
     if path is None:
         raise UsageError("Found no slurm.conf. Set SLURM_CONF to the cluster's slurm.conf.")
@@ -183,9 +225,29 @@ def _add(result: Plan, path: Path, text: str) -> None:
     result.files.append(File(path, _text(path), text))
 
 
-def _add_topology(result: Plan, site: Site, conf: SlurmConf, path: Path, nodes: list[str]) -> None:
-    ours = switches.left_to_us(nodes, conf.path, path)
-    text = switches.text(switches.build(site.config.slurm_cluster_name, ours, switches.read(path)))
+def _add_topology(
+    result: Plan, site: Site, around: cloud_conf.Surroundings, theirs: SlurmConf, nodes: list[str]
+) -> None:
+    config, conf = site.config, around.site
+    path = generated.folder(config, conf.path) / generated.TOPOLOGY_CONF
+    if not config.enable_topology:
+        if cloud_conf.under_a_tree(config, conf) and not topology_yaml.in_force(
+            conf.path, around.version
+        ):
+            ours = switches.left_to_us(nodes, conf.path, path)
+            if ours or path.exists():
+                _add(
+                    result, path, switches.text(switches.build(config.slurm_cluster_name, ours, {}))
+                )
+            if ours:
+                _connect(result, theirs, path)
+        return
+    before = switches.read(path)
+    # These include nodes that registered themselves, of which only sync knows.
+    registered = switches.not_in_nodesets(before) if around.version >= (23, 11) else []
+    everything = dict.fromkeys([*nodes, *site_conf.nodes(conf), *registered])
+    ours = switches.left_to_us(everything, conf.path, path)
+    text = switches.text(switches.build(config.slurm_cluster_name, ours, before))
     kept = site.state.folder.absolute() / path.name
     linked = path.is_symlink() and site_conf.same_file(path, kept)
     if linked or not _can_write_in(path.parent, conf.get("SlurmUser") or "root"):
@@ -193,7 +255,7 @@ def _add_topology(result: Plan, site: Site, conf: SlurmConf, path: Path, nodes: 
         result.files.append(File(path, old, text, None if linked and old == text else kept))
     else:
         _add(result, path, text)
-    _connect(result, conf, "topology.conf", path)
+    _connect(result, theirs, path)
 
 
 def _can_write_in(folder: Path, user: str) -> bool:
@@ -211,30 +273,18 @@ def _can_write_in(folder: Path, user: str) -> bool:
     return in_group and bool(status.st_mode & stat.S_IWGRP)
 
 
-def _connect(result: Plan, conf: SlurmConf, name: str, ours: Path) -> None:
-    """See that Slurm's own file of this name leads to ours. One that exists is never edited."""
-    theirs, line = conf.path.with_name(name), _include(conf, ours)
-    if site_conf.same_file(theirs, ours):
-        return
-    if not os.path.lexists(theirs) and site_conf.same_file(theirs.parent, ours.parent):
-        _add(result, theirs, f"{line}\n")
-    elif not (theirs.exists() and site_conf.includes(conf_file.read(theirs), ours)):
-        result.advice.append(f"Add this line to {theirs}: {line}")
+def _connect(result: Plan, theirs: SlurmConf, ours: Path) -> None:
+    """See that Slurm's own gres.conf or topology.conf leads to ours."""
+    include = includes.of_file(theirs, ours)
+    if not os.path.lexists(theirs.path) and site_conf.same_file(theirs.path.parent, ours.parent):
+        _add(result, theirs.path, f"{include.line}\n")
+        include = include._replace(present=True)
+    result.includes.append(include)
 
 
-def _include(conf: SlurmConf, ours: Path) -> str:
-    beside = site_conf.same_file(conf.path.parent, ours.parent)
-    return f"Include {ours.name if beside else ours}"
-
-
-def _placement_advice(around: cloud_conf.Surroundings, folder: Path) -> Iterator[str]:
+def _placement_advice(around: cloud_conf.Surroundings) -> Iterator[str]:
     for skipped in around.site.skipped:
         yield f"{skipped} Its settings were not taken into account."
-    if not site_conf.same_file(around.site.path.parent, folder):
-        yield (
-            f"Slurm sends configless nodes only the included files that lie beside slurm.conf. "
-            f"Link those of {folder} there and include them by name, or remove output_dir."
-        )
     for program in ("resume.py", "suspend.py"):
         if not os.access(around.hooks / program, os.X_OK):
             yield (

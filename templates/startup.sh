@@ -118,6 +118,8 @@ key_from_mount() {
     read_row source type options <<<"${setting[key_mount]}"
     attach "$source" "$type" "$options,ro" $RUN/key 3 ||
         fail "cannot mount $source. Export it to this subnetwork, or set auth_key_secret."
+    # As for Slurm, a key set comes before a single key.
+    [[ ${setting[auth]} != slurm || ! -e $RUN/key/slurm.jwks ]] || file=$RUN/key/slurm.jwks
     # An export that squashes root still lets the key's owner read it.
     cat "$file" >"$1" || runuser -u "${setting[auth]}" -- cat "$file" >"$1" || status=$?
     umount $RUN/key
@@ -131,13 +133,14 @@ install_key() {
     install -m 600 /dev/null $draft
     if [[ ${setting[key_url]} ]]; then key_from_secret $draft; else key_from_mount $draft; fi
     [[ -s $draft ]] || fail "the key is empty."
+    if [[ $auth == slurm ]] && grep -q '"kty"' $draft; then key=/etc/slurm/slurm.jwks; fi
     install -D -m 400 -o "$auth" $draft "$key"
     rm $draft
     if [[ $auth == munge ]]; then
         systemctl restart munge || fail_with_log munge "munge did not start."
-    elif [[ $(command -v slurmd) == /usr/local/* && ! -e /usr/local/etc/slurm.key ]]; then
+    elif [[ $(command -v slurmd) == /usr/local/* && ! -e /usr/local/etc/${key##*/} ]]; then
         # Where a Slurm that was built with the default prefix looks.
-        ln -sf "$key" /usr/local/etc/slurm.key
+        ln -sf "$key" /usr/local/etc/
     fi
 }
 

@@ -9,7 +9,7 @@ from msgspec import inspect
 from slurm_gcp.config import scalars
 from slurm_gcp.config.google_keys import LACKING, UNUSED
 from slurm_gcp.config.problem import KeyPath, Problem, quoted
-from slurm_gcp.config.schema import Config, Fallback, Nodeset
+from slurm_gcp.config.schema import Config, Fallback, Nodeset, Partition
 from slurm_gcp.config.unknown_keys import is_limit, unknown_key
 from slurm_gcp.config.yaml_file import Value
 
@@ -88,6 +88,11 @@ class _Converter:
                 self._note_unused(key, each, wanted, path)
             elif not each.unset:
                 settings[key] = self.convert(each, fields[key].type, (*path, key))
+
+        if wanted.cls is Partition and "partition_conf" in settings:
+            given = keys["partition_conf"].entries((*path, "partition_conf"))
+            nulls = (key for key, each in given.items() if each.as_written() is None)
+            settings["partition_conf_omit"] = (*settings.get("partition_conf_omit", ()), *nulls)
 
         for name, field in fields.items():
             if field.required and name not in settings:

@@ -119,7 +119,12 @@ class Partition(Settings, frozen=True, kw_only=True):
     partition_nodeset_dyn: tuple[str, ...] = ()
     partition_nodeset_tpu: tuple[str, ...] = ()
     enable_job_exclusive: bool = False
+    power_down_on_idle: bool | None = None
+    # The site's own nodes and nodesets, as the parts of a host list.
+    site_nodes: tuple[str, ...] = ()
     partition_conf: SlurmSettings = {}
+    # The loader adds the keys that are null in partition_conf.
+    partition_conf_omit: tuple[str, ...] = ()
 
 
 class CloudParameters(Settings, frozen=True, kw_only=True):
@@ -255,6 +260,9 @@ class Config(Settings, frozen=True, kw_only=True):
     reclaim: Reclaim = Reclaim()
     metrics_file: str | None = None
     enable_topology: bool = False
+    site_resume_program: str | None = None
+    site_suspend_program: str | None = None
+    site_resume_fail_program: str | None = None
     enable_shutdown_script: bool = False
     auth_key_secret: str | None = None
 

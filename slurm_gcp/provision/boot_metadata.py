@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
 
 from slurm_gcp.config.schema import Config, Mount, Nodeset
 from slurm_gcp.model.cloud import Template
 from slurm_gcp.model.errors import ConfigError
 from slurm_gcp.policy import watchdog
 from slurm_gcp.site import Site
+from slurm_gcp.slurm.controller_address import addresses
 
 # Compute Engine's limit for one item.
 MAX_SCRIPT_BYTES = 256 * 1024
@@ -27,12 +27,6 @@ _DEFAULT_MOUNTS = (
 )
 _DEFAULT_KEY_FOLDERS = {"munge": "/etc/munge", "slurm": "/slurm/key_distribution"}
 _WITHOUT_SERVER = frozenset({"gcsfuse", "daos", "tmpfs", "none"})
-
-
-class _Controller(NamedTuple):
-    address: str
-    # What slurmd looks up once it has fetched slurm.conf.
-    name_in_conf: str
 
 
 def boot_metadata(site: Site, nodeset: Nodeset, template: Template) -> dict[str, str]:
@@ -66,17 +60,16 @@ def boot_metadata(site: Site, nodeset: Nodeset, template: Template) -> dict[str,
 
 def _settings(site: Site, nodeset: Nodeset) -> dict[str, str]:
     config, conf = site.config, site.slurm.conf
-    hosts = [each.value for each in conf.find("SlurmctldHost")] or [site.controller]
-    controllers = _controllers(config, hosts)
-    primary = controllers[0].address
+    controllers = addresses(config, conf, site.controller)
+    primary = controllers[0].given
     ports = config.slurm_control_host_port or conf.get("SlurmctldPort") or _SLURMS_DEFAULT_PORT
     port = ports.partition("-")[0]
-    auth = "slurm" if config.enable_slurm_auth or conf.get("AuthType") == "auth/slurm" else "munge"
+    auth = "slurm" if config.enable_slurm_auth or conf.plugin("AuthType") == "slurm" else "munge"
     key_mount = config.slurm_key_mount if auth == "slurm" else config.munge_mount
     key_mount = key_mount or Mount(remote_mount=_DEFAULT_KEY_FOLDERS[auth])
     secret = config.auth_key_secret
     return {
-        "slurm_gcp_controllers": _table((*each, port) for each in controllers),
+        "slurm_gcp_controllers": _table((each.given, each.in_conf, port) for each in controllers),
         "slurm_gcp_auth": auth,
         "slurm_gcp_key_url": _secret_url(config, secret) if secret else "",
         "slurm_gcp_key_mount": "" if secret else _table([_mount_fields(key_mount, primary)]),
@@ -89,23 +82,6 @@ def _settings(site: Site, nodeset: Nodeset) -> dict[str, str]:
         # One call may make static and dynamic nodes, and they share its metadata.
         "slurm_gcp_static_nodes": str(nodeset.node_count_static),
     }
-
-
-def _controllers(config: Config, hosts: Sequence[str]) -> list[_Controller]:
-    """Return the controllers, the primary first. An address in the configuration wins."""
-    entries = [entry.partition("(") for host in hosts for entry in host.split(",") if entry]
-    in_conf = [address.rstrip(")") or name for name, _, address in entries]
-    controllers = [_Controller(each, each) for each in in_conf]
-    configured = (
-        config.slurm_control_addr or config.slurm_control_host,
-        config.slurm_backup_controller_ip or config.slurm_backup_controller_name,
-    )
-    for rank, address in enumerate(configured):
-        if address and rank < len(in_conf):
-            controllers[rank] = _Controller(address, in_conf[rank])
-        elif address:
-            controllers.append(_Controller(address, address))
-    return controllers
 
 
 def _secret_url(config: Config, secret: str) -> str:

@@ -4,12 +4,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from more_itertools import flatten
-
 from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.slurm import cloud_nodes, generated, hostlist, site_conf
+from slurm_gcp.slurm import (
+    cloud_nodes,
+    from_google,
+    generated,
+    hazards,
+    hostlist,
+    site_conf,
+    suspension,
+    switches,
+    topology_yaml,
+)
 from slurm_gcp.slurm.cloud_nodes import Hardware
 from slurm_gcp.slurm.conf_file import Setting, SlurmConf
 from slurm_gcp.slurm.generated import Line, lowered
@@ -25,8 +33,6 @@ _SCRIPT_SETTINGS = {
     "task_epilog_scripts": ("TaskEpilog", f"{_SCRIPTS}/task_epilog.d/task-epilog"),
 }
 _TREE = "topology/tree"
-# Google's scripts set these whatever the configuration says, and jobs may rely on them.
-_KEPT_FROM_GOOGLE = ("LaunchParameters", "SchedulerParameters", "JobSubmitPlugins")
 _COMMA_PARAMETERS = (
     "SlurmctldParameters",
     "LaunchParameters",
@@ -34,8 +40,10 @@ _COMMA_PARAMETERS = (
     "PrivateData",
     "GresTypes",
 )
-_HOSTLISTS = ("SuspendExcNodes", "SuspendExcParts")
+_LISTS = (*_COMMA_PARAMETERS, "PrologFlags", "ReconfigFlags", "TopologyParam", "SuspendExcParts")
 _NO_FORWARDING = 65533
+# The greatest Weight that Slurm takes as a number.
+_HEAVIEST = 2**32 - 3
 
 
 @dataclass(frozen=True)
@@ -45,13 +53,15 @@ class Surroundings:
     google: SlurmConf | None
     version: Version
     hooks: Path
+    # Whether the site's gres.conf turns AutoDetect on for every node.
+    detects_gres: bool = False
 
 
 @dataclass(frozen=True)
 class Draft:
     cloud_conf: str
     gres_conf: str
-    has_gpus: bool
+    needs_gres_conf: bool
     advice: list[str]
 
 
@@ -60,84 +70,102 @@ def nodesets_with_nodes(config: Config) -> list[Nodeset | TpuNodeset]:
     return [each for each in nodesets if each.size]
 
 
-def refuse_clashes(config: Config, around: Surroundings) -> None:
-    """Raise if the site has other hooks, another kind of topology, or one of our names."""
-    site = around.site
-    for key, program in (("ResumeProgram", "resume.py"), ("SuspendProgram", "suspend.py")):
-        for theirs in site.find(key)[-1:]:
-            if theirs.value and not site_conf.same_file(theirs.value, around.hooks / program):
-                raise UsageError(
-                    f"{where(theirs)}: {key} is {theirs.value}, and Slurm has only one. "
-                    f"Remove that line, or make it {around.hooks / program}."
-                )
-    plugin = site.get("TopologyPlugin") or config.cloud_parameters.topology_plugin or _TREE
-    if config.enable_topology and plugin.rpartition("/")[2] not in ("tree", "none", "default"):
-        raise UsageError(
-            f"enable_topology writes a tree of switches, which {plugin} cannot read. "
-            f"Use {_TREE}, or turn enable_topology off."
-        )
-    nodesets = nodesets_with_nodes(config)
-    nodes = {name for each in nodesets for name in node_names(config, each)}
-    # A partition's Nodes= names nodes and nodesets alike, so they share one namespace.
-    hosts = nodes | {each.nodeset_name for each in nodesets} | config.nodeset_dyn.keys()
-    for key, kind, ours in (
-        ("PartitionName", "partition", set(config.partitions)),
-        ("NodeSet", "nodeset", hosts),
-        ("NodeName", "node", hosts),
-    ):
-        for theirs in site.find(key):
-            names = hostlist.expand(theirs.value) if kind == "node" else [theirs.value]
-            if both := ours.intersection(names):
-                raise UsageError(
-                    f"{where(theirs)}: {kind} {hostlist.fold(both)} is defined here, and "
-                    "config.yaml uses the same name. Rename or remove one of the two."
-                )
-
-
 def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings) -> Draft:
     """`hardware` has each nodeset that is made from an instance template."""
     site = around.site
+    own = site_conf.nodes(site)
     node_defaults = site_conf.defaults(site, "NodeName")
     nodes = {
         each.nodeset_name: cloud_nodes.node_line(
-            config, each, hardware.get(each.nodeset_name), node_defaults
+            config, each, hardware.get(each.nodeset_name), node_defaults, _weight(config, own)
         )
         for each in nodesets_with_nodes(config)
     }
-    partition_defaults = site_conf.defaults(site, "PartitionName")
-    vacant = site_conf.default_partition(site) is None
-    partitions = [
-        cloud_nodes.partition_line(config, each, nodes, partition_defaults, may_be_default=vacant)
-        for each in config.partitions.values()
+    nodesets = cloud_nodes.nodeset_lines(config, nodes)
+    partitions = list(_partitions(config, nodes, own, around))
+    exposed = _exposed(config, own, _with_lines(site, partitions), around)
+    scripts, script_advice = _scripts(config, around)
+    wanted = _wanted(config, nodes, exposed, around) | scripts
+    settings, advice = _fitted(config, wanted, around)
+    devices = [
+        line
+        for node in nodes.values()
+        for line in cloud_nodes.gres_lines(node, site_detects=around.detects_gres)
     ]
-    if around.version < (23, 2):
-        partitions = [
-            {key: value for key, value in line.items() if key.lower() != "powerdownonidle"}
-            for line in partitions
-        ]
-    exposed = site_conf.suspendable(site, map(lowered, partitions))
+    text = generated.render(
+        generated.CLOUD_CONF, settings=settings, nodesets=nodesets, partitions=partitions
+    )
+    advice += [*script_advice, *_setting_advice(config, exposed, around)]
+    return Draft(
+        text,
+        generated.render(generated.GRES_CONF, devices=devices),
+        bool(devices),
+        [*advice, *_partition_advice(config, site)],
+    )
+
+
+def under_a_tree(config: Config, site: SlurmConf) -> bool:
+    return config.enable_topology or site.plugin("TopologyPlugin") == "tree"
+
+
+def _weight(config: Config, own: Mapping[str, Line]) -> int | None:
+    """Return the Weight that puts a cloud node after all of the site's own.
+
+    There is none if it would also put it after a nodeset that was given a weight so as to follow.
+    """
+    if not (fixed := hazards.fixed_nodes(own)):
+        return None
+    weight = min(max(map(site_conf.weight, fixed.values())) + 1, _HEAVIEST)
+    given = (site_conf.weight(lowered(each.node_conf)) for each in nodesets_with_nodes(config))
+    return None if any(1 < each <= weight for each in given) else weight
+
+
+def _partitions(
+    config: Config, nodes: Mapping[str, Line], own: Mapping[str, Line], around: Surroundings
+) -> Iterator[Line]:
+    site = around.site
+    defaults = site_conf.defaults(site, "PartitionName")
+    yaml = topology_yaml.in_force(site.path, around.version)
+    for name, partition in config.partitions.items():
+        line = cloud_nodes.partition_line(
+            config,
+            partition,
+            nodes,
+            defaults,
+            site_nodes=[
+                own[n] for n in site_conf.members(site, own, ",".join(partition.site_nodes))
+            ],
+            may_be_default=site_conf.default_partition(site) is None,
+            version=around.version,
+        )
+        if yaml and "topology" not in lowered(line):
+            members = [
+                n
+                for each in partition.partition_nodeset
+                for n in node_names(config, config.nodeset[each])
+            ]
+            if topology := topology_yaml.for_partition(
+                yaml, name, members, defaults.get("topology")
+            ):
+                line["Topology"] = topology
+        yield line
+
+
+def _exposed(
+    config: Config, own: Mapping[str, Line], whole: SlurmConf, around: Surroundings
+) -> list[str]:
+    """Return the site's nodes that Slurm would power down against the site's wish."""
+    site, fixed = around.site, hazards.fixed_nodes(own)
+    meant = set(
+        suspension.suspended(site, fixed, around.version) if config.site_suspend_program else ()
+    )
+    exposed = [n for n in suspension.suspended(whole, fixed, around.version) if n not in meant]
     if exposed and (theirs := site.find("SuspendExcNodes")):
         raise UsageError(
             f"{where(theirs[-1])}: a SuspendTime covers {hostlist.fold(exposed)}, which Slurm "
-            "would then power down. Add them to this SuspendExcNodes, or remove that SuspendTime."
+            "would then power down. Add them at the end of this SuspendExcNodes."
         )
-    scripts, script_advice = _scripts(config, around)
-    settings, advice = _fitted(config, _wanted(config, nodes, exposed, around) | scripts, site)
-    nodesets = cloud_nodes.nodeset_lines(config, nodes)
-    whole = _with_lines(site, [*flatten(nodesets), *partitions])
-    advice += [*script_advice, *_idle_advice(config, whole)]
-    devices = [line for node in nodes.values() for line in cloud_nodes.gres_lines(node)]
-    return Draft(
-        generated.render(
-            generated.CLOUD_CONF,
-            settings=settings,
-            nodesets=nodesets,
-            partitions=partitions,
-        ),
-        generated.render(generated.GRES_CONF, devices=devices),
-        bool(devices),
-        [*advice, *_setting_advice(config, exposed, around), *_partition_advice(config, site)],
-    )
+    return exposed
 
 
 def _wanted(
@@ -147,14 +175,20 @@ def _wanted(
     given, old = config.cloud_parameters, around.version < (23, 11)
     private = [*given.private_data, *(["cloud"] if around.version < (23, 2) else [])]
     gres = [name for node in nodes.values() for name in cloud_nodes.gres_names(node)]
+    omitted = {
+        key.lower() for each in config.partitions.values() for key in each.partition_conf_omit
+    }
     wanted = {
         "ResumeProgram": around.hooks / "resume.py",
         "ResumeFailProgram": around.hooks / "suspend.py",
         "SuspendProgram": around.hooks / "suspend.py",
         "ResumeRate": given.resume_rate or 0,
         "SuspendRate": given.suspend_rate or 0,
-        "ResumeTimeout": given.resume_timeout,
-        "SuspendTimeout": given.suspend_timeout,
+        # Slurm's own defaults are too short for a VM, in a partition that sets none.
+        "ResumeTimeout": given.resume_timeout
+        or (cloud_nodes.RESUME_TIMEOUT if "resumetimeout" in omitted else None),
+        "SuspendTimeout": given.suspend_timeout
+        or (cloud_nodes.SUSPEND_TIMEOUT if "suspendtimeout" in omitted else None),
         "SlurmdTimeout": given.slurmd_timeout,
         "UnkillableStepTimeout": given.unkillable_step_timeout,
         "SlurmctldParameters": ",".join(
@@ -179,7 +213,12 @@ def _wanted(
         if not site_conf.keeps_partition_states(around.site):
             wanted["ReconfigFlags"] = "KeepPartState"
     if around.google:
-        wanted |= {key: wanted.get(key) or around.google.get(key) for key in _KEPT_FROM_GOOGLE}
+        kept = from_google.kept(around.google, under_a_tree=under_a_tree(config, around.site))
+        wanted |= {key: wanted.get(key) or value for key, value in kept.items()}
+    # Before 23.11 a node that registers itself cannot be put in the tree.
+    if config.nodeset_dyn and config.enable_topology and old:
+        options = str(wanted.get("TopologyParam") or "").split(",")
+        wanted["TopologyParam"] = ",".join(filter(None, dict.fromkeys([*options, "TopoOptional"])))
     return {key: str(value) for key, value in wanted.items() if value not in (None, "")}
 
 
@@ -201,21 +240,12 @@ def _scripts(config: Config, around: Surroundings) -> tuple[Line, list[str]]:
 
 
 def _with_lines(site: SlurmConf, lines: list[Line]) -> SlurmConf:
-    """Return the site's settings, followed by node, nodeset and partition lines of ours."""
+    """Return the site's settings, followed by partition lines of ours."""
     ours = (
         Setting(key, name, Path(generated.CLOUD_CONF), 0, generated.assignments(dict(rest)))
         for (key, name), *rest in map(dict.items, lines)
     )
     return SlurmConf(site.path, (*site.settings, *ours))
-
-
-def _idle_advice(config: Config, whole: SlurmConf) -> Iterator[str]:
-    for name, nodes in cloud_nodes.kept_for_ever(config, whole).items():
-        yield (
-            f"Partition {name} keeps Slurm from suspending {hostlist.fold(nodes)}, so their idle "
-            "VMs are never deleted. Take those nodes out of it, or give it a SuspendTime in "
-            "seconds and keep it out of SuspendExcParts."
-        )
 
 
 def _folded(names: list[str]) -> list[str]:
@@ -229,8 +259,9 @@ def _never_suspended(config: Config) -> Iterator[str]:
             yield cloud_nodes.hosts(config, each, count)
 
 
-def _fitted(config: Config, wanted: Line, site: SlurmConf) -> tuple[Line, list[str]]:
+def _fitted(config: Config, wanted: Line, around: Surroundings) -> tuple[Line, list[str]]:
     """Return the settings that are ours to write, and what to do about the others."""
+    site = around.site
     settings, advice = {}, []
     for key, value in wanted.items():
         theirs = next(reversed(site.find(key)), None)
@@ -239,21 +270,23 @@ def _fitted(config: Config, wanted: Line, site: SlurmConf) -> tuple[Line, list[s
                 advice.append(f"Add {key}={value} to {site.path}: no_comma_params leaves it out.")
             else:
                 settings[key] = value
-        elif key in (*_COMMA_PARAMETERS, *_HOSTLISTS, "PrologFlags", "ReconfigFlags"):
-            if missing := _missing(key, value, theirs.value):
+        elif key in (*_LISTS, "SuspendExcNodes"):
+            if missing := _missing(key, value, around):
                 advice.append(f"{where(theirs)}: add {missing} to {key}.")
-        elif theirs.value.lower() != value.lower() and not site_conf.same_file(theirs.value, value):
+        elif theirs.value.lower() != value.lower() and not site_conf.same_file(
+            site_conf.program(site, key) or "", value
+        ):
             advice.append(
                 f"{where(theirs)}: {key}={theirs.value} stands. Cloud nodes want {key}={value}."
             )
     return settings, advice
 
 
-def _missing(key: str, ours: str, theirs: str) -> str:
-    if key in _HOSTLISTS:
-        listed = hostlist.expand(site_conf.always_spared(theirs))
-        return hostlist.fold(set(hostlist.expand(ours)).difference(listed))
-    present = {word.partition("=")[0] for word in theirs.lower().split(",")}
+def _missing(key: str, ours: str, around: Surroundings) -> str:
+    if key == "SuspendExcNodes":
+        nodes: dict[str, Line] = {name: {} for name in hostlist.expand(ours)}
+        return hostlist.fold(nodes.keys() - suspension.excepted(around.site, nodes, around.version))
+    present = around.site.words(key)
     return ",".join(w for w in ours.split(",") if w.lower().partition("=")[0] not in present)
 
 
@@ -262,7 +295,12 @@ def _setting_advice(config: Config, exposed: list[str], around: Surroundings) ->
     if exposed:
         yield (
             f"A SuspendTime covers {hostlist.fold(exposed)}, so cloud.conf lists them in "
-            "SuspendExcNodes. Remove that SuspendTime, or a node added later will be suspended."
+            "SuspendExcNodes. Run `slurm-gcp conf` when you add a node, or it will be suspended."
+        )
+    if config.site_resume_program and not (site.get("ResumeRate") and site.get("SuspendRate")):
+        yield (
+            "cloud.conf sets no limit on how many nodes power up or down in a minute, and that "
+            f"holds for yours too. If they need one, set ResumeRate and SuspendRate in {site.path}."
         )
     for theirs in site.find("SlurmctldParameters")[-1:]:
         if "idle_on_node_suspend" in theirs.value.lower():
@@ -279,10 +317,19 @@ def _setting_advice(config: Config, exposed: list[str], around: Surroundings) ->
         yield "cloud_parameters.topology_plugin has no effect until enable_topology is true."
     if config.nodeset_dyn and not site.get("MaxNodeCount"):
         yield f"Set MaxNodeCount in {site.path}, or no node of nodeset_dyn can register."
-    if site.get("TopologyPlugin") == _TREE and not config.enable_topology:
+    if config.nodeset_dyn and config.enable_topology and around.version < (23, 11):
         yield (
-            f"Under {_TREE}, a node on no switch shares a job with no other. Set enable_topology, "
-            "or put the cloud nodes in topology.conf yourself."
+            "Before Slurm 23.11 the nodes of nodeset_dyn cannot be put in the tree, so it takes "
+            "TopoOptional: only jobs that ask for --switches are placed by the tree."
+        )
+    elif (
+        config.nodeset_dyn
+        and under_a_tree(config, site)
+        and not (config.enable_topology or switches.is_optional(site))
+    ):
+        yield (
+            "Slurm rejects jobs for a node of nodeset_dyn that is not in your tree of switches. "
+            "Add TopoOptional to TopologyParam, or from Slurm 23.11 set enable_topology."
         )
     if config.enable_topology and site.path.with_name("topology.yaml").exists():
         yield "From 25.05 Slurm reads topology.yaml and ignores topology.conf. Move it aside."

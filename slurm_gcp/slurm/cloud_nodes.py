@@ -3,16 +3,15 @@
 We write no DEFAULT line, so nothing of ours reaches the site's lines after the Include.
 """
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from slurm_gcp.config.names import managed_nodesets, node_names
 from slurm_gcp.config.schema import Config, Nodeset, Partition, TpuNodeset
 from slurm_gcp.model.errors import ConfigError
-from slurm_gcp.slurm import site_conf
-from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.slurm.generated import Line, lowered, overlaid
+from slurm_gcp.slurm.version import Version
 
 # What undoes a NodeName=DEFAULT line, which describes the site's hardware and not a VM.
 _PLAIN_NODE = {
@@ -27,6 +26,8 @@ _PLAIN_NODE = {
     "CpuBind": "none",
     "RestrictedCoresPerGPU": "0",
     "Reason": "",
+    "Topology": "",
+    "Parameters": "",
 }
 _SOCKETS = frozenset({"sockets", "socketsperboard"})
 _SYNONYMS = {"feature": "features", "procs": "cpus"}
@@ -35,8 +36,9 @@ PARTITION_KEYS_WE_SET = frozenset(
     {"nodes", "state", "default", "defmempercpu", "defmempernode"}
     | {"suspendtime", "suspendtimeout", "resumetimeout"}
 )
+_WHOLE_NODES = frozenset({"oversubscribe", "exclusive"})
 _GPUS = re.compile(r"gpu(?::(?!\d+$)([^:]+))?(?::(\d+))?")
-_SUSPEND_TIME, _SUSPEND_TIMEOUT, _RESUME_TIMEOUT = 300, 300, 300
+_SUSPEND_TIME, SUSPEND_TIMEOUT, RESUME_TIMEOUT = 300, 300, 300
 _LONGEST_TIMEOUT = 65533
 
 
@@ -54,21 +56,12 @@ def hosts(config: Config, nodeset: Nodeset | TpuNodeset, count: int) -> str:
     return f"{config.slurm_cluster_name}-{nodeset.nodeset_name}-{numbers}"
 
 
-def kept_for_ever(config: Config, conf: SlurmConf) -> dict[str, list[str]]:
-    """Return, by partition, the dynamic nodes whose idle VMs it keeps from being deleted."""
-    dynamic = [
-        node
-        for each in managed_nodesets(config)
-        for node in list(node_names(config, each))[each.node_count_static :]
-    ]
-    # Their VMs go when the job ends, and not by SuspendTime.
-    exclusive = {name for name, each in config.partitions.items() if each.enable_job_exclusive}
-    kept = site_conf.never_suspending(conf, dynamic)
-    return {name: nodes for name, nodes in kept.items() if name not in exclusive}
-
-
 def node_line(
-    config: Config, nodeset: Nodeset | TpuNodeset, hardware: Hardware | None, site_defaults: Line
+    config: Config,
+    nodeset: Nodeset | TpuNodeset,
+    hardware: Hardware | None,
+    site_defaults: Line,
+    weight: int | None,
 ) -> Line:
     """`site_defaults` is what the site's NodeName=DEFAULT lines set."""
     own = _canonical(nodeset.node_conf)
@@ -81,10 +74,21 @@ def node_line(
     # Slurm complains of a node that has sockets in both spellings, even by inheritance.
     if (_SOCKETS & site_defaults.keys() or _SOCKETS & own.keys()) == {"sockets"}:
         line["Sockets"] = str(int(line.pop("SocketsPerBoard")) * int(line["Boards"]))
+    if weight:
+        line["Weight"] = str(weight)
+    # No value undoes this one, and it would outrank the partitions'.
+    if "suspendtime" in site_defaults:
+        line["SuspendTime"] = _suspend_time(config.partitions_of(nodeset.nodeset_name))
     inherited = _canonical(site_defaults).keys() - lowered(line).keys()
     line |= {key: value for key, value in _PLAIN_NODE.items() if key.lower() in inherited}
     rest = {key: value for key, value in nodeset.node_conf.items() if key.lower() not in _SOCKETS}
     return overlaid({k: v for k, v in line.items() if k.lower() not in _canonical(rest)}, rest)
+
+
+def _suspend_time(partitions: Iterable[Partition]) -> str:
+    """Return the longest SuspendTime of these partitions."""
+    times = [lowered(p.partition_conf).get("suspendtime", str(_SUSPEND_TIME)) for p in partitions]
+    return max(times or [str(_SUSPEND_TIME)], key=lambda t: float(t) if t.isdecimal() else math.inf)
 
 
 def _sizes(nodeset: str, hardware: Hardware, own: Line) -> Line:
@@ -137,8 +141,11 @@ def gres_names(node: Line) -> list[str]:
     return [each.partition(":")[0] for each in lowered(node).get("gres", "").split(",") if each]
 
 
-def gres_lines(node: Line) -> Iterator[Line]:
+def gres_lines(node: Line, *, site_detects: bool) -> Iterator[Line]:
     """Yield the device files of the GPUs that a node line declares."""
+    # Slurm does not support AutoDetect for cloud nodes, and 22.05's slurmctld ends over it.
+    if site_detects:
+        yield {"NodeName": node["NodeName"], "AutoDetect": "off"}
     first = 0
     for gpus in filter(None, map(_GPUS.fullmatch, lowered(node).get("gres", "").split(","))):
         if count := int(gpus[2] or 1):
@@ -154,9 +161,14 @@ def partition_line(
     nodes: Mapping[str, Line],
     site_defaults: Line,
     *,
+    site_nodes: Iterable[Line],
     may_be_default: bool,
+    version: Version,
 ) -> Line:
-    """`site_defaults` is what the site's PartitionName=DEFAULT lines set."""
+    """`site_defaults` is what the site's PartitionName=DEFAULT lines set.
+
+    `site_nodes` has the lines of those of the site's nodes that are in this partition.
+    """
     name, own = partition.partition_name, lowered(partition.partition_conf)
     if "partitionname" in own or name.upper() == "DEFAULT":
         raise ConfigError(
@@ -169,33 +181,51 @@ def partition_line(
     queues = any(config.nodeset[each].dws_flex.enabled for each in partition.partition_nodeset)
     line = {
         "PartitionName": name,
-        "Nodes": ",".join([*members, *partition.partition_nodeset_dyn]),
+        "Nodes": ",".join([*partition.site_nodes, *members, *partition.partition_nodeset_dyn]),
         "State": "UP",
         "SuspendTime": str(_SUSPEND_TIME),
-        "SuspendTimeout": str(parameters.suspend_timeout or _SUSPEND_TIMEOUT),
+        "SuspendTimeout": str(parameters.suspend_timeout or SUSPEND_TIMEOUT),
         "ResumeTimeout": str(
-            _LONGEST_TIMEOUT if queues else parameters.resume_timeout or _RESUME_TIMEOUT
+            _LONGEST_TIMEOUT if queues else parameters.resume_timeout or RESUME_TIMEOUT
         ),
     }
     if members and not own.keys() & {"defmempercpu", "defmempernode"}:
-        line |= _default_memory([_canonical(nodes[each]) for each in members], site_defaults)
+        lines = [*site_nodes, *(nodes[each] for each in members)]
+        line |= _default_memory(list(map(_canonical, lines)), site_defaults)
     if partition.enable_job_exclusive or partition.partition_nodeset_tpu:
-        line["OverSubscribe"] = "EXCLUSIVE"
-    if partition.enable_job_exclusive and not partition.partition_nodeset_dyn:
+        line |= {"Exclusive": "NODE"} if version >= (26, 5) else {"OverSubscribe": "EXCLUSIVE"}
+    if partition.power_down_on_idle is not None:
+        line["PowerDownOnIdle"] = "YES" if partition.power_down_on_idle else "NO"
+    elif partition.enable_job_exclusive and not partition.partition_nodeset_dyn:
         line["PowerDownOnIdle"] = "YES"
+    omitted = {key.lower() for key in partition.partition_conf_omit} - {"partitionname"}
+    # Either spelling of whole-node jobs, in partition_conf, replaces ours.
+    if not _WHOLE_NODES.isdisjoint(omitted | own.keys()):
+        omitted |= _WHOLE_NODES
+    line = {key: value for key, value in line.items() if key.lower() not in omitted}
     not_default = {"Default": "NO"} if "default" in site_defaults.keys() | own.keys() else {}
-    return overlaid(
+    line = overlaid(
         line, not_default, partition.partition_conf, {} if may_be_default else not_default
     )
+    unknown = "powerdownonidle" if version < (23, 2) else None
+    return {key: value for key, value in line.items() if key.lower() != unknown}
 
 
 def _default_memory(nodes: list[Line], site_defaults: Line) -> Line:
+    def number(node: Line, key: str, default: int) -> int:
+        value = node.get(key, "")
+        return int(value) if value.isdecimal() and len(value) < 19 else default
+
     def usable(node: Line) -> int:
-        reserved = node.get("memspeclimit", "")
-        return int(node["realmemory"]) - (int(reserved) if reserved.isdecimal() else 0)
+        return number(node, "realmemory", 1) - number(node, "memspeclimit", 0)
+
+    def cpus(node: Line) -> int:
+        sockets = number(node, "boards", 1) * number(node, "socketsperboard", 1)
+        per_socket = number(node, "corespersocket", 1) * number(node, "threadspercore", 1)
+        return number(node, "cpus", number(node, "sockets", sockets) * per_socket) or 1
 
     # Slurm prefers an inherited DefMemPerNode to a line's own DefMemPerCPU.
     if (inherited := site_defaults.get("defmempernode", "")).isdecimal():
         return {"DefMemPerNode": str(min(int(inherited), *map(usable, nodes)))}
-    share = min(usable(node) // int(node["cpus"]) for node in nodes)
+    share = min(usable(node) // cpus(node) for node in nodes)
     return {"DefMemPerCPU": str(share)} if share > 0 else {}

@@ -18,7 +18,7 @@ TIMEOUT = 30
 # A hook has no PATH.
 USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin")
 # A person's own defaults would filter or reshape the answers.
-_PERSONAL = ("SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
+_PERSONAL = ("SBATCH_", "SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
 _FIXED = {
     "SLURM_TIME_FORMAT": "%s",
     # Without this, the list of an array's pending tasks is cut at 31 characters.
@@ -53,10 +53,14 @@ class Commands:
                 raise SlurmError(f"{program} failed: {words}")
         return output
 
+    def find(self, program: str) -> Path | None:
+        found = shutil.which(program, path=self._path)
+        return Path(found) if found else None
+
     def execute(
         self, program: str, arguments: Sequence[str], conf: Path | None
     ) -> "subprocess.CompletedProcess[bytes]":
-        executable = shutil.which(program, path=self._path)
+        executable = self.find(program)
         if not executable:
             raise SlurmMissing(f"{program} is not in {self._path}. Set slurm_bin_dir.")
         log.debug("Running %.500s", shlex.join([program, *arguments]))

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,10 +29,17 @@ _USUAL_PLACES = (
     "/var/spool/slurmd/conf-cache/slurm.conf",
 )
 # After one of these keys, the rest of the line describes the thing that it names.
-_RECORDS = frozenset({"nodename", "nodeset", "partitionname", "downnodes", "frontendname"})
+RECORDS = frozenset(
+    {"nodename", "nodeset", "partitionname", "downnodes", "frontendname", "poweraction"}
+)
+_OLD_CONTROLLER_KEYS = (("ControlMachine", "ControlAddr"), ("BackupController", "BackupAddr"))
 _PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"(?!\S)|(\S*))')
 _INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(.)")
+
+
+# Texts to read in place of files, which need not exist yet.
+Texts = Mapping[Path, str]
 
 
 class Setting(NamedTuple):
@@ -49,6 +57,32 @@ class Setting(NamedTuple):
         return {key.lower(): value for key, value, _ in _pairs(self.rest)}
 
 
+class Include(NamedTuple):
+    """`name` is as written, and `path` the file that it means, whether or not that exists."""
+
+    name: str
+    path: Path
+    file: Path
+    line: int
+
+
+class Line(NamedTuple):
+    """All the settings of one line, by lower-case key."""
+
+    values: dict[str, str]
+    file: Path
+    line: int
+
+
+class ControllerHost(NamedTuple):
+    """One slurmctld. It has several names if another program moves it from host to host."""
+
+    names: tuple[str, ...]
+    address: str
+    # The setting that gives the address.
+    source: Setting
+
+
 @dataclass(frozen=True)
 class SlurmConf:
     path: Path
@@ -56,8 +90,7 @@ class SlurmConf:
     settings: tuple[Setting, ...]
     # A sentence for each Include that could not be followed.
     skipped: tuple[str, ...] = ()
-    # The file that each Include names, whether or not it exists.
-    included: tuple[Path, ...] = ()
+    included: tuple[Include, ...] = ()
 
     def get(self, key: str) -> str | None:
         """Return a setting's value, whatever the case of its key. As in Slurm, the last wins."""
@@ -67,15 +100,46 @@ class SlurmConf:
     def find(self, key: str) -> list[Setting]:
         return list(self._by_key.get(key.lower(), ()))
 
+    def words(self, key: str) -> dict[str, str]:
+        """Return the options of a setting such as SlurmctldParameters, in lower case."""
+        options = filter(None, (self.get(key) or "").lower().split(","))
+        return dict(option.partition("=")[::2] for option in options)
+
+    def plugin(self, key: str) -> str:
+        """Return a plugin's name without its kind, which slurm.conf may leave out."""
+        return (self.get(key) or "").lower().rpartition("/")[2]
+
+    @property
+    def lines(self) -> Iterator[Line]:
+        """Yield the settings line by line, which is how gres.conf and topology.conf mean them."""
+        for place, settings in groupby(self.settings, lambda setting: (setting.file, setting.line)):
+            values: dict[str, str] = {}
+            for setting in settings:
+                values |= {setting.key.lower(): setting.value} | setting.attributes
+            yield Line(values, *place)
+
     @cached_property
     def controllers(self) -> list[str]:
-        """Return the controllers' short host names, the primary first."""
-        values = [each.value for each in self.find("SlurmctldHost")] or [
-            self.get("ControlMachine") or "",
-            self.get("BackupController") or "",
+        """Return a short host name for each controller, the primary first."""
+        return [host.names[0] for host in self.controller_hosts]
+
+    @cached_property
+    def controller_hosts(self) -> list[ControllerHost]:
+        entries = [
+            (each, each.value.partition("(")[2].rstrip(")"), each)
+            for each in self.find("SlurmctldHost")
         ]
-        hosts = (host.partition("(")[0] for value in values for host in value.split(","))
-        return [short_name(host) for host in hosts if host]
+        if not entries:
+            for host_key, address_key in _OLD_CONTROLLER_KEYS:
+                for host in self.find(host_key)[-1:]:
+                    source = (self.find(address_key) or [host])[-1]
+                    entries.append((host, self.get(address_key) or "", source))
+        hosts = []
+        for host, address, source in entries:
+            if names := [name for name in host.value.partition("(")[0].split(",") if name]:
+                short = tuple(map(short_name, names))
+                hosts.append(ControllerHost(short, address or names[0], source))
+        return hosts
 
     @cached_property
     def partitions(self) -> dict[str, dict[str, str]]:
@@ -104,8 +168,8 @@ def find_slurm_conf() -> Path | None:
     return next((Path(place) for place in _USUAL_PLACES if os.access(place, os.F_OK)), None)
 
 
-def read(path: Path) -> SlurmConf:
-    reader = _Reader(path.parent)
+def read(path: Path, planned: Texts | None = None) -> SlurmConf:
+    reader = _Reader(path.parent, planned or {})
     try:
         reader.read(path, parents=())
     except OSError as error:
@@ -115,11 +179,18 @@ def read(path: Path) -> SlurmConf:
     return SlurmConf(path, tuple(reader.settings), tuple(reader.skipped), tuple(reader.included))
 
 
+def read_if_there(path: Path, planned: Texts | None = None) -> SlurmConf:
+    """Read a file that a site need not have, such as gres.conf."""
+    there = os.access(path, os.F_OK) or path in (planned or {})
+    return read(path, planned) if there else SlurmConf(path, ())
+
+
 class _Reader:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, planned: Texts) -> None:
         self.settings: list[Setting] = []
         self.skipped: list[str] = []
-        self.included: list[Path] = []
+        self.included: list[Include] = []
+        self._planned = {os.path.realpath(path): text for path, text in planned.items()}
         self._folder = folder
         self._cluster = ""
         self._bytes_left = MAX_BYTES
@@ -131,14 +202,23 @@ class _Reader:
                 self._include(include[1], path, number, parents)
                 continue
             for key, value, end in _pairs(line):
-                if key.lower() in _RECORDS:
+                if key.lower() in RECORDS:
                     self.settings.append(Setting(key, value, path, number, line[end:]))
                     break
                 if key.lower() == "clustername":
                     self._cluster = value.lower()
                 self.settings.append(Setting(key, value, path, number))
 
+    def _is_planned(self, path: Path) -> bool:
+        return (
+            bool(self._planned)
+            and "\0" not in str(path)
+            and os.path.realpath(path) in self._planned
+        )
+
     def _text(self, path: Path) -> str:
+        if self._is_planned(path):
+            return self._planned[os.path.realpath(path)]
         with path.open("rb") as file:
             data = file.read(self._bytes_left + 1)
         self._bytes_left -= len(data)
@@ -163,9 +243,9 @@ class _Reader:
         # Slurm 24.11 looks beside slurm.conf, and 22.05 beside the file that has the line.
         places = (self._folder / name, source.parent / name)
         path = next(filter(os.path.exists, places), places[0])
-        self.included.append(path)
+        self.included.append(Include(name, path, source, line))
         try:
-            if not path.is_file():
+            if not (self._is_planned(path) or path.is_file()):
                 why = " Slurm takes * and quotes as part of the name." if {*'*"'} & {*name} else ""
                 self.skipped.append(f"{where}: there is no file {path}.{why}")
             elif os.path.realpath(path) in parents:

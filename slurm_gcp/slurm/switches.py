@@ -4,7 +4,7 @@ The file is the only record of where nodes are, so `conf` and sync build on each
 """
 
 import hashlib
-import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -47,6 +47,10 @@ def build(cluster: str, nodes: Iterable[str], routes: Mapping[str, Route]) -> Tr
     return {node: routes.get(node) or unplaced(node) for node in nodes}
 
 
+def not_in_nodesets(tree: Tree) -> list[str]:
+    return [node for node, route in tree.items() if route[-1] == f"{_ROOT}_other"]
+
+
 def text(tree: Tree) -> str:
     leaves = map_reduce(tree, tree.__getitem__)
     links = {(r[depth], r[depth + 1]) for r in leaves for depth in range(len(r) - 1)}
@@ -73,17 +77,33 @@ def read(path: Path) -> Tree:
 def left_to_us(nodes: Collection[str], slurm_conf: Path, ours: Path) -> list[str]:
     """Return the nodes that the site's own topology.conf does not place.
 
-    Under topology/tree, a node that is on no switch can share a job with no other.
+    Under topology/tree, Slurm rejects a job for a node that is on no switch.
     """
-    path = slurm_conf.with_name("topology.conf")
-    if not os.access(path, os.F_OK):
-        return list(nodes)
-    lines = _lines(site_conf.without(conf_file.read(path), ours))
-    placed = {node for line in lines for node in hostlist.expand(line.get("nodes", ""))}
-    return [node for node in nodes if node not in placed]
+    theirs = conf_file.read_if_there(slurm_conf.with_name("topology.conf"))
+    by_the_site = placed(site_conf.without(theirs, ours))
+    return [node for node in nodes if node not in by_the_site]
+
+
+def placed(topology: SlurmConf) -> set[str]:
+    return {node for line in _lines(topology) for node in hostlist.expand(line.get("nodes", ""))}
+
+
+def placed_in(shown: str) -> set[str]:
+    """Return the nodes in the answer of `scontrol show topology`."""
+    return {node for nodes in re.findall(r" Nodes=(\S+)", shown) for node in hostlist.expand(nodes)}
+
+
+def roots(topology: SlurmConf) -> int:
+    """Count the switches that are below no other."""
+    lines = _lines(topology)
+    below = {name for line in lines for name in hostlist.expand(line.get("switches", ""))}
+    return sum(line["switchname"] not in below for line in lines)
+
+
+def is_optional(conf: SlurmConf) -> bool:
+    """Whether only jobs that ask for switches need their nodes to be in the tree."""
+    return "topooptional" in conf.words("TopologyParam")
 
 
 def _lines(conf: SlurmConf) -> list[Line]:
-    by_line = map_reduce(conf.settings, lambda each: (each.file, each.line))
-    lines = ({each.key.lower(): each.value for each in line} for line in by_line.values())
-    return [line for line in lines if "switchname" in line]
+    return [line.values for line in conf.lines if "switchname" in line.values]

@@ -92,6 +92,14 @@ def test_the_key_comes_from_secret_manager_and_stays_off_the_console(lone, auth)
     assert TOKEN not in console
 
 
+def test_a_key_set_is_installed_under_its_own_name(lone):
+    machine, keys = lone(enable_slurm_auth=True), b'{"keys": [{"kty": "oct", "k": "AAAA"}]}'
+    machine.export("127.0.0.1:/slurm/key_distribution/slurm.jwks", keys)
+    assert "running 99-stop" in machine.boot()[1]
+    assert (machine.etc / "slurm/slurm.jwks").read_bytes() == keys
+    assert not (machine.etc / "slurm/slurm.key").exists()
+
+
 def test_a_secret_that_cannot_be_read_is_named(lone):
     machine = lone(auth_key_secret="key")
     assert re.search(rf"fetching the munge key: .*{SECRET}.*secretAccessor", failure(machine))

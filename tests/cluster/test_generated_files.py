@@ -168,3 +168,33 @@ def test_a_reconfigure_that_fails_is_tried_again_and_later_ones_are_spaced_out(w
     assert topology_pass(world, later=400) == ["Reconfigured Slurm, to load the topology."]
     world.until(lambda: leaves(world) == ["c-n-0", "c-n-1", "c-n-2", "prem"], "the new tree")
     assert topology_pass(world, later=900) == []
+
+
+@pytest.mark.slow
+def test_in_one_partition_the_sites_node_comes_first_and_is_never_suspended(world):
+    world.setup(node_count_dynamic_max=3)
+    ports = site_with_stopped_controller(world, "Include cloud.conf\n")
+    conf = world.cluster.conf
+    conf.write_text(conf.read_text().replace("NodeName=prem ", "NodeName=prem Weight=40 "))
+    main = {"partition_nodeset": ["n"], "site_nodes": "prem", "partition_conf": {"Default": True}}
+    world.setup(
+        node_count_dynamic_max=3, node_conf={"Port": ports}, top={"partitions": {"main": main}}
+    )
+    keep_files_beside_slurm_conf(world)
+    assert world.cli("conf").status == 0
+    world.cluster.start_controller()
+    world.until_node("prem", "IDLE", without=["NOT_RESPONDING"])
+
+    def node_of(job):
+        return world.until(lambda: world.field(job, "NodeList"), "the job has a node")
+
+    first = world.submit()
+    assert node_of(first) == "prem"
+    overflow = world.submit(script="true")
+    assert node_of(overflow) == "c-n-0"
+    world.until_job(overflow, "COMPLETED")
+    world.cluster.run("scancel", str(first))
+    for node in ("prem", "c-n-0"):
+        world.until_node(node, "IDLE", without=["COMPLETING"])
+    assert node_of(world.submit()) == "prem"
+    assert re.search(r"^SuspendExcNodes +=\s+prem$", world.scontrol("show", "config"), re.M)

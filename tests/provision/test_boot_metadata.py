@@ -75,6 +75,13 @@ def test_our_shutdown_script_is_added_unless_the_template_has_one(world, key):
             {},
             "10.0.0.1 10.0.0.1 7000\nb.example.org b.example.org 7000",
         ),
+        ("SlurmctldHost=a,b(10.0.0.9)\n", {}, "10.0.0.9 10.0.0.9 6817"),
+        ("SlurmctldHost=a\nSlurmctldHost=b\nSlurmctldAddr=vip\n", {}, "vip vip 6817"),
+        (
+            "ControlMachine=a\nControlAddr=10.0.0.1\nBackupController=b\n",
+            {},
+            "10.0.0.1 10.0.0.1 6817\nb b 6817",
+        ),
         (
             "SlurmctldHost=a\nSlurmctldPort=7000\n",
             {
@@ -93,8 +100,9 @@ def test_controllers_come_from_the_configuration_and_else_from_slurm_conf(
     assert sent(world, slurm_conf=slurm_conf, **top)["slurm_gcp_controllers"] == expected
 
 
-def test_slurm_conf_can_choose_slurm_auth(world):
-    metadata = sent(world, slurm_conf="SlurmctldHost=a\nAuthType=auth/slurm\n")
+@pytest.mark.parametrize("plugin", ["auth/slurm", "slurm"])
+def test_slurm_conf_can_choose_slurm_auth(world, plugin):
+    metadata = sent(world, slurm_conf=f"SlurmctldHost=a\nAuthType={plugin}\n")
     assert metadata["slurm_gcp_auth"] == "slurm"
     assert metadata["slurm_gcp_key_mount"] == "a:/slurm/key_distribution nfs defaults"
 

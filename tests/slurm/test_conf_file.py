@@ -46,6 +46,7 @@ def test_a_value_is_read_as_slurm_reads_it(conf, text, value):
         ("SlurmctldHost=one.example.org(10.0.0.1)\nslurmctldhost=two", ["one", "two"]),
         ("BackupController=two\nControlMachine=one", ["one", "two"]),
         ("ControlMachine=old\nSlurmctldHost=new", ["new"]),
+        ("SlurmctldHost=one,two(vip)", ["one"]),
         ("ClusterName=c", []),
     ],
 )

@@ -7,27 +7,35 @@ from urllib.parse import urlsplit
 from slurm_gcp.config.schema import Config
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.controller_address import addresses
+from slurm_gcp.slurm.site_conf import where
 
 
 def controller_address(config: Config, conf: SlurmConf) -> Iterator[Finding]:
-    """Judge the address that VMs are handed: the configuration's, or else slurm.conf's."""
-    if given := config.slurm_control_addr or config.slurm_control_host:
-        yield _judge(given)
-    elif hosts := conf.find("SlurmctldHost"):
-        # The address in brackets, if there is one, or else the name.
-        host = hosts[0].value.split(",")[0].rpartition("(")[2].rstrip(")")
-        emulated = _is_loopback(urlsplit(config.compute_endpoint or "").hostname or "")
-        if emulated and _is_loopback(host):
-            yield Check("controller-address", host).ok("the cloud is on this machine too")
+    """Judge each address that VMs are handed, and the one that they then read in slurm.conf."""
+    if not (conf.controllers or config.slurm_control_addr or config.slurm_control_host):
+        return
+    emulated = _is_loopback(urlsplit(config.compute_endpoint or "").hostname or "")
+    keys = ("slurm_control_addr", "slurm_backup_controller_ip")
+    # slurmd fetches slurm.conf from the first two only.
+    for key, address in zip(keys, addresses(config, conf, ""), strict=False):
+        check = Check("controller-address", address.given)
+        if address.source and _is_loopback(address.in_conf):
+            if emulated and address.given == address.in_conf:
+                yield check.ok("the cloud is on this machine too")
+                continue
+            yield check.failed(
+                f"{where(address.source)}: a VM's slurmd will look for the controller at "
+                f"{address.in_conf}, which to a VM means the VM itself.",
+                "Give this host's own IP address there, as in SlurmctldHost=NAME(10.0.0.2).",
+            )
         else:
-            yield _judge(host)
-    elif conf.controllers:
-        yield _judge(conf.get("ControlAddr") or conf.controllers[0])
+            yield _judge(address.given, key)
 
 
-def _judge(host: str) -> Finding:
+def _judge(host: str, key: str) -> Finding:
     check = Check("controller-address", host)
-    fix = "Set slurm_control_addr to the controller's IP address."
+    fix = f"Set {key} to the controller's IP address."
     if _is_loopback(host):
         return check.failed("To a VM, this address means the VM itself.", fix)
     if _address(host):
@@ -40,7 +48,7 @@ def _judge(host: str) -> Finding:
         )
     return check.unknown(
         "Whether VMs can resolve this name cannot be seen from here.",
-        f"Try `getent hosts {host}` on a VM. Or put an IP address in slurm_control_addr.",
+        f"Try `getent hosts {host}` on a VM. Or put an IP address in {key}.",
     )
 
 

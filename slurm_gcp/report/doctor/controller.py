@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.model.errors import SlurmError, UsageError
-from slurm_gcp.report.doctor import nodes, power
-from slurm_gcp.report.doctor.finding import Check, Finding
+from slurm_gcp.report.doctor import jobs, nodes, power, site_files
+from slurm_gcp.report.doctor.finding import Check, Finding, any_failed
 from slurm_gcp.site import Site
-from slurm_gcp.slurm import conf_file, site_conf
+from slurm_gcp.slurm import conf_file, hazards, site_conf, suspension
 from slurm_gcp.slurm.conf_file import SlurmConf
-from slurm_gcp.slurm.version import OLDEST, parse
+from slurm_gcp.slurm.version import OLDEST, Version, parse
 
-_NEED_NODES = ("nodes", "node-size")
+_NEED_NODES = ("nodes", "node-size", "jobs")
 _NEED_CONF = ("hooks", "power-settings", "slurm", *_NEED_NODES)
 
 
@@ -59,14 +59,19 @@ class Controller:
             yield check.failed(f"{answer} is too old.", fix, ("power-settings", *_NEED_NODES))
             return
         timeouts = {n.nodeset_name: site.resume_timeout(n) for n in managed_nodesets(config)}
-        yield from power.power_settings(config, conf, version, timeouts)
+        in_files = power.power_settings(config, conf, version, timeouts)
+        if version and power.saves_power(conf):
+            in_files += site_files.site_files(config, conf, version)
+        faulted = {finding.check for finding in in_files if finding.status != "ok"}
+        yield from (f for f in in_files if f.status != "ok" or f.check not in faulted)
         if not version:
             return
         try:
             running = site.slurm.settings()
             held = nodes.Held(*site.slurm.nodes_with_resources())
         except SlurmError as error:
-            yield check.failed(str(error), "See that slurmctld and munge run.", _NEED_NODES)
+            fix = "See that slurmctld and munge run. `slurm-gcp conf --check` tries its files."
+            yield check.failed(str(error), fix, _NEED_NODES)
             return
         for key in ("ResumeProgram", "SuspendProgram"):
             if conf.get(key) and running.get(key.lower()) != conf.get(key):
@@ -80,4 +85,36 @@ class Controller:
         yield check.ok(f"{answer} answers")
         if not power.hides_cloud_nodes(conf, version):
             self.held = held
-            yield from nodes.nodes(config, conf, held)
+            of_nodes = list(nodes.nodes(config, conf, held, version))
+            yield from (f for f in of_nodes if f.status != "ok" or f.check not in faulted)
+            # Otherwise these would only repeat a fault that has been named with its line.
+            if not any_failed([*in_files, *of_nodes]):
+                yield from self._as_running(running, held, version)
+
+    def _as_running(
+        self, settings: dict[str, str], held: nodes.Held, version: Version
+    ) -> Iterator[Finding]:
+        """Ask the controller, which may hold older files or what was set with scontrol."""
+        config, slurm = self._site.config, self._site.slurm
+        try:
+            running = suspension.as_running(slurm.conf, settings, slurm.partitions())
+            in_files, in_force = (
+                [
+                    *hazards.idle_vms(config, conf, version),
+                    *hazards.own_nodes_powered_down(config, conf, version),
+                ]
+                for conf in (slurm.conf, running)
+            )
+            named = {(hazard.subject, hazard.fix) for hazard in in_files}
+            yield from site_files.as_findings(
+                hazard._replace(
+                    problem=f"In the running slurmctld, though not in its files: {hazard.problem}",
+                    fix="Undo that with scontrol, or have slurmctld load its files again.",
+                )
+                for hazard in in_force
+                if (hazard.subject, hazard.fix) not in named
+            )
+            yield from jobs.registered_nodes(config, slurm, held.states)
+            yield from jobs.trial_jobs_accepted(config, slurm, held)
+        except SlurmError as error:
+            yield Check("jobs", "partitions").unknown(str(error), "Run doctor again.")

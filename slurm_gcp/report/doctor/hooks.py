@@ -16,6 +16,7 @@ from slurm_gcp.config.schema import Config
 from slurm_gcp.report.doctor.files import denied
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.slurm_user import SlurmUser
+from slurm_gcp.slurm import site_conf
 from slurm_gcp.slurm.commands import USUAL_FOLDERS
 from slurm_gcp.slurm.conf_file import SlurmConf
 
@@ -31,7 +32,7 @@ def hooks(conf: SlurmConf, user: SlurmUser, config_file: Path) -> Iterator[Findi
     ours: dict[Path, list[str]] = {}
     judged: set[tuple[str, str]] = set()
     for key, command in _COMMANDS.items():
-        check, value = Check("hooks", key), conf.get(key)
+        check, value = Check("hooks", key), site_conf.program(conf, key)
         fix = f"Set {key} to the full path of our {command}.py, as `slurm-gcp conf` does."
         if not value and key == "ResumeFailProgram":
             yield check.warning("It is not set, so VMs that never join run on until a sync.", fix)

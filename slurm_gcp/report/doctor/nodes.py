@@ -1,19 +1,18 @@
 """The nodes that the running controller holds, against the configuration. Pure."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
+from slurm_gcp.config.names import managed_nodesets, node_names
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model.cloud import MachineType, Template
 from slurm_gcp.model.cluster import Node, NodeResources
 from slurm_gcp.model.text import counted
 from slurm_gcp.policy import sizing
 from slurm_gcp.report.doctor.finding import Check, Finding
-from slurm_gcp.report.doctor.power import suspends
-from slurm_gcp.slurm import hostlist, site_conf
+from slurm_gcp.slurm import hostlist, site_conf, suspension
 from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.version import Version
 
 _REGENERATE = "Run `slurm-gcp conf`, and restart slurmctld."
 
@@ -23,21 +22,15 @@ class Held(NamedTuple):
     resources: Mapping[str, NodeResources]
 
 
-def nodes(config: Config, conf: SlurmConf, held: Held) -> Iterator[Finding]:
-    problems = list(_cloud_nodes(config, conf, held))
-    if local := [name for name in site_conf.suspendable(conf, ()) if not nodeset_of(config, name)]:
-        problems.append(
-            Check("nodes", hostlist.fold(local)).warning(
-                "These are not cloud nodes, yet Slurm will mark them powered down when idle, "
-                "and nothing will bring them back.",
-                "Add them to SuspendExcNodes, or set SuspendTime only on cloud partitions.",
-            )
-        )
+def nodes(config: Config, conf: SlurmConf, held: Held, version: Version) -> Iterator[Finding]:
+    problems = list(_cloud_nodes(config, conf, held, version))
     total = counted(sum(each.size for each in managed_nodesets(config)), "cloud node")
     yield from problems or [Check("nodes", config.slurm_cluster_name).ok(f"Slurm has its {total}")]
 
 
-def _cloud_nodes(config: Config, conf: SlurmConf, held: Held) -> Iterator[Finding]:
+def _cloud_nodes(
+    config: Config, conf: SlurmConf, held: Held, version: Version
+) -> Iterator[Finding]:
     missing: list[str] = []
     plain: list[str] = []
     static: list[str] = []
@@ -45,32 +38,25 @@ def _cloud_nodes(config: Config, conf: SlurmConf, held: Held) -> Iterator[Findin
         names = node_names(config, nodeset)
         missing += [name for name in names if name not in held.states]
         plain += [n for n in names if n in held.states and "cloud" not in held.states[n].state]
-        static += _unspared(conf, nodeset, names[: nodeset.node_count_static], held)
+        static += [name for name in names[: nodeset.node_count_static] if name in held.states]
     if missing:
         yield Check("nodes", hostlist.fold(missing)).failed("Slurm lacks these nodes.", _REGENERATE)
     if plain:
         yield Check("nodes", hostlist.fold(plain)).failed("They lack State=CLOUD.", _REGENERATE)
-    if static:
+    if static := _unspared(conf, static, version):
         yield Check("nodes", hostlist.fold(static)).warning(
             "These are static, yet Slurm will power them down whenever they are idle.",
             "Add them to SuspendExcNodes.",
         )
 
 
-def _unspared(conf: SlurmConf, nodeset: Nodeset, names: list[str], held: Held) -> list[str]:
-    """Return those of a nodeset's nodes that Slurm powers down when they are idle."""
+def _unspared(conf: SlurmConf, names: list[str], version: Version) -> list[str]:
+    """Return those of the nodes that Slurm powers down when they are idle."""
+    defined = site_conf.nodes(conf) if names else {}
+    lines = {name: defined.get(name, {}) for name in names}
     # "nodes:2" spares any two of them, which is a deliberate choice.
-    spared = set(hostlist.expand(re.sub(r":\d+", "", conf.get("SuspendExcNodes") or "")))
-    spared_partitions = set((conf.get("SuspendExcParts") or "").split(","))
-
-    def is_suspended(node: NodeResources) -> bool:
-        own = [conf.partitions.get(name, {}).get("suspendtime") for name in node.partitions]
-        times = [each for each in own if each] or [conf.get("SuspendTime") or ""]
-        return spared_partitions.isdisjoint(node.partitions) and all(map(suspends, times))
-
-    known = (name for name in names if name in held.resources)
-    exposed = (name for name in known if spared.isdisjoint((name, nodeset.nodeset_name)))
-    return [name for name in exposed if is_suspended(held.resources[name])]
+    listed = suspension.listed(conf, lines, version)
+    return [name for name in suspension.suspended(conf, lines, version) if name not in listed]
 
 
 def node_size(

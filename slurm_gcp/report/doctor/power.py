@@ -6,8 +6,8 @@ from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.text import some_of
 from slurm_gcp.report.doctor.finding import Check, Finding
-from slurm_gcp.slurm import cloud_nodes, hostlist
 from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.suspension import suspends
 from slurm_gcp.slurm.version import Version
 
 _SHOWS_POWERED_DOWN_NODES: Version = (23, 2)
@@ -20,7 +20,7 @@ def power_settings(
     config: Config, conf: SlurmConf, version: Version | None, timeouts: Mapping[str, int]
 ) -> list[Finding]:
     """`timeouts` holds each nodeset's ResumeTimeout."""
-    problems = [*_for_any_version(conf), *_suspend_time(config, conf), *_resume_timeout(timeouts)]
+    problems = [*_for_any_version(conf), *_suspend_time(conf), *_resume_timeout(timeouts)]
     if version:
         problems += _for_old_versions(config, conf, version)
     if problems or not version:
@@ -29,24 +29,15 @@ def power_settings(
 
 
 def hides_cloud_nodes(conf: SlurmConf, version: Version) -> bool:
-    return version < _SHOWS_POWERED_DOWN_NODES and "cloud" not in _listed(conf, "PrivateData")
-
-
-def suspends(value: str | None) -> bool:
-    """Whether this SuspendTime ever powers a node down."""
-    return value is not None and value.isdecimal()
+    return version < _SHOWS_POWERED_DOWN_NODES and "cloud" not in conf.words("PrivateData")
 
 
 def _setting(key: str) -> Check:
     return Check("power-settings", key)
 
 
-def _listed(conf: SlurmConf, key: str) -> set[str]:
-    return set((conf.get(key) or "").lower().split(","))
-
-
 def _for_any_version(conf: SlurmConf) -> Iterator[Finding]:
-    parameters = _listed(conf, "SlurmctldParameters")
+    parameters = conf.words("SlurmctldParameters")
     if conf.get("ResumeRate") != "0":
         yield _setting("ResumeRate").warning(
             "With a rate, Slurm may split a job's nodes over several resumes, and then the job "
@@ -63,18 +54,6 @@ def _for_any_version(conf: SlurmConf) -> Iterator[Finding]:
             "A VM cannot fetch slurm.conf from the controller, as the boot script expects to.",
             "Add enable_configless to SlurmctldParameters, unless your image brings slurm.conf.",
         )
-    elif apart := _included_from_elsewhere(conf):
-        yield _setting("Include").warning(
-            f"VMs are sent only the included files that lie beside slurm.conf, and not "
-            f"{some_of(apart)}.",
-            f"Link each into {conf.path.parent} and include it by name, unless the image has it.",
-        )
-
-
-def _included_from_elsewhere(conf: SlurmConf) -> list[str]:
-    home = conf.path.parent.resolve()
-    included = {each.file for each in conf.settings}
-    return sorted(str(file) for file in included if file.parent.resolve() != home)
 
 
 def _for_old_versions(config: Config, conf: SlurmConf, version: Version) -> Iterator[Finding]:
@@ -84,7 +63,7 @@ def _for_old_versions(config: Config, conf: SlurmConf, version: Version) -> Iter
             "Add cloud to PrivateData, and run `scontrol reconfigure`.",
             ("nodes", "node-size"),
         )
-    parameters = _listed(conf, "SlurmctldParameters")
+    parameters = conf.words("SlurmctldParameters")
     if version >= _PASSES_ADDRESSES_ON or "cloud_dns" in parameters:
         return
     if "cloud_reg_addrs" not in parameters:
@@ -103,20 +82,17 @@ def _for_old_versions(config: Config, conf: SlurmConf, version: Version) -> Iter
         )
 
 
-def _suspend_time(config: Config, conf: SlurmConf) -> Iterator[Finding]:
-    general = conf.get("SuspendTime")
-    times = {name: each.get("suspendtime", general) for name, each in conf.partitions.items()}
+def saves_power(conf: SlurmConf) -> bool:
+    lines = [*conf.partitions.values(), *(node.attributes for node in conf.find("NodeName"))]
+    return any(
+        map(suspends, (conf.get("SuspendTime"), *(line.get("suspendtime") for line in lines)))
+    )
+
+
+def _suspend_time(conf: SlurmConf) -> Iterator[Finding]:
     fix = "Set SuspendTime on the cloud partitions, as `slurm-gcp conf` does."
-    if not any(map(suspends, (general, *times.values()))):
+    if not saves_power(conf):
         yield _setting("SuspendTime").failed("It is set nowhere, so power saving is off.", fix)
-        return
-    for name, nodes in cloud_nodes.kept_for_ever(config, conf).items():
-        yield _setting("SuspendTime").warning(
-            f"Partition {name} keeps Slurm from suspending {hostlist.fold(nodes)}, so their idle "
-            "VMs are never deleted, and cost money.",
-            "Take those nodes out of it, or give it a SuspendTime in seconds and keep it out of "
-            "SuspendExcParts.",
-        )
 
 
 def _resume_timeout(timeouts: Mapping[str, int]) -> Iterator[Finding]:

@@ -28,6 +28,7 @@ class Clinic:
         (self.slurm_bin / "scontrol").chmod(0o755)
         (world.folder / "key.json").chmod(0o600)
         self.answer("--version", "slurm 22.05.8")
+        self.answer("partition")
         self.slurm_conf()
         self.nodes()
         self.synced(last=0, good=0)

@@ -164,7 +164,7 @@ def test_a_local_node_that_would_be_suspended(clinic):
     lines = ("NodeName=rack1", "PartitionName=local Nodes=rack1")
     clinic.nodes("NodeName=rack1 State=IDLE Partitions=local")
     clinic.slurm_conf(*lines, SuspendTime=60)
-    clinic.only("warning", "nodes", "rack1")
+    clinic.only("failed", "nodes", "rack1")
     clinic.slurm_conf(*lines, SuspendTime=60, SuspendExcParts="local")
     assert clinic.problems() == []
 
@@ -339,7 +339,7 @@ def test_a_closed_folder_is_one_fault_however_much_it_holds(clinic):
 def test_an_include_that_vms_would_not_be_sent(clinic):
     (clinic.world.bin / "more.conf").write_text("MaxJobCount=99\n")
     clinic.slurm_conf("Include bin/more.conf")
-    clinic.only("warning", "power-settings", "more.conf")
+    clinic.only("failed", "power-settings", "as: Include more.conf")
 
 
 def test_a_nodeset_stopped_by_failed_boots(clinic):
@@ -365,7 +365,7 @@ def test_a_proxy_that_the_hooks_would_not_have(monkeypatch):
 
 def test_a_second_partition_that_keeps_cloud_nodes_up(clinic):
     clinic.slurm_conf("PartitionName=all Nodes=ALL SuspendTime=INFINITE")
-    clinic.only("warning", "power-settings", "Partition all keeps Slurm from suspending c-n-[0-9]")
+    clinic.only("failed", "power-settings", "Partition all keeps Slurm from suspending c-n-[0-9]")
 
 
 def test_a_bad_hostlist_is_a_finding(clinic):
