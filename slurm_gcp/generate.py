@@ -231,9 +231,7 @@ def _add_topology(
     config, conf = site.config, around.site
     path = generated.folder(config, conf.path) / generated.TOPOLOGY_CONF
     if not config.enable_topology:
-        if cloud_conf.under_a_tree(config, conf) and not topology_yaml.in_force(
-            conf.path, around.version
-        ):
+        if switches.in_use(config, conf) and not topology_yaml.in_force(conf.path, around.version):
             ours = switches.left_to_us(nodes, conf.path, path)
             if ours or path.exists():
                 _add(

@@ -68,7 +68,7 @@ def _try_plan(context: Context, plan: generate.Plan) -> Verdict:
                 raise UsageError(f"Without another Include, slurmctld would not start: {crash}.")
     except UsageError as error:
         advice = (sentence for sentence in plan.advice if sentence != plan.includes[0].advice)
-        hints = " ".join(f"{sentence.rstrip('.')}." for sentence in advice)
+        hints = " ".join(f"({number}) {text}" for number, text in enumerate(advice, start=1))
         hints = hints and f" This may help: {hints}"
         raise UsageError(f"Nothing was written. {error}{hints}") from None
     return verdict
@@ -119,7 +119,9 @@ def _show(plan: generate.Plan, verdict: Verdict, *, dry_run: bool) -> None:
         print("\nAdvice:")
         for sentence in plan.advice:
             output.say(f"- {sentence}", indent=2)
-    if plan.changed and not dry_run:
+    waiting = plan.written != plan.completed
+    if (plan.changed or waiting) and not dry_run:
+        first = "add the Include lines, and then " if waiting else ""
         restart = " Nodes come or go, so before Slurm 23.11 restart slurmctld and slurmd instead."
-        first = "" if plan.written == plan.completed else "add the Include lines, and then "
-        print(f"\nTo apply: {first}scontrol reconfigure.{restart if plan.nodes_changed else ''}")
+        new_nodes = plan.nodes_changed or not plan.includes[0].present
+        print(f"\nTo apply: {first}scontrol reconfigure.{restart if new_nodes else ''}")

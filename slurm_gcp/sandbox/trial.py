@@ -24,8 +24,8 @@ from slurm_gcp.slurm.trial_jobs import TrialJob
 _COMPLAINT = re.compile(r"\b(error|fatal): (.*)")
 # What a controller says on every first start, or with no node that answers.
 _ROUTINE = re.compile(
-    r"(?i)state file|_state|jobs may be lost|reservations may be lost|triggers may be lost|mpi|pmix"
-    r"|default partition not set|not responding|switches lack access|no switch can reach"
+    r"(?i)state (save )?file|_state|may be lost|mpi|pmix|default partition not set|not responding"
+    r"|switches lack access|no switch can reach"
 )
 
 

@@ -9,6 +9,7 @@ from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.slurm import (
     cloud_nodes,
+    conf_advice,
     from_google,
     generated,
     hazards,
@@ -41,7 +42,6 @@ _COMMA_PARAMETERS = (
     "GresTypes",
 )
 _LISTS = (*_COMMA_PARAMETERS, "PrologFlags", "ReconfigFlags", "TopologyParam", "SuspendExcParts")
-_NO_FORWARDING = 65533
 # The greatest Weight that Slurm takes as a number.
 _HEAVIEST = 2**32 - 3
 
@@ -95,17 +95,13 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
     text = generated.render(
         generated.CLOUD_CONF, settings=settings, nodesets=nodesets, partitions=partitions
     )
-    advice += [*script_advice, *_setting_advice(config, exposed, around)]
+    advice += [*script_advice, *conf_advice.on_settings(config, site, around.version, exposed)]
     return Draft(
         text,
         generated.render(generated.GRES_CONF, devices=devices),
         bool(devices),
-        [*advice, *_partition_advice(config, site)],
+        [*advice, *conf_advice.on_partitions(config, site)],
     )
-
-
-def under_a_tree(config: Config, site: SlurmConf) -> bool:
-    return config.enable_topology or site.plugin("TopologyPlugin") == "tree"
 
 
 def _weight(config: Config, own: Mapping[str, Line]) -> int | None:
@@ -198,7 +194,7 @@ def _wanted(
         "PrivateData": ",".join(dict.fromkeys(private)),
         "GresTypes": ",".join(dict.fromkeys(gres)),
         # Before 23.11 a node cannot pass a message on to one that has no DNS record.
-        "TreeWidth": given.tree_width or (_NO_FORWARDING if old else None),
+        "TreeWidth": given.tree_width or (conf_advice.NO_FORWARDING if old else None),
         "PrologFlags": given.prolog_flags,
         "SwitchType": given.switch_type,
         "SuspendExcNodes": ",".join([*_never_suspended(config), *_folded(exposed)]),
@@ -213,7 +209,7 @@ def _wanted(
         if not site_conf.keeps_partition_states(around.site):
             wanted["ReconfigFlags"] = "KeepPartState"
     if around.google:
-        kept = from_google.kept(around.google, under_a_tree=under_a_tree(config, around.site))
+        kept = from_google.kept(around.google, under_a_tree=switches.in_use(config, around.site))
         wanted |= {key: wanted.get(key) or value for key, value in kept.items()}
     # Before 23.11 a node that registers itself cannot be put in the tree.
     if config.nodeset_dyn and config.enable_topology and old:
@@ -288,75 +284,3 @@ def _missing(key: str, ours: str, around: Surroundings) -> str:
         return hostlist.fold(nodes.keys() - suspension.excepted(around.site, nodes, around.version))
     present = around.site.words(key)
     return ",".join(w for w in ours.split(",") if w.lower().partition("=")[0] not in present)
-
-
-def _setting_advice(config: Config, exposed: list[str], around: Surroundings) -> Iterator[str]:
-    site, given = around.site, config.cloud_parameters
-    if exposed:
-        yield (
-            f"A SuspendTime covers {hostlist.fold(exposed)}, so cloud.conf lists them in "
-            "SuspendExcNodes. Run `slurm-gcp conf` when you add a node, or it will be suspended."
-        )
-    if config.site_resume_program and not (site.get("ResumeRate") and site.get("SuspendRate")):
-        yield (
-            "cloud.conf sets no limit on how many nodes power up or down in a minute, and that "
-            f"holds for yours too. If they need one, set ResumeRate and SuspendRate in {site.path}."
-        )
-    for theirs in site.find("SlurmctldParameters")[-1:]:
-        if "idle_on_node_suspend" in theirs.value.lower():
-            yield (
-                f"{where(theirs)}: remove idle_on_node_suspend. It lifts every DRAIN and DOWN "
-                "when a node powers down, an administrator's included."
-            )
-    if around.version < (23, 11) and (given.tree_width or _NO_FORWARDING) < _NO_FORWARDING:
-        yield (
-            f"With tree_width {given.tree_width}, nodes must find one another in DNS before "
-            "Slurm 23.11. If they cannot, remove cloud_parameters.tree_width."
-        )
-    if given.topology_plugin and not config.enable_topology:
-        yield "cloud_parameters.topology_plugin has no effect until enable_topology is true."
-    if config.nodeset_dyn and not site.get("MaxNodeCount"):
-        yield f"Set MaxNodeCount in {site.path}, or no node of nodeset_dyn can register."
-    if config.nodeset_dyn and config.enable_topology and around.version < (23, 11):
-        yield (
-            "Before Slurm 23.11 the nodes of nodeset_dyn cannot be put in the tree, so it takes "
-            "TopoOptional: only jobs that ask for --switches are placed by the tree."
-        )
-    elif (
-        config.nodeset_dyn
-        and under_a_tree(config, site)
-        and not (config.enable_topology or switches.is_optional(site))
-    ):
-        yield (
-            "Slurm rejects jobs for a node of nodeset_dyn that is not in your tree of switches. "
-            "Add TopoOptional to TopologyParam, or from Slurm 23.11 set enable_topology."
-        )
-    if config.enable_topology and site.path.with_name("topology.yaml").exists():
-        yield "From 25.05 Slurm reads topology.yaml and ignores topology.conf. Move it aside."
-
-
-def _partition_advice(config: Config, site: SlurmConf) -> Iterator[str]:
-    default = site_conf.default_partition(site)
-    for name, partition in config.partitions.items():
-        if default and site_conf.is_yes(lowered(partition.partition_conf).get("default", "")):
-            yield (
-                f"Partition {default} stays the default. For {name} to be, take Default=YES "
-                f"off {default} in slurm.conf."
-            )
-        if partition.partition_nodeset_dyn and partition.partition_nodeset:
-            yield (
-                f"Partition {name} has a dynamic nodeset, so Slurm suspends none of its nodes, "
-                "and their VMs run until deleted. Give the dynamic nodeset its own partition."
-            )
-    for name, line in site.partitions.items():
-        if line.get("nodes", "").upper() == "ALL":
-            yield (
-                f"Partition {name} has Nodes=ALL, so its jobs will start cloud nodes too. "
-                "List its nodes if that is not meant."
-            )
-    defaults = site_conf.defaults(site, "PartitionName")
-    if policy := sorted(defaults.keys() - cloud_nodes.PARTITION_KEYS_WE_SET):
-        yield (
-            f"PartitionName=DEFAULT lines above the Include give cloud partitions their "
-            f"{', '.join(policy)}. Set those in partition_conf where they should differ."
-        )

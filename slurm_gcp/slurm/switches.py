@@ -11,6 +11,7 @@ from pathlib import Path
 from more_itertools import map_reduce
 
 from slurm_gcp.config.names import split_name
+from slurm_gcp.config.schema import Config
 from slurm_gcp.slurm import conf_file, generated, hostlist, site_conf
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.slurm.generated import Line
@@ -98,6 +99,10 @@ def roots(topology: SlurmConf) -> int:
     lines = _lines(topology)
     below = {name for line in lines for name in hostlist.expand(line.get("switches", ""))}
     return sum(line["switchname"] not in below for line in lines)
+
+
+def in_use(config: Config, site: SlurmConf) -> bool:
+    return config.enable_topology or site.plugin("TopologyPlugin") == "tree"
 
 
 def is_optional(conf: SlurmConf) -> bool:

@@ -86,6 +86,23 @@ def test_check_tries_the_files_as_they_are(world, conf):
     assert conf("--check", site=site).json["trial"]["status"] == "passed"
 
 
+def test_a_cloud_conf_in_use_is_not_replaced_by_one_that_needs_a_missing_include(
+    world, conf, slurm_install
+):
+    if slurm_install.version >= (24, 11):
+        pytest.skip("this slurmctld starts whatever AutoDetect says")
+    conf()
+    before = (world.folder / "cloud.conf").read_text()
+    (world.folder / "gres.conf").write_text("AutoDetect=nvml\n")
+    world.setup(machine_type="a2-highgpu-1g")
+
+    said = " ".join(conf().err.split())
+
+    assert 'not start: Cannot use AutoDetect on cloud node "c-n-0".' in said
+    assert "gres.conf: Include cloud_gres.conf" in said
+    assert (world.folder / "cloud.conf").read_text() == before
+
+
 def test_the_trial_reaches_nothing_of_the_sites(world, conf):
     theirs = world.folder / "theirs"
     theirs.mkdir()
