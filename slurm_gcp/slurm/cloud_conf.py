@@ -14,6 +14,7 @@ from slurm_gcp.slurm import (
     generated,
     hazards,
     hostlist,
+    job_defaults,
     site_conf,
     suspension,
     switches,
@@ -120,7 +121,8 @@ def _partitions(
     config: Config, nodes: Mapping[str, Line], own: Mapping[str, Line], around: Surroundings
 ) -> Iterator[Line]:
     site = around.site
-    defaults = site_conf.defaults(site, "PartitionName")
+    general = {key: site.get(key) or "" for key in job_defaults.GLOBAL_KEYS}
+    defaults = general | site_conf.defaults(site, "PartitionName")
     yaml = topology_yaml.in_force(site.path, around.version)
     for name, partition in config.partitions.items():
         line = cloud_nodes.partition_line(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from slurm_gcp.config.schema import Config, Nodeset, Partition, TpuNodeset
 from slurm_gcp.model.errors import ConfigError
 from slurm_gcp.slurm.generated import Line, lowered, overlaid
+from slurm_gcp.slurm.job_defaults import job_defaults
 from slurm_gcp.slurm.version import Version
 
 # What undoes a NodeName=DEFAULT line, which describes the site's hardware and not a VM.
@@ -26,7 +27,6 @@ _PLAIN_NODE = {
     "CpuBind": "none",
     "RestrictedCoresPerGPU": "0",
     "Reason": "",
-    "Topology": "",
     "Parameters": "",
 }
 _SOCKETS = frozenset({"sockets", "socketsperboard"})
@@ -165,7 +165,7 @@ def partition_line(
     may_be_default: bool,
     version: Version,
 ) -> Line:
-    """`site_defaults` is what the site's PartitionName=DEFAULT lines set.
+    """`site_defaults` is what the site sets for every partition.
 
     `site_nodes` has the lines of those of the site's nodes that are in this partition.
     """
@@ -189,9 +189,9 @@ def partition_line(
             _LONGEST_TIMEOUT if queues else parameters.resume_timeout or RESUME_TIMEOUT
         ),
     }
-    if members and not own.keys() & {"defmempercpu", "defmempernode"}:
+    if members:
         lines = [*site_nodes, *(nodes[each] for each in members)]
-        line |= _default_memory(list(map(_canonical, lines)), site_defaults)
+        line |= job_defaults(list(map(_canonical, lines)), site_defaults, own)
     if partition.enable_job_exclusive or partition.partition_nodeset_tpu:
         line |= {"Exclusive": "NODE"} if version >= (26, 5) else {"OverSubscribe": "EXCLUSIVE"}
     if partition.power_down_on_idle is not None:
@@ -209,23 +209,3 @@ def partition_line(
     )
     unknown = "powerdownonidle" if version < (23, 2) else None
     return {key: value for key, value in line.items() if key.lower() != unknown}
-
-
-def _default_memory(nodes: list[Line], site_defaults: Line) -> Line:
-    def number(node: Line, key: str, default: int) -> int:
-        value = node.get(key, "")
-        return int(value) if value.isdecimal() and len(value) < 19 else default
-
-    def usable(node: Line) -> int:
-        return number(node, "realmemory", 1) - number(node, "memspeclimit", 0)
-
-    def cpus(node: Line) -> int:
-        sockets = number(node, "boards", 1) * number(node, "socketsperboard", 1)
-        per_socket = number(node, "corespersocket", 1) * number(node, "threadspercore", 1)
-        return number(node, "cpus", number(node, "sockets", sockets) * per_socket) or 1
-
-    # Slurm prefers an inherited DefMemPerNode to a line's own DefMemPerCPU.
-    if (inherited := site_defaults.get("defmempernode", "")).isdecimal():
-        return {"DefMemPerNode": str(min(int(inherited), *map(usable, nodes)))}
-    share = min(usable(node) // cpus(node) for node in nodes)
-    return {"DefMemPerCPU": str(share)} if share > 0 else {}

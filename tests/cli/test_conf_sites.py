@@ -232,3 +232,23 @@ def test_whole_node_jobs_are_asked_for_in_the_versions_own_words(site, version, 
     site.conf(version=version)
     line = site.written.partitions["main"]
     assert {key: line[key] for key in line.keys() & {"exclusive", "oversubscribe"}} == written
+
+
+@pytest.mark.parametrize(
+    ("text", "defaults"),
+    [
+        ("DefCpuPerGPU=4", {"defmempercpu": "2000"}),
+        ("MaxMemPerCPU=900", {"defmempercpu": "900"}),
+        ("PartitionName=DEFAULT MaxMemPerNode=2400", {"defmempercpu": "100"}),
+        (
+            "DefCpuPerGPU=32 DefMemPerGPU=200000",
+            {"defmempercpu": "2000", "defcpupergpu": "12", "defmempergpu": "24000"},
+        ),
+    ],
+)
+def test_job_defaults_fit_the_cloud_nodes_and_the_sites_maxima(site, text, defaults):
+    node_conf = {"RealMemory": 48000, "Gres": "gpu:a100:2"}
+    site.world.setup(machine_type="a2-highgpu-2g", node_conf=node_conf)
+    site.conf(text)
+    line = site.written.partitions["main"]
+    assert {key: value for key, value in line.items() if key.startswith("def")} == defaults

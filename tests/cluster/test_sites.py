@@ -129,7 +129,7 @@ def test_a_site_gets_to_a_first_cloud_job(world, slurm_install, site):
     findings = world.cli("doctor", "--json").json["findings"]
     assert [finding for finding in findings if finding["status"] == "failed"] == []
     assert [finding["status"] for finding in findings if finding["check"] == "jobs"] == ["ok"]
-    job = world.submit("-p", "main", "-N2", script="srun true")
+    job = world.submit("-p", "main", "-N2", "-c8", script="srun true")
     world.until_job(job, "COMPLETED")
     assert len(world.cloud.names()) == 2
     assert world.sync("--json").json["skipped"] is None
