@@ -250,6 +250,8 @@ class Config(Settings, frozen=True, kw_only=True):
     max_concurrent_inserts: Positive = 10
     orphan_grace: Seconds = 90
     controller_timeout: Seconds = 3600
+    # How the reasons start with which the site's health checks take a node out of service.
+    health_check_reasons: tuple[str, ...] = ()
     max_deletions_per_sync: Count = 100
     limits: Limits = Limits()
     # Machine type, then provisioning model, to the price of one VM for an hour.

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from slurm_gcp.model.text import one_line
 log = logging.getLogger(__name__)
 
 TIMEOUT = 30
+_CONNECT_SECONDS = 2
 # A hook has no PATH.
 USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin")
 # A person's own defaults would filter or reshape the answers.
@@ -31,7 +33,7 @@ _FIXED = {
 
 
 class Commands:
-    """Slurm's real programs. A simulation stands in for them by overriding `execute`."""
+    """Slurm's real programs. A simulation stands in for them by overriding two methods."""
 
     def __init__(self, bin_dir: str | None) -> None:
         self.timeout: float = TIMEOUT
@@ -56,6 +58,14 @@ class Commands:
     def find(self, program: str) -> Path | None:
         found = shutil.which(program, path=self._path)
         return Path(found) if found else None
+
+    def reaches(self, address: str, port: int) -> bool:
+        """Whether a daemon listens there. No command of Slurm's asks a slurmd just that."""
+        try:
+            socket.create_connection((address, port), _CONNECT_SECONDS).close()
+        except (OSError, UnicodeError):
+            return False
+        return True
 
     def execute(
         self, program: str, arguments: Sequence[str], conf: Path | None

@@ -140,6 +140,10 @@ class SimulatedCommands(Commands):
         super().__init__(None)
         self._cluster, self._steps = cluster, steps
 
+    def reaches(self, address, port):
+        nodes = self._cluster.nodes.values()
+        return any(node.address == address and node.booted is not None for node in nodes)
+
     def execute(self, program, arguments, conf):
         cluster, step = self._cluster, " ".join([program, *arguments])
         self._steps.reach("before", step)

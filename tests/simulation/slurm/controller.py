@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from ipaddress import IPv4Address
 from pathlib import Path
 
 from slurm_gcp.slurm import hostlist
@@ -34,7 +35,7 @@ class Controller:
         self.on_run_start, self.on_run_end = [], []
         self.job_ids = itertools.count(1)
         self._clock, self._tell = clock, tell
-        self._ranks = itertools.count()
+        self._ranks, self._addresses = itertools.count(), itertools.count(1)
         self._due = {}
         self._nodes_changed = self._jobs_changed = False
 
@@ -49,7 +50,7 @@ class Controller:
 
     def start(self):
         self.read_conf()
-        self.is_up = True
+        self.is_up, self.started = True, self.now
         self._due = {}
         for node in self.nodes.values():
             node.last_response = self.now
@@ -134,7 +135,8 @@ class Controller:
         if "POWERING_UP" in node.flags and node.booted < node.power_time:
             return
         expected = node.flags & {"POWERING_UP", "POWERED_DOWN"} or node.registered is None
-        node.registered, node.last_response, node.address = node.booted, self.now, "10.0.0.1"
+        node.registered, node.last_response = node.booted, self.now
+        node.address = str(IPv4Address("10.0.0.0") + next(self._addresses))
         if "POWERING_DOWN" in node.flags:
             return
         node.flags -= {"POWERING_UP", "POWERED_DOWN", "NOT_RESPONDING", "_UNAVAILABLE"}

@@ -182,6 +182,9 @@ NODE_FIELDS = {
     "nodelist": lambda slurm, node: node.name,
     "statecomplete": lambda slurm, node: node_state(slurm, node).lower(),
     "reason": lambda slurm, node: node.reason or "none",
+    "cpus": lambda slurm, node: node.cpus,
+    "memory": lambda slurm, node: node.memory,
+    "gres": lambda slurm, node: "(null)",
 }
 
 
@@ -296,7 +299,7 @@ def show_job(slurm, name=None):
 
 
 def show_config(slurm):
-    settings = slurm.conf.settings | {"slurm_version": version(slurm)}
+    settings = slurm.conf.settings | {"slurm_version": version(slurm), "BOOT_TIME": slurm.started}
     timers = ("resumetimeout", "suspendtimeout", "suspendtime", "slurmdtimeout", "minjobage")
     return "".join(
         f"{key} = {value}{' sec' if key in timers and value.isdigit() else ''}\n"
