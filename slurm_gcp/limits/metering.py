@@ -11,7 +11,7 @@ from slurm_gcp.limits.node_sizes import NodeSizes
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.shares import Allocation, Meter, Share
-from slurm_gcp.policy.shares import settle
+from slurm_gcp.policy.shares import is_steady, settle
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import allocations, output
 from slurm_gcp.state.shares import PRICED
@@ -67,7 +67,7 @@ def _settle(
     ready, changed = [], {}
     for vm in meters:
         before, here = by_vm.get(vm.instance_id, []), on_node.get(vm.node, ())
-        if vm.ready is not None and not before and not here:
+        if is_steady(vm, before, here, since):
             continue
         result = settle(vm, before, here, by_handle, since, now)
         if result.ready != vm.ready or vm.inherited is not None:

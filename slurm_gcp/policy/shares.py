@@ -38,6 +38,17 @@ def fraction_of(held: Size, whole: Size) -> float:
     return min(1, max(parts, default=1))
 
 
+def is_steady(
+    vm: Meter, opened: Sequence[Share], on_node: Sequence[Allocation], since: float
+) -> bool:
+    """Whether there is nothing to settle, as for most VMs at most times."""
+    if vm.ready is None or not (opened or on_node):
+        return vm.ready is not None
+    running = [job.payer for job in on_node if job.state == "RUNNING" and job.submitted < since]
+    unchanged = len(running) == len(on_node) and {share.payer for share in opened} == set(running)
+    return unchanged and vm.ended is None
+
+
 def settle(
     vm: Meter,
     opened: Sequence[Share],

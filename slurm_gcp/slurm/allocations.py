@@ -1,15 +1,16 @@
 """What jobs hold or lately held, and the tree of accounts."""
 
 import re
+from functools import lru_cache
 
 from slurm_gcp.model.shares import Allocation, Payer, Size
 from slurm_gcp.slurm import output
 from slurm_gcp.slurm.controller import Slurm
 
+_RESOURCES = ("NumTasks", "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task")
 FIELDS = (
     "JobID", "JobArrayID", "State", "Partition", "NodeList", "UserName", "Account", "SubmitTime",
-    "StartTime", "EndTime", "TimeLimit", "NumTasks", "tres-alloc", "tres-per-node", "tres-per-job",
-    "tres-per-task", "OverSubscribe",
+    "StartTime", "EndTime", "TimeLimit", "OverSubscribe", *_RESOURCES,
 )  # fmt: skip
 _UNFINISHED = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 _MEMORY = re.compile(r"(?:^|,)mem=(\d{1,15}(?:\.\d{1,6})?)([KMGTP]?)", re.ASCII)
@@ -56,29 +57,35 @@ def account_parents(slurm: Slurm) -> dict[str, str]:
 
 def _allocation(row: dict[str, str]) -> Allocation:
     nodes = output.hosts(row["NodeList"])
-    tres = dict(output.counts(row["tres-alloc"]))
-    node_count = tres.get("node", len(nodes))
-    # GPUs are among a job's TRES only where accounting tracks them.
-    gpus = tres.get("gres/gpu") or max(
-        _gpus(row["tres-per-job"]),
-        _gpus(row["tres-per-node"]) * node_count,
-        _gpus(row["tres-per-task"]) * output.whole(row["NumTasks"]),
-    )
-    memory = _MEMORY.search(row["tres-alloc"])
-    memory_mb = float(memory[1]) * 1024 ** ("KMGTP".index(memory[2] or "M") - 1) if memory else 0
+    node_count, total = _held(len(nodes), *(row[field] for field in _RESOURCES))
     return Allocation(
         id=output.whole(row["JobID"]),
         payer=Payer(row["JobArrayID"], row["UserName"], row["Account"], row["Partition"]),
         state=row["State"],
         nodes=nodes,
         node_count=node_count,
-        total=Size(tres.get("cpu", 0), memory_mb, gpus),
+        total=total,
         submitted=output.whole(row["SubmitTime"]),
         started=output.whole(row["StartTime"]),
         ended=None if row["State"] in _UNFINISHED else output.whole(row["EndTime"]),
         exclusive=row["OverSubscribe"] == "NO",
         time_limit=output.time_limit(row["TimeLimit"]),
     )
+
+
+@lru_cache(maxsize=4096)
+def _held(
+    nodes: int, tasks: str, allocated: str, per_node: str, per_job: str, per_task: str
+) -> tuple[int, Size]:
+    tres = dict(output.counts(allocated))
+    nodes = tres.get("node", nodes)
+    # GPUs are among a job's TRES only where accounting tracks them.
+    gpus = tres.get("gres/gpu") or max(
+        _gpus(per_job), _gpus(per_node) * nodes, _gpus(per_task) * output.whole(tasks)
+    )
+    memory = _MEMORY.search(allocated)
+    memory_mb = float(memory[1]) * 1024 ** ("KMGTP".index(memory[2] or "M") - 1) if memory else 0
+    return nodes, Size(tres.get("cpu", 0), memory_mb, gpus)
 
 
 def _gpus(tres: str) -> int:

@@ -24,6 +24,26 @@ def test_each_accounts_job_time_agrees_with_sacct(world):
     assert found == pytest.approx(expected, rel=0.02)
 
 
+def test_a_job_pays_for_what_it_holds_on_each_of_its_nodes(world):
+    world.setup(node_count_dynamic_max=2, node_conf={"CPUs": 4, "RealMemory": 4000})
+    world.start()
+    wide = world.submit("-N2", "-n5", "--mem=10")
+    world.until_job(wide, "RUNNING")
+    # It fits only beside the smaller part of the other.
+    small = world.submit("-c3", "--mem=10")
+    world.until_job(small, "RUNNING")
+
+    def hours(until):
+        argv = ("cost", "--by", "job", "--since", since, "--until", until, "--json")
+        return {row["job"]: row["vm_hours"] * 3600 for row in world.cli(*argv).json["rows"]}
+
+    start = int(time.time()) + 1
+    since, until = (datetime.fromtimestamp(start + late).isoformat() for late in (0, 1))
+    world.until(lambda: time.time() > start + 1)
+    world.sync()
+    assert hours(until) == pytest.approx({str(wide): 1.25, str(small): 0.75}, abs=0.01)
+
+
 def test_with_no_accounting_a_job_pays_for_the_resource_that_it_holds_most_of(world):
     conf = {"CPUs": 4, "RealMemory": 4000}
     world.setup(node_count_dynamic_max=1, node_conf=conf)
