@@ -1,102 +1,134 @@
-"""Deleting the VMs of nodes that Slurm has powered down, or given up on."""
+"""Deleting the VMs of nodes that Slurm has powered down, and making the nodes usable again."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from more_itertools import map_reduce
-
 from slurm_gcp import clock
+from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.limits import reconcile
+from slurm_gcp.model.capacity_request import CapacityRequest
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import Node
-from slurm_gcp.model.errors import SlurmError, SlurmMissing
-from slurm_gcp.model.slurm_texts import RESUME_TIMEOUT
-from slurm_gcp.model.text import clock_time
-from slurm_gcp.nodes import boot_failures
-from slurm_gcp.policy import ownership
-from slurm_gcp.provision import flex_start, vms
+from slurm_gcp.model.cluster import SIGNAL_LINGERS, Node
+from slurm_gcp.model.errors import SlurmError, SlurmGcpError
+from slurm_gcp.model.slurm_texts import OUR_MARK, RESUME_TIMEOUT
+from slurm_gcp.nodes import boot_failures, service
+from slurm_gcp.policy import deletion
+from slurm_gcp.policy.deletion import Purpose, SlurmView
+from slurm_gcp.provision import delete, vms
+from slurm_gcp.provision.delete import Deletion
+from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
 
-log = logging.getLogger(__name__)
-
 _LONGEST_DELETE = 600
+_SHORTEST_POLL, _LONGEST_POLL = 0.25, 5
 
 
 @dataclass(slots=True)
 class Suspension:
-    deleted: list[Instance] = field(default_factory=list)
-    # By node: VMs that are not for us to delete, and VMs that we should have deleted.
-    left_alone: dict[str, str] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
-
-
-def objection(node: Node | None, *, by_slurm: bool) -> str | None:
-    """Say why a node's VM must not be deleted without --force."""
-    if node and by_slurm and (node.booting or node.working):
-        return "Slurm has powered it up again since"
-    if node and node.busy and not node.going_down and not node.down:
-        return "it has a job; --force deletes its VM all the same"
-    return None
+    vms: Deletion
+    cancelled: list[CapacityRequest] = field(default_factory=list)
+    # The nodes that Slurm is powering down, if it was Slurm that asked.
+    going_down: list[Node] = field(default_factory=list)
 
 
 def suspend(
     site: Site, nodes: Sequence[str], *, by_slurm: bool, force: bool = False, wait: bool = False
 ) -> Suspension:
-    result = Suspension()
-    instances = _our_vms(site, nodes, result)
+    purpose = Purpose.FORCED if force else Purpose.POWERED_DOWN if by_slurm else Purpose.BY_HAND
+    found, unknown = vms.of_nodes(site, nodes)
+    seen_at: float | None = clock.monotonic()
     # Slurm is read after the cloud. A VM of a later resume then shows as a node powering up.
-    states, silence = _states(site, instances)
-    doomed = []
-    for instance in instances:
-        node = states.get(instance.name)
-        if until := ownership.held_until(instance, clock.now()):
-            result.left_alone[instance.name] = f"it is held until {clock_time(until)}"
-        elif silence and not (force or by_slurm or instance.stopped):
-            result.failures[instance.name] = f"it may have a job, since {silence} Use --force."
-        elif not force and (why := objection(node, by_slurm=by_slurm)):
-            (result.left_alone if by_slurm else result.failures)[instance.name] = why
-        else:
-            doomed.append(instance)
-    if site.dry_run:
-        result.deleted = doomed
-        return result
-    _note_boots(site, doomed, states)
-    errors = vms.delete(site, doomed, wait=_LONGEST_DELETE if wait else None)
-    result.deleted = [each for each in doomed if each.id not in errors]
-    result.failures |= {each.name: str(errors[each.id]) for each in doomed if each.id in errors}
-    _cancel_queued(site, nodes, by_slurm=by_slurm)
-    _record(site, result)
+    views = _ask_slurm(site, nodes if by_slurm else [vm.name for vm in found], found)
+    going = [vm for vm in found if _may_go(site, purpose, vm, views[vm.name])]
+    if not site.dry_run:
+        _note_boots(site, going, views)
+        if purpose is Purpose.BY_HAND and _close_to_jobs(site, going, views):
+            seen_at = None
+    patience = _LONGEST_DELETE if wait else None
+    deleted = delete.delete(site, found, purpose, wait=patience, seen_at=seen_at, views=views)
+    deleted.failures |= unknown
+    result = Suspension(deleted, _cancel_requests(site, nodes, purpose, deleted))
+    if not site.dry_run:
+        delete.record(site, deleted)
+    if by_slurm and not site.dry_run:
+        with_vm = {vm.name for vm in found if vms.is_ours(site, vm)}
+        with_vm |= unknown.keys() & site.state.usage.nodes_besides(()) if unknown else set()
+        nodes_now = (view.node for view in views.values() if view.node)
+        result.going_down = [node for node in nodes_now if node.going_down]
+        with site.best_effort("make the nodes usable again"):
+            _restore(site, [n for n in result.going_down if n.name not in with_vm and not n.down])
     return result
 
 
-def _our_vms(site: Site, nodes: Sequence[str], result: Suspension) -> list[Instance]:
-    found, unknown = vms.of_nodes(site, nodes)
-    result.failures |= unknown
-    ours = []
-    for each in found:
-        if vms.is_ours(site, each):
-            ours.append(each)
-        else:
-            result.left_alone[each.name] = f"the VM of that name in {each.zone} is not ours"
-    return ours
+def restore_when_gone(site: Site, going_down: Collection[Node]) -> None:
+    """Wait for the deleted VMs to go, and make each node usable as soon as its VM has.
+
+    One process waits on behalf of all. If it dies, sync does the same on its next pass.
+    """
+    if lost := [node for node in going_down if node.down]:
+        clock.sleep(SIGNAL_LINGERS)
+        with suppress(SlurmGcpError):
+            found, unknown = vms.of_nodes(site, [node.name for node in lost])
+            with_vm = {vm.name for vm in found} | unknown.keys()
+            _restore(site, [node for node in lost if node.name not in with_vm])
+    give_up_at = clock.monotonic() + 2 * _LONGEST_DELETE
+    # A VM may be deleted between the last look and the end of the lock, so look once more after it.
+    while going_down and clock.monotonic() < give_up_at and _being_deleted(site):
+        with site.state.locks.exclusive("deletions", wait=False) as alone:
+            if not alone:
+                return
+            while clock.monotonic() < give_up_at and (waiting := _being_deleted(site)):
+                youngest = clock.now() - max(waiting.values())
+                clock.sleep(min(max(youngest / 4, _SHORTEST_POLL), _LONGEST_POLL))
+                with suppress(SlurmGcpError):
+                    _restore_those_gone(site, waiting)
 
 
-def _states(site: Site, instances: Sequence[Instance]) -> tuple[dict[str, Node], str]:
-    """Return the nodes, or why a controller that is there gave no answer."""
-    usage = site.state.usage.of([each.id for each in instances])
+def _being_deleted(site: Site) -> dict[str, float]:
+    """Return when the delete began, for each node whose VM may still be there."""
+    recent = clock.now() - _LONGEST_DELETE
+    return {vm.node: vm.ended for vm in site.state.usage.dying() if vm.ended and vm.ended > recent}
+
+
+def _restore_those_gone(site: Site, waiting: Mapping[str, float]) -> None:
+    reconcile.forget_deleted(site)
+    if gone := waiting.keys() - site.state.usage.nodes_besides(()):
+        signalled = {name for name in gone if clock.now() - waiting[name] < SIGNAL_LINGERS}
+        nodes = site.slurm.states(gone).values()
+        _restore(site, [n for n in nodes if n.going_down and not (n.down and n.name in signalled)])
+
+
+def _restore(site: Site, nodes: Collection[Node]) -> None:
+    """Sync sees to drained nodes, and to nodesets that may be closed."""
+    closed = {name for name in site.config.nodeset if nodes and site.state.stops.on(name)}
+
+    def is_open(node: Node) -> bool:
+        nodeset = nodeset_of(site.config, node.name)
+        if not isinstance(nodeset, Nodeset) or nodeset.future_reservation:
+            return False
+        return nodeset.nodeset_name not in closed and not (node.drained or node.busy)
+
+    service.restore(site, list(filter(is_open, nodes)), vms_are_gone=True)
+
+
+def _ask_slurm(
+    site: Site, names: Collection[str], found: Sequence[Instance]
+) -> dict[str, SlurmView]:
+    usage = site.state.usage.of([vm.id for vm in found])
     # When slurmd started matters only for a boot that no sync has seen.
-    read = site.slurm.states if all(e.registered for e in usage.values()) else site.slurm.nodes
-    try:
-        return read({each.name for each in instances}), ""
-    except SlurmError as error:
-        log.warning("Could not ask Slurm whether these nodes have jobs: %s", error)
-        return {}, "" if isinstance(error, SlurmMissing) else f"{str(error).rstrip('.')}."
+    in_full = not all(life.registered for life in usage.values())
+    return delete.ask_slurm(site, names, Purpose.POWERED_DOWN, in_full=in_full)
 
 
-def _note_boots(site: Site, instances: Sequence[Instance], states: Mapping[str, Node]) -> None:
+def _may_go(site: Site, purpose: Purpose, vm: Instance, view: SlurmView) -> bool:
+    return not deletion.objection(purpose, vm, view, ours=vms.is_ours(site, vm), now=clock.now())
+
+
+def _note_boots(site: Site, instances: Sequence[Instance], views: Mapping[str, SlurmView]) -> None:
     """A VM may come and go between two syncs, so this is the last chance to see how it booted."""
-    known = [(vm, states[vm.name]) for vm in instances if vm.name in states]
+    known = [(vm, node) for vm in instances if (node := views[vm.name].node)]
     now = clock.now()
     moments = {vm.id: at for vm, node in known if (at := boot_failures.registration(node, vm, now))}
     usage = site.state.usage.of(moments)
@@ -105,29 +137,29 @@ def _note_boots(site: Site, instances: Sequence[Instance], states: Mapping[str, 
         boot_failures.note_failures(site, late, RESUME_TIMEOUT)
 
 
-def _cancel_queued(site: Site, nodes: Sequence[str], *, by_slurm: bool) -> None:
-    nodesets: list[Nodeset] = [
-        site.config.nodeset[name]
-        for name in set(map(site.nodeset_name, nodes))
-        if name in site.config.nodeset and site.config.nodeset[name].queues_for_capacity
-    ]
-    if not nodesets:
-        return
-    with site.best_effort("cancel a flex-start request"):
-        for group in flex_start.our_groups(site, nodesets):
-            queued = flex_start.queued_nodes(group)
-            if queued.isdisjoint(nodes):
+def _close_to_jobs(site: Site, going: Sequence[Instance], views: Mapping[str, SlurmView]) -> bool:
+    """Slurm would go on giving jobs to an idle node whose VM a person deletes."""
+    up = [vm.name for vm in going if (node := views[vm.name].node) and (node.up or node.booting)]
+    with suppress(SlurmError):  # The delete will find that Slurm does not answer.
+        service.power_down_when_idle(site, up, f"{OUR_MARK}suspended by hand")
+    return bool(up)
+
+
+def _cancel_requests(
+    site: Site, nodes: Sequence[str], purpose: Purpose, result: Deletion
+) -> list[CapacityRequest]:
+    """Cancel the queued requests for these nodes' VMs. One request may be for other nodes too."""
+    names, cancelled = set(nodes), []
+    nodesets = (site.config.nodeset.get(name) for name in set(map(site.nodeset_name, nodes)))
+    queueing = [nodeset for nodeset in nodesets if nodeset and nodeset.queues_for_capacity]
+    with site.best_effort("cancel a queued request"):
+        for request in capacity_requests(site, queueing) if queueing else ():
+            if not request.queued or names.isdisjoint(request.nodes):
                 continue
-            if not (by_slurm and all(each.booting for each in site.slurm.nodes(queued).values())):
-                site.cloud.groups.delete(group)
-                site.record("cancelled", queued, f"cancelled flex-start request {group.name}")
-
-
-def _record(site: Site, result: Suspension) -> None:
-    vms.record_deleted(site, result.deleted)
-    for kind, reasons, level in (
-        ("left_alone", result.left_alone, logging.WARNING),
-        ("delete_failed", result.failures, logging.ERROR),
-    ):
-        for why, names in map_reduce(reasons, reasons.__getitem__).items():
-            site.record(kind, names, f"not deleted: {why}", level=level)
+            if why := delete.cancel(site, request, purpose):
+                for node in names.intersection(request.nodes):
+                    result.note(node, why._replace(text=f"{request} stands: {why.text}"))
+            else:
+                cancelled.append(request)
+                site.record("cancelled", request.nodes, f"cancelled {request}")
+    return cancelled

@@ -1,19 +1,20 @@
 """Deleting all that is ours."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
-from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
+from slurm_gcp.model.capacity_request import CapacityRequest
+from slurm_gcp.model.cloud import Instance, Policy
 from slurm_gcp.model.cluster import Cooldown
-from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import EVERYWHERE, Stop
-from slurm_gcp.model.slurm_texts import OUR_MARK
-from slurm_gcp.nodes import cooldowns, pauses
+from slurm_gcp.model.slurm_texts import LOST_A_NODE, OUR_MARK
+from slurm_gcp.nodes import cooldowns, pauses, requeue
+from slurm_gcp.nodes.take_down import take_down
 from slurm_gcp.policy import ownership
-from slurm_gcp.provision import vms
+from slurm_gcp.policy.deletion import Purpose
+from slurm_gcp.policy.take_down import Target, VmState
+from slurm_gcp.provision import delete
 from slurm_gcp.site import Site
 from slurm_gcp.sync.observe import SWEPT_ZONES, observe
 from slurm_gcp.sync.snapshot import Snapshot
@@ -28,7 +29,7 @@ class OurResources:
     held: list[Instance]
     busy: list[str]
     policies: list[Policy]
-    groups: list[InstanceGroup]
+    requests: list[CapacityRequest]
 
     @property
     def obstacle(self) -> str | None:
@@ -47,14 +48,14 @@ def inventory(site: Site) -> OurResources:
     return OurResources(
         snapshot,
         instances,
-        held=[each for each in instances if ownership.held_until(each, snapshot.now)],
+        held=[vm for vm in instances if ownership.held_until(vm, snapshot.now)],
         busy=[n for n in with_job if n in snapshot.instances or nodeset_of(site.config, n)],
         policies=[
-            each
-            for each in snapshot.policies
-            if ownership.policy_purpose(site.config, site.signature, each)
+            policy
+            for policy in snapshot.policies
+            if ownership.policy_purpose(site.config, site.signature, policy)
         ],
-        groups=snapshot.groups,
+        requests=snapshot.requests,
     )
 
 
@@ -63,60 +64,40 @@ def tear_down(site: Site, *, force: bool) -> OurResources:
     pauses.close(site, Stop(EVERYWHERE, "pause", "paused by teardown", clock.now()))
     # Jobs and launches may have started while the question was on the screen.
     deadline = clock.monotonic() + _LONGEST_WAIT
-    while _has_live_resume(site) and clock.monotonic() < deadline:
+    while any(claim.alive for claim in site.state.locks.claims()) and clock.monotonic() < deadline:
         clock.sleep(1)
-    with _no_new_jobs(site):
-        return _delete(site, inventory(site), force=force)
-
-
-@contextmanager
-def _no_new_jobs(site: Site) -> Iterator[None]:
-    """A pause leaves the nodes that are up in scheduling, and one could take a job meanwhile."""
+    # A pause leaves the nodes that are up in scheduling, and one could take a job meanwhile.
     config, until = site.config, clock.now() + 2 * _LONGEST_WAIT
-    nodesets = (each for each in managed_nodesets(config) if each.size)
-    wanted = [Cooldown("detour", e.nodeset_name, node_names(config, e), until) for e in nodesets]
-    with site.best_effort("keep jobs off the nodes"):
-        cooldowns.create(site, lambda _: wanted)
-    try:
-        yield
-    finally:
-        with suppress(SlurmError):  # They end by themselves.
-            for cooldown in wanted:
-                site.slurm.unreserve(cooldown.name)
+    nodesets = (nodeset for nodeset in managed_nodesets(config) if nodeset.size)
+    closed = [Cooldown("detour", n.nodeset_name, node_names(config, n), until) for n in nodesets]
+    with cooldowns.temporarily(site, closed):
+        return _delete(site, inventory(site), force=force)
 
 
 def _delete(site: Site, found: OurResources, *, force: bool) -> OurResources:
     if found.obstacle and not force:
         site.problems.append(f"{found.obstacle} Launches are paused, and nothing was deleted.")
         return found
-    spared = set() if force else {each.name for each in found.held}
-    doomed = [each for each in found.instances if each.name not in spared]
+    purpose = Purpose.FORCED_TEARDOWN if force else Purpose.TEARDOWN
+    held = set() if force else {vm.name for vm in found.held}
     with site.best_effort("power the nodes down"):
-        _power_down(site, found.snapshot, spared)
-    errors = vms.delete(site, doomed, wait=_LONGEST_WAIT)
-    site.record("deleted", [e.name for e in doomed if e.id not in errors], "deleted by teardown")
-    site.problems += {f"Could not delete a VM: {error}" for error in errors.values()}
-    for group in found.groups:
-        if all(spared.isdisjoint(request.nodes) for request in group.requests):
-            with site.best_effort(f"delete instance group {group.name}"):
-                site.cloud.groups.delete(group, wait=_LONGEST_WAIT)
+        _power_down(site, found.snapshot, held, force=force)
+    result = delete.delete(site, found.instances, purpose, wait=_LONGEST_WAIT)
+    site.record("deleted", [vm.name for vm in result.deleted], "deleted by teardown")
+    site.problems += {f"Could not delete a VM: {why}" for why in result.failures.values()}
+    for request in found.requests:
+        # To cancel a request that has been filled would delete its VMs.
+        if (result.left_alone | result.failures).keys().isdisjoint(request.nodes):
+            with site.best_effort(f"cancel {request}"):
+                delete.cancel(site, request, purpose, wait=_LONGEST_WAIT)
     with site.best_effort("delete the placement policies"):
         site.cloud.policies.delete(found.policies, wait=True)
     return inventory(site)
 
 
-def _has_live_resume(site: Site) -> bool:
-    return any(each.alive for each in site.state.locks.claims())
-
-
-def _power_down(site: Site, snapshot: Snapshot, spared: set[str]) -> None:
-    on = [
-        node
-        for name, node in snapshot.nodes.items()
-        if (node.up or node.booting) and name not in spared and nodeset_of(site.config, name)
-        if not node.marked_by_administrator
-    ]
-    reason = f"{OUR_MARK}teardown"
-    # A job would otherwise wait in COMPLETING for a slurmd that is gone.
-    site.slurm.set_state([each.name for each in on if each.working], "DOWN", reason)
-    site.slurm.set_state([each.name for each in on], "POWER_DOWN_FORCE", reason)
+def _power_down(site: Site, snapshot: Snapshot, held: set[str], *, force: bool) -> None:
+    target = Target(VmState.FORCED if force else VmState.UNWANTED, f"{OUR_MARK}teardown")
+    on = (name for name, node in snapshot.nodes.items() if node.up or node.booting)
+    ours = [name for name in on if name not in held and nodeset_of(site.config, name)]
+    notice = f"{LOST_A_NODE}an administrator deleted the cluster's VMs"
+    requeue.restart(site, take_down(site, dict.fromkeys(ours, target), lambda _: notice).jobs, {})

@@ -10,6 +10,7 @@ import yaml
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.start import Start
 from slurm_gcp.sync.observe import observe
+from slurm_gcp.sync.run import run_task
 from slurm_gcp.sync.tasks import topology
 
 SAMPLES = Path(__file__).parent / "cases/config"
@@ -50,6 +51,7 @@ def topology_pass(world, *, later=0, dry_run=False, meanwhile=lambda: None):
     try:
         snapshot = replace(observe(context.site), now=time.time() + later)
         meanwhile()
-        return topology.reconcile(context.site, snapshot) + context.site.problems
+        steps = run_task(context.site, snapshot, topology.TASK)
+        return [step.sentence for step in steps] + context.site.problems
     finally:
         context.close()

@@ -8,6 +8,7 @@ import argparse
 
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
+from slurm_gcp.limits import waiting
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.nodes.reopen import reopen
 from slurm_gcp.slurm import hostlist
@@ -21,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(context: Context) -> int:
     arguments, site = context.arguments, context.site
-    result = reopen(site, context.named_nodesets(arguments.nodesets) or [EVERYWHERE])
+    named = context.named_nodesets(arguments.nodesets)
+    result = reopen(site, named or [EVERYWHERE])
+    with site.best_effort("let the jobs start that a quota was too small for"):
+        result.jobs += waiting.forget_quotas(site, named or site.config.nodeset)
     nodes, jobs = hostlist.fold(result.nodes), [job.handle for job in result.jobs]
     cooling = sorted({each.nodeset for each in result.cooldowns})
     if arguments.json:

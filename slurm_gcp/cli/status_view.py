@@ -9,7 +9,7 @@ from rich.text import Text
 
 from slurm_gcp.cli import tables
 from slurm_gcp.model.cloud import Json, last_segment, region_of
-from slurm_gcp.model.text import counted, duration, one_line, vm_kind
+from slurm_gcp.model.text import counted, duration, one_line, some_of, vm_kind
 from slurm_gcp.report.counts import PHASES
 
 _SMALLEST_SCREEN = 24
@@ -174,6 +174,9 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
     for each in report["flex_requests"]:
         waited = f"{duration(now - each['since'])} so far, as {each['group']}"
         yield "Queued", f"{nodes(each)}: flex-start, {waited}. {each['note']}"
+    for group in report["waiting"]:
+        jobs = ", ".join(group["jobs"]) if whole else some_of(group["jobs"], 3)
+        yield "Waiting", f"{counted(group['count'], 'job')} ({jobs}): {group['reason']}"
     for each in report["limits"]:
         yield "Limits", limit_line(each)
     for budget in report["budgets"]:

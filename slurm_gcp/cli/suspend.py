@@ -1,7 +1,8 @@
 """Delete the VMs of nodes.
 
 Only VMs that are ours are deleted, and a held one never is. A node with a job
-is refused unless forced. A VM that is already gone counts as success.
+is refused unless forced, and so is a flex-start request that a job waits for.
+A VM that is already gone counts as success.
 """
 
 import argparse
@@ -24,19 +25,19 @@ def run(context: Context) -> int:
     nodes, others = context.our_nodes(arguments.hostlist)
     if nodes:
         context.token.fetch_in_background()
-    from slurm_gcp.suspend import suspend
+    from slurm_gcp.suspend import restore_when_gone, suspend
 
     with output.progress(f"Suspending {hostlist.compress(nodes)}"):
-        result = suspend(
+        suspension = suspend(
             context.site,
             nodes,
             by_slurm=context.start.by_slurm,
             force=arguments.force,
             wait=arguments.wait,
         )
-    seen = (
-        {each.name for each in result.deleted} | result.left_alone.keys() | result.failures.keys()
-    )
+    result = suspension.vms
+    seen = {vm.name for vm in result.deleted} | result.left_alone.keys() | result.failures.keys()
+    seen.update(node for request in suspension.cancelled for node in request.nodes)
     deleted, without = output.by_kind(result.deleted), hostlist.fold(set(nodes) - seen)
     left_alone, failed = output.by_reason(result.left_alone), output.by_reason(result.failures)
     if arguments.json:
@@ -44,6 +45,10 @@ def run(context: Context) -> int:
             {
                 "dry_run": arguments.dry_run,
                 "deleted": deleted,
+                "cancelled": [
+                    {"name": request.name, "nodes": hostlist.fold(request.nodes)}
+                    for request in suspension.cancelled
+                ],
                 "no_vm": without,
                 "left_alone": left_alone,
                 "failed": failed,
@@ -54,9 +59,13 @@ def run(context: Context) -> int:
         verb = "Would delete" if arguments.dry_run else "Deleted" if arguments.wait else "Deleting"
         for kind in deleted:
             output.say(f"{verb} {output.kind_line(kind)}")
+        for request in suspension.cancelled:
+            verb = "Would cancel" if arguments.dry_run else "Cancelled"
+            output.say(f"{verb} {request}, for {hostlist.fold(request.nodes)}")
         if without:
             output.say(f"No VM to delete for {without}")
         for word, entries in (("Left alone", left_alone), ("Not deleted", failed)):
             for entry in entries:
                 output.say(f"{word}: {entry['nodes']}: {entry['reason']}")
+    restore_when_gone(context.site, suspension.going_down)
     return 1 if failed or context.site.problems else 0

@@ -56,7 +56,7 @@ def run(context: Context) -> int:
     if arguments.json:
         output.print_json(report)
     elif arguments.dry_run or not context.start.command:
-        _print(report)
+        _print(report, result)
     return 1 if site.problems else 0
 
 
@@ -82,23 +82,20 @@ def _report(result: "Pass") -> Json:
             {"nodes": hostlist.fold(names), "action": rule.action.value, "reason": rule.reason}
             for rule, names in by_rule.items()
         ],
-        "policies_deleted": [each.name for each in result.policies],
-        "groups_deleted": [{"name": e.group.name, "reason": e.reason} for e in result.groups],
-        "jobs_woken": [job.handle for job in result.woken],
-        "upkeep": result.upkeep,
+        **{
+            key: [step.entry or step.sentence for step in steps]
+            for key, steps in result.steps.items()
+        },
     }
 
 
-def _print(report: Json) -> None:
+def _print(report: Json, result: "Pass") -> None:
     lines = [
         *(
             f"{e['action'].replace('_', ' ')} {e['nodes']}: {e['reason']}"
             for e in report["decisions"]
         ),
-        *(f"delete policy {name}: it is unused" for name in report["policies_deleted"]),
-        *(f"delete group {e['name']}: {e['reason']}" for e in report["groups_deleted"]),
-        *(f"start job {job}: there is room under the limits" for job in report["jobs_woken"]),
-        *report["upkeep"],
+        *(step.sentence for steps in result.steps.values() for step in steps),
     ]
     if lines and report["dry_run"]:
         output.say("A real pass would:")

@@ -38,7 +38,7 @@ def run(context: Context) -> int:
     elif output.confirm("Pause launches and delete all of it?", yes=arguments.yes):
         with output.progress("Deleting"):
             left = tear_down(site, force=arguments.force)
-        done = not (site.problems or left.instances or left.groups or left.policies)
+        done = not (site.problems or left.instances or left.requests or left.policies)
         if not arguments.json:
             _print("Left:", _report(left))
     snapshot = left.snapshot
@@ -58,7 +58,7 @@ def _report(found: OurResources) -> Json:
         "vms": output.by_kind(found.instances),
         "held": hostlist.fold(each.name for each in found.held),
         "busy": hostlist.fold(found.busy),
-        "groups": [each.name for each in found.groups],
+        "groups": [request.name for request in found.requests],
         "policies": [each.name for each in found.policies],
     }
 

@@ -23,7 +23,7 @@ from slurm_gcp.model.cloud import (
     last_segment,
     model_of,
 )
-from slurm_gcp.model.errors import CloudError, NotFound, Transient
+from slurm_gcp.model.errors import CloudError, InUse, NotFound, Transient
 
 _FIELDS = (
     "name,id,status,creationTimestamp,labels,machineType,"
@@ -142,7 +142,7 @@ class Instances:
         """Start deleting VMs, and return each one's operation by id; None if it is already gone.
 
         A delete goes by name, and names are reused. So before any resend, the VM is looked up
-        again, and left alone if its id has changed.
+        again, and left alone if its id has changed, or the labels that say who owns and holds it.
         """
         request_ids = {each.id: str(uuid.uuid4()) for each in instances}
         results: dict[str, Operation | CloudError | None] = {}
@@ -164,14 +164,18 @@ class Instances:
             if error is None or not self._client.pause("instances.delete", error, attempt, started):
                 break
             again = self.at((each.zone, each.name) for each in pending if each.id in failures)
-            alive = {each.id for each in again.instances}
+            alive = {vm.id: vm.labels for vm in again.instances}
             pending = [each for each in pending if each.id in failures]
             results |= {
                 each.id: None
                 for each in pending
                 if each.id not in alive and each.zone not in again.unreachable
             }
-            sendable = [each for each in pending if each.id in alive]
+            sendable = [vm for vm in pending if alive.get(vm.id) == vm.labels]
+            relabelled = InUse("its labels changed while the delete was being sent.")
+            results |= {
+                vm.id: relabelled for vm in pending if alive.get(vm.id, vm.labels) != vm.labels
+            }
         return results
 
     def relabel(self, instance: Instance, changes: Mapping[str, str | None]) -> None:

@@ -2,63 +2,71 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 from slurm_gcp import clock
-from slurm_gcp.config.schema import price_key
-from slurm_gcp.limits import charging, reconcile
+from slurm_gcp.config.schema import Nodeset, price_key
+from slurm_gcp.limits import charging, kept_room, reconcile
 from slurm_gcp.limits.reservations import resize_pool
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError, Stockout
-from slurm_gcp.model.history import Need
 from slurm_gcp.model.launch import Failure
 from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.model.slurm_texts import NEVER_FITS
 from slurm_gcp.policy import charges
 from slurm_gcp.policy.launch_plan import JobNodes, jobs_of, nodes_of
+from slurm_gcp.policy.refusal import over_limit
 from slurm_gcp.site import Site
-from slurm_gcp.state.ledger import Ledger, Refusal
+from slurm_gcp.state.ledger import Entry, Ledger, Refusal
 
 
 @dataclass(slots=True)
 class Admission:
-    admitted: list[str] = field(default_factory=list)
-    # By node: a limit's refusal, or a full reservation.
-    refused: dict[str, Failure | Stockout] = field(default_factory=dict)
-    # By admitted node. Where jobs share a node, it is the first for which there was room.
+    # By admitted node, the job that is charged. Of jobs that share one, the first with room.
     payers: dict[str, Job | None] = field(default_factory=dict)
+    refusals: dict[str, Failure] = field(default_factory=dict)
+    full_reservation: Stockout | None = None
+    # The refused nodes for which no other machine type or price would have room either.
+    too_many: set[str] = field(default_factory=set)
 
 
-class _Part(NamedTuple):
-    """A node that a job also needs, and that another launch will ask for."""
-
-    node: str
-    queue: LimitScope
-    charge: Mapping[str, int]
-
-
-def admit(site: Site, nodeset: str, shares: Sequence[JobNodes], offering: Offering) -> Admission:
+def admit(site: Site, nodeset: str, wanted: Sequence[JobNodes], offering: Offering) -> Admission:
     """Charge the nodes at this offering's size, a job's all or none, in one transaction."""
     try:
-        elsewhere = {}
+        elsewhere, kept = {}, []
         if site.config.has_limits:
             reconcile.rebuild_if_new(site)
-            elsewhere = {job.id: _other_parts(site, nodeset, job) for job in jobs_of(shares)}
-        admission = _admit(site, nodeset, shares, offering, elsewhere)
+            elsewhere = {job.id: _other_parts(site, nodeset, job) for job in jobs_of(wanted)}
+            kept = kept_room.read(site, jobs_of(wanted))
+        admission = _admit(site, nodeset, wanted, offering, elsewhere, kept)
     except (StateError, CloudError) as error:
         if not site.config.has_limits:
-            payers = {node: each.job for each in reversed(shares) for node in each.nodes}
-            return Admission(nodes_of(shares), payers=payers)
+            first_job = {node: part.job for part in reversed(wanted) for node in part.nodes}
+            return Admission({node: first_job[node] for node in nodes_of(wanted)})
         failure = Failure(Cause.TRANSIENT, f"limits are set and cannot be checked: {error}")
-        return Admission(refused=dict.fromkeys(nodes_of(shares), failure))
-    if admission.refused:
+        return Admission(refusals=dict.fromkeys(nodes_of(wanted), failure))
+    if admission.refusals or admission.full_reservation:
         with suppress(StateError, CloudError):
             reconcile.forget_deleted(site)
-            return _admit(site, nodeset, shares, offering, elsewhere)
+            return _admit(site, nodeset, wanted, offering, elsewhere, kept)
     return admission
+
+
+def refuse_at_once(
+    site: Site, nodeset: Nodeset, wanted: Sequence[JobNodes], offering: Offering
+) -> dict[str, Failure]:
+    """Admit a nodeset's jobs by priority, and return the refusals that no fallback can undo.
+
+    Those jobs give their nodes back without waiting for the others' launches.
+    """
+    by_rank = sorted(wanted, key=lambda part: part.job.rank if part.job else (1, 0))
+    admission = admit(site, nodeset.nodeset_name, by_rank, offering)
+    return {
+        node: why
+        for node, why in admission.refusals.items()
+        if why.cause is Cause.LIMIT and (node in admission.too_many or not nodeset.fallback)
+    }
 
 
 def give_back(site: Site, nodes: Collection[str]) -> None:
@@ -68,108 +76,120 @@ def give_back(site: Site, nodes: Collection[str]) -> None:
             ledger.remove_keys(nodes)
 
 
+def drop_placeholders(site: Site, nodes: Collection[str]) -> None:
+    """Give up the room of a failed job's nodes for which no VM was ever asked."""
+    if site.config.has_limits:
+        with suppress(StateError), site.state.ledger({}) as ledger:
+            ledger.remove_placeholders(nodes)
+
+
 def _admit(
     site: Site,
     nodeset: str,
-    shares: Sequence[JobNodes],
+    wanted: Sequence[JobNodes],
     offering: Offering,
-    elsewhere: Mapping[int, Sequence[_Part]],
+    elsewhere: Mapping[int, Sequence[Entry]],
+    kept: Sequence[kept_room.KeptCharge],
 ) -> Admission:
-    state = site.state
-    payers: dict[str, Job | None] = {}
-    refused: dict[str, Failure | Stockout] = {}
+    state, result = site.state, Admission()
     with state.ledger(charges.maxima(site.config)) as ledger:
         if offering.reservation:
             resize_pool(ledger, offering.reservation, offering.zones[0])
-        for share in shares:
-            nodes = [node for node in share.nodes if node not in payers]
-            others = elsewhere.get(share.job.id, ()) if share.job else ()
-            fitting, why = _admit_share(site, ledger, nodeset, share, nodes, offering, others)
-            payers |= dict.fromkeys(nodes[:fitting], share.job)
-            refused |= dict.fromkeys(nodes[fitting:], why) if why else {}
+        for part in wanted:
+            nodes = [node for node in part.nodes if node not in result.payers]
+            others = elsewhere.get(part.job.id, ()) if part.job else ()
+            for_jobs_ahead = kept_room.placeholders(ledger, kept, part.job)
+            ledger.add_placeholders(for_jobs_ahead)
+            fitting, why = _admit_job(site, ledger, nodeset, part, nodes, offering, others)
+            ledger.remove_placeholders([entry.key for entry in for_jobs_ahead])
+            result.payers |= dict.fromkeys(nodes[:fitting], part.job)
+            if isinstance(why, Stockout):
+                result.full_reservation = why
+            elif why:
+                failure = why if isinstance(why, Failure) else _words(why, for_jobs_ahead, offering)
+                result.refusals |= dict.fromkeys(nodes[fitting:], failure)
+                if isinstance(why, Refusal) and why.resource == "nodes":
+                    result.too_many.update(nodes[fitting:])
         # These names were free, and their entries no longer stand for the VMs that had them.
-        state.usage.supersede(payers, clock.now())
-    return Admission(
-        [node for node in nodes_of(shares) if node in payers],
-        {node: why for node, why in refused.items() if node not in payers},
-        payers,
-    )
+        state.usage.supersede(result.payers, clock.now())
+    result.refusals = {n: why for n, why in result.refusals.items() if n not in result.payers}
+    return result
 
 
-def _other_parts(site: Site, nodeset: str, job: Job) -> list[_Part]:
+def _other_parts(site: Site, nodeset: str, job: Job) -> list[Entry]:
     """Return the job's nodes in other nodesets, and those of its heterogeneous siblings."""
     jobs = {job.id: job}
     if job.het_id:
         with suppress(SlurmError):  # Each part is still held to the limits by itself.
-            jobs = {each.id: each for each in site.slurm.jobs(ids=[job.het_id])} | jobs
-    return [
-        _Part(node, charging.scope_for(site, name, each), charging.usual_charge(site, settings))
-        for each in jobs.values()
-        for node in each.nodes
-        if (name := site.nodeset_name(node)) != nodeset or each is not job
-        if (settings := site.config.nodeset.get(name))
-    ]
+            jobs = {part.id: part for part in site.slurm.jobs(ids=[job.het_id])} | jobs
+    entries = []
+    for part in jobs.values():
+        for node in part.nodes:
+            name = site.nodeset_name(node)
+            if (name != nodeset or part is not job) and (settings := site.config.nodeset.get(name)):
+                scope, charge = (
+                    charging.scope_for(site, name, part),
+                    charging.usual_charge(site, settings),
+                )
+                owner = charging.owner_of(part.handle, scope)
+                entries.append(Entry(node, owner, scope, charges.ON_DEMAND, charge))
+    return entries
 
 
-def _admit_share(
+def _admit_job(
     site: Site,
     ledger: Ledger,
     nodeset: str,
-    share: JobNodes,
+    part: JobNodes,
     nodes: list[str],
     offering: Offering,
-    others: Sequence[_Part],
-) -> tuple[int, Failure | Stockout | None]:
+    others: Sequence[Entry],
+) -> tuple[int, Refusal | Failure | Stockout | None]:
     """Return how many of the nodes were admitted, and why the rest were not."""
-    config, job = site.config, share.job
-    queue = charging.scope_for(site, nodeset, job)
-    if config.has_limits and (unknown := _cannot_be_charged(site, queue, job, offering)):
+    config, job = site.config, part.job
+    scope = charging.scope_for(site, nodeset, job)
+    if config.has_limits and (unknown := _cannot_be_charged(site, scope, job, offering)):
         return 0, unknown
-    each = charges.charge(
+    charge = charges.charge(
         config, offering.machine_type, offering.model, offering.vcpus, offering.gpus
     )
     reservation = offering.reservation
     pool = charges.pool_of(reservation.name if reservation else "", offering.zones[0])
-    # A requeued job starts from nothing, so what it needs includes the nodes that are up now.
-    own = [_Part(node, queue, each) for node in (*share.nodes, *share.peers)]
-    if others and (whole := _refusal_of_whole(ledger, queue, [*own, *others])):
-        return 0, _over_limit(*whole, offering)
-    owner = charging.owner_of(job.handle if job else "", queue)
+    owner = charging.owner_of(job.handle if job else "", scope)
+    own = [Entry(node, owner, scope, pool, charge) for node in nodes] if others else []
+    known = ledger.known_keys(entry.key for entry in (*own, *others)) if others else set()
+    new = [entry for entry in (*own, *others) if entry.key not in known]
+    if whole := _refusal_of_whole(ledger, new):
+        return 0, whole
     count, first = len(nodes), None
-    while count and (refusal := ledger.admit_all(owner, queue, nodes[:count], each, pool)):
+    while count and (refusal := ledger.admit_all(owner, scope, nodes[:count], charge, pool)):
         first = first or refusal
-        room = max(0, refusal.maximum - refusal.used) // each[refusal.resource]
+        room = max(0, refusal.maximum - refusal.used) // charge[refusal.resource]
         count = 0 if job else min(room, count - 1)
     if first is None:
-        return count, None
-    if first.queue is None:
-        return count, Stockout(
-            f"reservation {pool} has {max(0, first.maximum - first.used)} of {first.maximum} free.",
-            code="RESERVATION_FULL",
-        )
-    need = Need(queue, charges.total(part.charge for part in own), pool)
-    return count, _over_limit(first, need, offering)
+        # The job is charged whole, so that no other takes the room that its other parts need.
+        ledger.add_placeholders(entry for entry in others if entry.key not in known)
+    elif first.queue is None:
+        free = max(0, first.maximum - first.used)
+        message = f"reservation {pool} has {free} of {first.maximum} free."
+        return count, Stockout(message, code="RESERVATION_FULL")
+    return count, first
 
 
-def _refusal_of_whole(
-    ledger: Ledger, queue: LimitScope, parts: Sequence[_Part]
-) -> tuple[Refusal, Need] | None:
-    """Check all of a job that takes several launches. Each launch charges only its own part."""
-    charged = ledger.known_keys(part.node for part in parts)
-    for level in ancestors(queue):
-        inside = [part for part in parts if level in ancestors(part.queue)]
-        asked = charges.total(part.charge for part in inside if part.node not in charged)
+def _refusal_of_whole(ledger: Ledger, entries: Sequence[Entry]) -> Refusal | None:
+    """Check all of a job that takes several launches."""
+    for level in dict.fromkeys(level for entry in entries for level in ancestors(entry.queue)):
+        asked = charges.total(e.resources for e in entries if level in ancestors(e.queue))
         if (refusal := ledger.would_refuse(level, asked)) and refusal.queue == level:
-            whole = charges.total(part.charge for part in inside)
-            return refusal, Need(level, whole, charges.ON_DEMAND)
+            return refusal
     return None
 
 
 def _cannot_be_charged(
-    site: Site, queue: LimitScope, job: Job | None, offering: Offering
+    site: Site, scope: LimitScope, job: Job | None, offering: Offering
 ) -> Failure | None:
     config = site.config
-    limited = charges.limited_resources(config, queue)
+    limited = charges.limited_resources(config, scope)
     if "cost" in limited and config.price(offering.machine_type, offering.model) is None:
         key = price_key(offering.machine_type, offering.model)
         return Failure(
@@ -187,18 +207,14 @@ def _cannot_be_charged(
     return None
 
 
-def _over_limit(refusal: Refusal, need: Need, offering: Offering) -> Failure:
-    key = charges.limit_key(refusal.queue or (), refusal.resource)
-    maximum, used, asked, excess = (
-        charges.amount(refusal.resource, each)
-        for each in (refusal.maximum, refusal.used, refusal.asked, refusal.excess)
+def _words(refusal: Refusal, for_jobs_ahead: Sequence[Entry], offering: Offering) -> Failure:
+    level, resource = refusal.queue or (), refusal.resource
+    kept = sum(e.resources.get(resource, 0) for e in for_jobs_ahead if level in ancestors(e.queue))
+    failure = over_limit(
+        level, resource, refusal.maximum, refusal.used - kept, refusal.asked, kept=kept
     )
-    message = f"over {key} by {excess}: the limit is {maximum}, {used} in use, {asked} more needed."
-    if offering.entry:
-        # The nodeset's first choice may come back, and may fit.
-        return Failure(
-            Cause.LIMIT, f"{offering.kind} is {message}", "job", retryable=True, need=need
-        )
-    if refusal.asked > refusal.maximum:
-        return Failure(Cause.LIMIT, f"{message} {NEVER_FITS}.", "job", need=need, never_fits=True)
-    return Failure(Cause.LIMIT, message, "job", need=need)
+    if not offering.entry:
+        return failure
+    # The nodeset's first choice may come back, and may fit.
+    message = f"{offering.kind} is {failure.message.partition('. ')[0].rstrip('.')}."
+    return replace(failure, message=message, retryable=True, never_fits=False)

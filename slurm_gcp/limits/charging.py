@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels
-from slurm_gcp.model.cloud import Instance, InstanceGroup, Template
+from slurm_gcp.model.capacity_request import CapacityRequest, queued_nodes
+from slurm_gcp.model.cloud import Instance, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, Transient
 from slurm_gcp.model.history import Usage
 from slurm_gcp.model.limit_scopes import LimitScope, scope_of
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import charges
-from slurm_gcp.provision import flex_start
 from slurm_gcp.site import Site
 from slurm_gcp.state.ledger import Entry
 
@@ -54,9 +54,11 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
     return list(found.values())
 
 
-def queued_entries(site: Site, groups: Iterable[InstanceGroup], jobs: Iterable[Job]) -> list[Entry]:
-    """Charge the nodes that wait for flex-start capacity, as their VMs may come at any time."""
-    queued = flex_start.queued_nodes(*groups)
+def queued_entries(
+    site: Site, requests: Iterable[CapacityRequest], jobs: Iterable[Job]
+) -> list[Entry]:
+    """Charge the nodes that wait in a queued request, as their VMs may come at any time."""
+    queued = queued_nodes(requests)
     job_of = {node: job for job in jobs for node in job.nodes if node in queued}
     found = []
     for node in queued:

@@ -7,7 +7,8 @@ from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.limits import charging
 from slurm_gcp.policy import charges
-from slurm_gcp.provision import flex_start, vms
+from slurm_gcp.provision import vms
+from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.state.handover import LEDGER_REPLAYED
@@ -31,14 +32,14 @@ def rebuild_if_new(site: Site) -> None:
     if site.state.notes.get(LEDGER_REPLAYED):
         return
     nodesets = managed_nodesets(site.config)
-    groups = flex_start.our_groups(site, nodesets)
+    requests = capacity_requests(site, nodesets)
     regions = {each.region for each in nodesets}
     listing = vms.in_zones(site, [zone for each in regions for zone in site.region_zones(each)])
     for error in listing.unreachable.values():
         raise error
     ours = [each for each in listing.instances if vms.is_ours(site, each)]
     running = charging.entries(site, ours, site.state.usage.live())
-    live = charging.with_queued(running, charging.queued_entries(site, groups, ()))
+    live = charging.with_queued(running, charging.queued_entries(site, requests, ()))
     with site.state.ledger(charges.maxima(site.config)) as ledger:
         if not site.state.notes.get(LEDGER_REPLAYED):
             replay(site, ledger, live, keep={each.key for each in ledger.entries()})

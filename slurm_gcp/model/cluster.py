@@ -6,13 +6,21 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.slurm_texts import BYGONE, OUR_REASONS, RESUME_TIMEOUT
 
 _SLURMS_REASONS = (RESUME_TIMEOUT, "Not responding", "Node unexpectedly rebooted")
-HOLDING_NODES = ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
+RUNNING_ON_NODES = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
+HOLDING_NODES = ("CONFIGURING", *RUNNING_ON_NODES)
+# A pending job with any other reason would wait even if it had nodes.
+ABOUT_NODES = ("Resources", "Priority", "ReqNodeNotAvail", "Nodes required", "NodeDown", "Cleaning")
+# Slurm resends the signal that ends a job for ten seconds, and it would hit the job's next run.
+SIGNAL_LINGERS = 15
 _FAULTY_REGISTRATION = re.compile(
     r"$|Low |gres/|Invalid |Bad core|CoreSpec|Reported |ResumeTimeout|Not responding"
 )
+
+_NOTHING_SAVED = slurm_texts.Saved()
 
 
 class Node(Struct, frozen=True):
@@ -80,7 +88,7 @@ class Node(Struct, frozen=True):
         return self.out_of_service and self.reason.startswith(OUR_REASONS)
 
     @property
-    def released_by_us(self) -> bool:
+    def taken_down_by_us(self) -> bool:
         """Whether we gave it back to Slurm, and have done nothing to it since."""
         return self.reason.startswith(OUR_REASONS) and not self.reason.startswith(BYGONE)
 
@@ -131,6 +139,27 @@ class Job(Struct, frozen=True):
     time_limit: int | None = None
     admin_comment: str = ""
     name: str = ""
+    # Whether the site would have a job requeued that has Requeue=0 and has not begun to run.
+    may_requeue_unstarted: bool = False
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Return a key that sorts the jobs as Slurm would serve them, were none held by us."""
+        return -(self.saved.priority or self.priority), self.array_id or self.whole_id
+
+    @property
+    def notice(self) -> str:
+        """Return what we have told it."""
+        return slurm_texts.our_text(self.admin_comment)
+
+    @property
+    def saved(self) -> slurm_texts.Saved:
+        return slurm_texts.saved(self.admin_comment) or _NOTHING_SAVED
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether it stands for several pending tasks of an array."""
+        return "_[" in self.handle
 
     @property
     def whole_id(self) -> int:
@@ -139,8 +168,9 @@ class Job(Struct, frozen=True):
 
     @property
     def requeueable(self) -> bool:
-        """Whether Slurm requeues it when a node fails. Otherwise it ends."""
-        return self.batch and self.may_requeue
+        """Whether it goes back into the queue when it loses a node. Otherwise it ends."""
+        unstarted = self.may_requeue_unstarted and self.state == "CONFIGURING"
+        return self.batch and (self.may_requeue or unstarted)
 
     @property
     def holds_nodes(self) -> bool:

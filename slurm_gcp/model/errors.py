@@ -56,6 +56,15 @@ class Throttled(Transient):
     """A rate limit. The request had no effect, and says nothing about capacity."""
 
 
+class OutOfTime(Throttled):
+    """The request was not sent, because its VMs could no longer have booted in time."""
+
+    kind = "out_of_time"
+
+    def __init__(self) -> None:
+        super().__init__("its turn under max_concurrent_inserts did not come in time.")
+
+
 class Stockout(CloudError):
     """Another zone, machine type or provisioning model may work."""
 

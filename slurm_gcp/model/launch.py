@@ -1,8 +1,9 @@
 """What came of a launch."""
 
 import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance, Json
@@ -12,7 +13,7 @@ from slurm_gcp.model.errors import (
     Forbidden,
     SlurmGcpError,
 )
-from slurm_gcp.model.history import Need
+from slurm_gcp.model.limit_scopes import LimitScope
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +32,12 @@ class Failure:
     retryable: bool = False
     # Whether the job's older nodes tied it to a zone.
     pinned: bool = False
-    need: Need | None = None
     never_fits: bool = False
+    # If only quotas that it can never fit stood in its way: their limits, by metric.
+    quotas: Mapping[str, float] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Outcome:
     made: dict[str, Instance] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
@@ -57,16 +59,30 @@ class Outcome:
         has_vm = node in self.made or node in self.kept
         return not (has_vm or node in self.queued or node in self.unsure)
 
-    def absorb(self, other: "Outcome") -> None:
-        self.made |= other.made
-        self.failures |= other.failures
-        self.delayed |= other.delayed
-        self.queued |= other.queued
-        self.skipped |= other.skipped
-        self.kept |= other.kept
-        self.unsure |= other.unsure
-        self.replaced += other.replaced
-        self.groups += other.groups
+
+class Kept(NamedTuple):
+    """Nodes whose room under the limits is for a pending job, and not for one that ranks lower."""
+
+    job: int
+    rank: tuple[int, int]
+    nodeset: str
+    scope: LimitScope
+    nodes: tuple[str, ...]
+
+
+def merged(outcomes: Iterable[Outcome]) -> Outcome:
+    total = Outcome()
+    for outcome in outcomes:
+        total.made.update(outcome.made)
+        total.failures.update(outcome.failures)
+        total.delayed.update(outcome.delayed)
+        total.queued.update(outcome.queued)
+        total.skipped.update(outcome.skipped)
+        total.kept.update(outcome.kept)
+        total.unsure.update(outcome.unsure)
+        total.replaced.extend(outcome.replaced)
+        total.groups.extend(outcome.groups)
+    return total
 
 
 def failure_of(error: Exception) -> Failure:

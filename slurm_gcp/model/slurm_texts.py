@@ -18,6 +18,7 @@ LAUNCH_ERROR = "GCP Error: "
 CLOSED = f"{OUR_MARK}closed: "
 HELD = f"{OUR_MARK}held for debugging"
 RECLAIMED = f"{OUR_MARK}reclaimed"
+MAKING_ROOM = f"{OUR_MARK}making room under a limit"
 # Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
 BYGONE = f"{OUR_MARK}was: "
 # Sites that come from Google's scripts watch for these words, and have nodes down with them.
@@ -139,6 +140,21 @@ def read(text: str) -> Stated | None:
         return Stated(CAUSES[word], without_what_next(message), NEVER_FITS in message)
     cause = cause_of_loss(words) or (Cause.BOOT_FAILURE if RESUME_TIMEOUT in words else None)
     return Stated(cause, words) if cause else None
+
+
+def waits_for(text: str) -> str | None:
+    """Name the limit or quota whose room a job was told to wait for, without the numbers.
+
+    >>> waits_for("limit: over limits.max_nodes by 1: ... It starts as soon as there is room.")
+    'limit limits.max_nodes'
+    """
+    stated = read(text) if STARTS_AS_SOON in text else None
+    if stated is None:
+        return None
+    limit = re.search(r"over (limits\..+?) by ", stated.message)
+    return " ".join(
+        filter(None, (stated.cause, limit and limit[1], NEVER_FITS * stated.never_fits))
+    )
 
 
 def without_what_next(message: str) -> str:

@@ -13,7 +13,7 @@ from slurm_gcp.model.cloud import Instance, Json
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import CloudError, StateError
 from slurm_gcp.model.history import Stop, Usage
-from slurm_gcp.nodes import pauses
+from slurm_gcp.nodes import comments, pauses
 from slurm_gcp.site import Site
 from slurm_gcp.state import consoles
 
@@ -110,7 +110,7 @@ def note_failures(site: Site, instances: Collection[Instance], reason: str) -> N
         site.record("boot_failed", names, message, level=logging.ERROR, job_id=job, **detail)
     with site.best_effort("tell the jobs of a boot failure"):
         jobs = site.slurm.jobs(states="PENDING", ids={job for _, job in groups if job})
-        site.slurm.set_admin_comment(jobs, slurm_texts.LOST_A_NODE + words)
+        comments.tell(site, {slurm_texts.LOST_A_NODE + words: jobs})
     for name in {site.nodeset_name(each.name) for each in new}:
         _stop_if_hopeless(site, name, reason)
 

@@ -4,11 +4,13 @@ A reservation touches no node's state or reason, so it can undo nothing of an ad
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 from slurm_gcp import clock
 from slurm_gcp.model.cluster import Cooldown
+from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller import Slurm
 
@@ -16,10 +18,11 @@ from slurm_gcp.slurm.controller import Slurm
 # blocked: these nodes' names are taken.
 Kind = Literal["cooldown", "detour", "blocked"]
 _NAME = re.compile(r"slurm-gcp-(cooldown|detour|blocked)-(.+)")
+_LOCK = "cooldowns"
 
 
 def every(slurm: Slurm) -> list[Cooldown]:
-    """Return our fences, those too that have ended and that Slurm still keeps."""
+    """Return our cooldowns, those too that have ended and that Slurm still keeps."""
     return [
         Cooldown(parts[1], parts[2], each.nodes, each.end)
         for each in slurm.reservations()
@@ -33,22 +36,35 @@ def active(slurm: Slurm) -> list[Cooldown]:
 
 
 def delete_expired(site: Site) -> None:
-    """Delete the fences that have ended.
+    """Delete the cooldowns that have ended.
 
     An end by itself does not wake the backfill scheduler, which alone starts heterogeneous jobs.
     """
-    with site.state.locks.exclusive("fences", wait=True):
+    with site.state.locks.exclusive(_LOCK, wait=True):
         for cooldown in every(site.slurm):
             if cooldown.until < clock.now():
                 site.slurm.unreserve(cooldown.name)
 
 
 def create(site: Site, wanted: Callable[[Sequence[Cooldown]], Iterable[Cooldown]]) -> None:
-    """Raise the fences that are wanted, given those that stand, and add to any of the same name."""
-    with site.state.locks.exclusive("fences", wait=True):
+    """Create the cooldowns that are wanted, given the active ones. One that exists is extended."""
+    with site.state.locks.exclusive(_LOCK, wait=True):
         there = {each.name: each for each in active(site.slurm)}
         for cooldown in wanted(list(there.values())):
             old = there.get(cooldown.name, cooldown)
             nodes = {*old.nodes, *cooldown.nodes}
             # Slurm counts whole seconds.
             site.slurm.reserve(cooldown.name, nodes, end=max(old.until, cooldown.until + 1))
+
+
+@contextmanager
+def temporarily(site: Site, wanted: Sequence[Cooldown]) -> Iterator[None]:
+    """Keep jobs off nodes for the length of a block. If we are killed, that ends by itself."""
+    with site.best_effort("keep jobs off the nodes"):
+        create(site, lambda _: wanted)
+    try:
+        yield
+    finally:
+        with suppress(SlurmError):
+            for cooldown in wanted:
+                site.slurm.unreserve(cooldown.name)

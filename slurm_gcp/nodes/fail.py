@@ -1,233 +1,193 @@
-"""Giving nodes that have no VM back to Slurm, and getting their jobs going again."""
+"""Giving nodes whose launch failed back to Slurm, and getting their jobs going again."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from more_itertools import map_reduce
 
 from slurm_gcp import clock
-from slurm_gcp.config.names import node_names, node_number, nodeset_of
+from slurm_gcp.config.names import node_names, node_number
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.cluster import Cooldown, Job, JobsByNode, Node
+from slurm_gcp.model.cloud import Instance, Json
+from slurm_gcp.model.cluster import Cooldown, Job, JobsByNode
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import Deferral
 from slurm_gcp.model.launch import Failure, Outcome
-from slurm_gcp.nodes import cooldowns
-from slurm_gcp.nodes.requeue import requeue_other_parts, restart
+from slurm_gcp.nodes import cooldowns, requeue
+from slurm_gcp.nodes.take_down import TakenDown, take_down
 from slurm_gcp.policy import after_failure
-from slurm_gcp.provision import vms
+from slurm_gcp.policy.deletion import Purpose
+from slurm_gcp.policy.take_down import Target, VmState
+from slurm_gcp.provision.delete import delete
 from slurm_gcp.site import Site
 
 log = logging.getLogger(__name__)
 
-# A job released this often within one cooldown is getting round the fences.
-_MOST_HOPS = 6
 
+def fail_nodes(
+    site: Site,
+    outcome: Outcome,
+    jobs: Sequence[Job],
+    before_start: Callable[[Sequence[Job]], object] = lambda _: None,
+) -> Outcome:
+    """Take down `outcome.failures`, along with the new VMs that no job can use now.
 
-class Release:
-    """Releases `outcome.failures`, and moves into them the new VMs that no job can now use."""
-
-    def __init__(
-        self, site: Site, outcome: Outcome, live: Sequence[Job] | None, planned: Sequence[Job]
-    ) -> None:
-        self._site = site
-        self._outcome = outcome
-        self._knows_all_jobs, live = live is not None, live or ()
-        # Jobs may have been placed on these nodes since, and squeue may not have answered.
-        self._jobs = list(
-            ({job.id: job for job in planned} | {job.id: job for job in live}).values()
+    `jobs` are all that hold nodes, as far as is known. `before_start` is called with those that are
+    back in the queue. Return the outcome with the VMs that were given up counted as failures.
+    """
+    failures = outcome.failures
+    impact = after_failure.impact(failures, jobs)
+    siblings = after_failure.siblings_to_take_down(site.config, impact.sibling_nodes, outcome)
+    _record(site, failures, jobs)
+    plan = _Plan(site, failures, [job for job in jobs if job.id in impact.failed_jobs])
+    targets = {
+        node: Target(
+            VmState.NOT_MADE
+            if outcome.is_open(node) or node in outcome.queued
+            else VmState.UNWANTED,
+            slurm_texts.failure_reason(why.cause, why.message),
         )
-        self._jobs_by_node = JobsByNode(self._jobs)
-        self._lost = after_failure.casualties(outcome.failures, self._jobs)
-        self._doomed = [job for job in live if job.id in self._lost.jobs]
-        self._failed = dict(outcome.failures)
-        self._now = clock.now()
-        # Jobs that were put off only for want of somewhere else to go.
-        self._stranded: set[int] = set()
+        for node, why in (siblings | failures).items()
+    }
+    taken = TakenDown()
+    with site.best_effort("give the nodes back to Slurm"):
+        taken = take_down(site, targets, plan.notice, agreed=impact.failed_jobs)
+    with site.best_effort("see the jobs back into the queue"):
+        plan.restart(taken.jobs, before_start)
+    given_up = {node: why for node, why in siblings.items() if node not in taken.spared}
+    _roll_back(site, [vm for name, vm in outcome.made.items() if name in given_up], jobs)
+    asked_for = outcome.skipped | outcome.made.keys()
+    return replace(
+        outcome,
+        made={name: vm for name, vm in outcome.made.items() if name not in given_up},
+        queued=outcome.queued - given_up.keys(),
+        failures=failures | {node: why for node, why in given_up.items() if node in asked_for},
+    )
 
-    def run(self) -> None:
-        site, outcome = self._site, self._outcome
-        spare = self._spare()
-        states = self._states(spare)
-        if not self._knows_all_jobs:
-            # Some other job may be running there.
-            spare = {n: why for n, why in spare.items() if not (n in states and states[n].working)}
-        unused = [outcome.made.pop(node) for node in spare if node in outcome.made]
-        outcome.queued -= spare.keys()
-        asked_for = outcome.skipped.union(each.name for each in unused)
-        outcome.failures |= {node: why for node, why in spare.items() if node in asked_for}
-        for why, nodes in map_reduce(self._failed, self._failed.__getitem__).items():
-            detail: Json = {"cause": why.cause, "never_fits": why.never_fits}
-            jobs = self._jobs_by_node.on(nodes)
-            site.record("released", nodes, why.message, jobs, level=logging.ERROR, **detail)
-        starts = self._in_slurm(spare, states)
-        if unused:
-            names = [each.name for each in unused]
-            site.record("rolled_back", names, "its job cannot have every VM", self._jobs)
-            for error in vms.delete(site, unused).values():
-                log.error("Could not delete a VM, which sync will try again: %s", error)
-        with site.best_effort("see the jobs back into the queue"):
-            self._send_on(restart(site, self._doomed, starts), states)
 
-    def _spare(self) -> dict[str, Failure]:
-        """Return the nodes that go down along with the failed ones."""
+def _record(site: Site, failures: Mapping[str, Failure], jobs: Sequence[Job]) -> None:
+    jobs_by_node = JobsByNode(jobs)
+    for why, nodes in map_reduce(failures, failures.__getitem__).items():
+        detail: Json = {"cause": why.cause, "never_fits": why.never_fits}
+        theirs = jobs_by_node.on(nodes)
+        site.record("released", nodes, why.message, theirs, level=logging.ERROR, **detail)
 
-        def goes_too(node: str, why: Failure) -> bool:
-            nodeset = self._nodeset(node)
-            if nodeset is None:
-                return False
-            if node in self._outcome.skipped:
-                return True
-            if node in self._outcome.made or node in self._outcome.queued:
-                return nodeset.launch_strategy == "all_or_nothing"
-            # An older VM would tie the job to its zone again.
-            dynamic = node_number(node) >= nodeset.node_count_static
-            return why.pinned and dynamic and self._knows_all_jobs
 
-        return {node: why for node, why in self._lost.spare.items() if goes_too(node, why)}
+def _roll_back(site: Site, unused: Sequence[Instance], jobs: Sequence[Job]) -> None:
+    site.record("rolled_back", [vm.name for vm in unused], "its job cannot have every VM", jobs)
+    for node, why in delete(site, unused, Purpose.ROLLBACK).failures.items():
+        log.error("Could not delete the VM of %s, which sync will try again: %s", node, why)
 
-    def _in_slurm(
-        self, spare: Mapping[str, Failure], states: Mapping[str, Node]
-    ) -> dict[int, float]:
-        """Fence the nodeset and tell the jobs, and only then take the nodes down."""
-        site = self._site
-        elsewhere = self._jobs_with_elsewhere()
-        fenced = False
-        with site.best_effort("keep Slurm off the nodeset"):
-            self._fence(states, detour=bool(elsewhere))
-            fenced = True
-        starts = self._starts(elsewhere, fenced=fenced)
-        self._tell(starts)
-        going = {
-            node: why
-            for node, why in {**spare, **self._failed}.items()
-            if node not in states or _may_take_down(states[node], spare=node in spare)
+
+class _Plan:
+    """The cooldowns, which are put in place at once, and from them each job's next start."""
+
+    def __init__(self, site: Site, failures: Mapping[str, Failure], jobs: Sequence[Job]) -> None:
+        self._site, self._failures, self._now = site, failures, clock.now()
+        nodesets = site.config.nodeset
+        self._by_nodeset = [
+            (nodesets[name], {node: failures[node] for node in nodes})
+            for name, nodes in map_reduce(failures, site.nodeset_name).items()
+            if name in nodesets
+        ]
+        # The parts of a heterogeneous job start together, so they share one failed node.
+        self._failed_node = {
+            job.whole_id: node for job in jobs for node in reversed(job.nodes) if node in failures
         }
-        for reason, nodes in map_reduce(going, lambda node: _reason(going[node])).items():
-            with site.best_effort("power the nodes down"):
-                site.slurm.set_state(nodes, "POWER_DOWN_FORCE", reason)
-        requeue_other_parts(site, self._doomed)
-        return starts
+        self._partition_sizes = self._read_partition_sizes(jobs)
+        self._held_off = False
+        with site.best_effort("keep Slurm off the nodeset"):
+            self._cool_down(detour=any(map(self._has_elsewhere, jobs)))
+            self._held_off = True
+        longest = max((after_failure.cooldown_seconds(n) for n, _ in self._by_nodeset), default=0)
+        ids = [job.id for job in jobs]
+        self._recent = site.state.events.count_by_job("released", ids, self._now - longest)
 
-    def _states(self, spare: Mapping[str, Failure]) -> dict[str, Node]:
-        names = {*self._failed, *spare}
-        for nodeset, failures in self._by_nodeset():
-            if any(map(after_failure.calls_for_fence, failures.values())):
-                names.update(node_names(self._site.config, nodeset))
-        try:
-            return self._site.slurm.nodes(names)
-        except SlurmError as error:
-            log.warning("Could not read the nodes: %s", error)
-            return {}
+    def notice(self, job: Job) -> str:
+        why, nodeset = self._failure_of(job)
+        return after_failure.notice(job, why, nodeset, self._start(job), self._now)
 
-    def _fence(self, states: Mapping[str, Node], *, detour: bool) -> None:
-        usable = (node for node in states.values() if not node.marked_by_administrator)
-        off = sorted((e.name for e in usable if e.off or e.going_down), key=node_number)
-        off_by_nodeset = map_reduce(off, self._site.nodeset_name)
+    def restart(self, jobs: Sequence[Job], before_start: Callable[[Sequence[Job]], object]) -> None:
+        site, starts = self._site, {job.id: self._start(job) for job in jobs}
+        deferred = {
+            job.id: Deferral(job.id, nodeset.nodeset_name, start)
+            for job in jobs
+            if (start := starts[job.id] or 0) > self._now and job.requeueable
+            if (nodeset := self._failure_of(job)[1])
+        }
+        site.state.deferrals.add(deferred.values())
+        could_move = {
+            job.id
+            for job in jobs
+            if job.id in deferred and not self._is_looping(job)
+            if after_failure.needs_cooldown(self._failure_of(job)[0])
+        }
+        back = requeue.restart(site, jobs, starts, before_start)
+        # Slurm shows a job's other partitions only once it is back in the queue.
+        if movers := [job for job in back if "," in job.partition and job.id in could_move]:
+            self._cool_down(detour=True)
+            requeue.start_now(site, movers)
 
-        def wanted(standing: Sequence[Cooldown]) -> list[Cooldown]:
-            shut = {node for each in standing if each.kind != "detour" for node in each.nodes}
+    def _failure_of(self, job: Job) -> tuple[Failure, Nodeset | None]:
+        own = (node for node in job.nodes if node in self._failures)
+        node = self._failed_node.get(job.whole_id) or next(own, None) or next(iter(self._failures))
+        return self._failures[node], self._site.config.nodeset.get(self._site.nodeset_name(node))
+
+    def _start(self, job: Job) -> float | None:
+        why, nodeset = self._failure_of(job)
+        if nodeset is None:
+            return None
+        elsewhere, looping = self._has_elsewhere(job), self._is_looping(job)
+        return after_failure.next_start(
+            why, nodeset, elsewhere=elsewhere, looping=looping, now=self._now
+        )
+
+    def _is_looping(self, job: Job) -> bool:
+        failures = self._recent.get(job.id, job.restarts)
+        return not self._held_off or after_failure.is_looping(failures)
+
+    def _has_elsewhere(self, job: Job) -> bool:
+        why, nodeset = self._failure_of(job)
+        if nodeset is None or not (job.requeueable and after_failure.may_detour(why)):
+            return False
+        return after_failure.has_elsewhere(job, nodeset.size, self._partition_sizes)
+
+    def _read_partition_sizes(self, jobs: Sequence[Job]) -> dict[str, int]:
+        with suppress(SlurmError):
+            if jobs and any(map(after_failure.may_detour, self._failures.values())):
+                partitions = self._site.slurm.partitions().items()
+                return {name: int(keys.get("TotalNodes") or 0) for name, keys in partitions}
+        return {}
+
+    def _cool_down(self, *, detour: bool) -> None:
+        site = self._site
+        cooling = [
+            (nodeset, failures)
+            for nodeset, failures in self._by_nodeset
+            if any(map(after_failure.may_detour, failures.values()))
+        ]
+        if not cooling:
+            return
+        names = [name for nodeset, _ in cooling for name in node_names(site.config, nodeset)]
+        free = (node for node in site.slurm.nodes(names).values() if node.off or node.going_down)
+        usable = (node.name for node in free if not node.marked_by_administrator)
+        off = map_reduce(sorted(usable, key=node_number), site.nodeset_name)
+
+        def wanted(active: Sequence[Cooldown]) -> list[Cooldown]:
+            closed = {node for old in active if old.kind != "detour" for node in old.nodes}
             return [
-                fence
-                for nodeset, failures in self._by_nodeset()
-                for fence in after_failure.fences(
+                cooldown
+                for nodeset, failures in cooling
+                for cooldown in after_failure.cooldowns(
                     nodeset,
                     failures,
-                    [n for n in off_by_nodeset.get(nodeset.nodeset_name, ()) if n not in shut],
+                    [node for node in off.get(nodeset.nodeset_name, ()) if node not in closed],
                     detour=detour,
                     now=self._now,
                 )
             ]
 
-        if any(map(after_failure.calls_for_fence, self._failed.values())):
-            cooldowns.create(self._site, wanted)
-
-    def _send_on(self, requeued: Sequence[Job], states: Mapping[str, Node]) -> None:
-        """Start the jobs that turn out to have other partitions, which Slurm hides until now."""
-        jobs = [job for job in requeued if "," in job.partition and job.id in self._stranded]
-        if jobs:
-            self._fence(states, detour=True)
-            self._site.slurm.set_start(jobs, None)
-
-    def _jobs_with_elsewhere(self) -> set[int]:
-        site = self._site
-        movable = [job for job in self._doomed if job.requeueable]
-        if not movable:
-            return set()
-        try:
-            found = site.slurm.partitions().items()
-        except SlurmError:
-            return set()
-        sizes = {name: int(each.get("TotalNodes") or 0) for name, each in found}
-        return {
-            job.id
-            for job in movable
-            if (nodeset := self._failed_nodeset(job))
-            and after_failure.has_elsewhere(job, nodeset.size, sizes)
-        }
-
-    def _starts(self, elsewhere: set[int], *, fenced: bool) -> dict[int, float]:
-        state, starts, deferrals = self._site.state, {}, []
-        longest = max((after_failure.cooldown(each) for each, _ in self._by_nodeset()), default=0)
-        hops = state.events.count_by_job(
-            "released", [j.id for j in self._doomed], self._now - longest
-        )
-        for job in self._doomed:
-            why, nodeset = self._lost.jobs[job.id], self._failed_nodeset(job)
-            if nodeset is None or not job.requeueable:
-                continue
-            restless = not fenced or hops.get(job.id, job.restarts) > _MOST_HOPS
-            start = after_failure.next_start(
-                why, nodeset, elsewhere=job.id in elsewhere, restless=restless, now=self._now
-            )
-            if start is not None:
-                starts[job.id] = start
-                if start > self._now:
-                    if not restless and after_failure.calls_for_fence(why):
-                        self._stranded.add(job.id)
-                    deferrals.append(Deferral(job.id, nodeset.nodeset_name, start, why.need))
-        state.deferrals.add(deferrals)
-        return starts
-
-    def _tell(self, starts: Mapping[int, float]) -> None:
-        site = self._site
-        texts = map_reduce(self._doomed, lambda job: self._text(job, starts.get(job.id)))
-        for text, jobs in texts.items():
-            with site.best_effort("tell the jobs"):
-                site.slurm.set_admin_comment(jobs, text)
-                for job in jobs:
-                    if not job.batch:
-                        site.slurm.notify(job, text)
-
-    def _text(self, job: Job, start: float | None) -> str:
-        why, nodeset = self._lost.jobs[job.id], self._failed_nodeset(job)
-        return after_failure.notice(job, why, nodeset, start, self._now)
-
-    def _nodeset(self, node: str) -> Nodeset | None:
-        nodeset = nodeset_of(self._site.config, node)
-        return nodeset if isinstance(nodeset, Nodeset) else None
-
-    def _failed_nodeset(self, job: Job) -> Nodeset | None:
-        why = self._lost.jobs[job.id]
-        own = (node for node in job.nodes if node in self._failed)
-        node = next(own, None) or next(n for n, each in self._failed.items() if each is why)
-        return self._nodeset(node)
-
-    def _by_nodeset(self) -> list[tuple[Nodeset, dict[str, Failure]]]:
-        nodesets = self._site.config.nodeset
-        return [
-            (nodesets[name], {node: self._failed[node] for node in nodes})
-            for name, nodes in map_reduce(self._failed, self._site.nodeset_name).items()
-            if name in nodesets
-        ]
-
-
-def _may_take_down(node: Node, *, spare: bool) -> bool:
-    # With idle_on_node_suspend, a power-down would wipe an administrator's mark.
-    return not node.marked_by_administrator and (spare or not node.working)
-
-
-def _reason(why: Failure) -> str:
-    return slurm_texts.failure_reason(why.cause, why.message)
+        cooldowns.create(site, wanted)

@@ -7,6 +7,7 @@ from slurm_gcp.model import labels, slurm_texts
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import clock_time
+from slurm_gcp.nodes import service
 from slurm_gcp.policy import watchdog
 from slurm_gcp.provision import vms
 from slurm_gcp.site import Site
@@ -35,10 +36,8 @@ def release(site: Site, nodes: Sequence[str]) -> Change:
         site.record("hold_ended", change.nodes, "its VM is no longer held")
         with site.best_effort("put the nodes back into scheduling; the next sync will"):
             states = site.slurm.nodes(change.nodes).values()
-            marked = [
-                each.name for each in states if each.drained and each.reason == slurm_texts.HELD
-            ]
-            site.slurm.set_state(marked, "UNDRAIN")
+            held = [node for node in states if node.drained and node.reason == slurm_texts.HELD]
+            service.restore(site, held, vms_are_gone=False)
     return change
 
 

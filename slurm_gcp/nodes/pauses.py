@@ -13,6 +13,7 @@ from slurm_gcp.model.cluster import Job, Node
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.model.slurm_texts import CLOSED, CLOSED_NOTICE, EARLIER, HELD, WINDOW
 from slurm_gcp.model.text import clock_time
+from slurm_gcp.nodes import comments
 from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller import as_reason
 
@@ -107,9 +108,7 @@ def close(site: Site, stop: Stop) -> list[str]:
 
 
 def tell_waiting_jobs(site: Site, closed_reasons: Mapping[str, str], jobs: Collection[Job]) -> None:
-    for text, told in notices(site.config, closed_reasons, jobs).items():
-        if not site.dry_run:
-            site.slurm.set_admin_comment(told, text)
+    comments.tell(site, notices(site.config, closed_reasons, jobs))
 
 
 def _by_nodeset(site: Site, nodes: Iterable[Node]) -> dict[str, list[str]]:

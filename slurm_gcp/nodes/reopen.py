@@ -8,7 +8,7 @@ from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.model.cloud import region_of
 from slurm_gcp.model.cluster import Cooldown, Job
 from slurm_gcp.model.history import EVERYWHERE, Stop
-from slurm_gcp.nodes import boot_failures, cooldowns, pauses
+from slurm_gcp.nodes import boot_failures, cooldowns, pauses, service
 from slurm_gcp.site import Site
 
 
@@ -44,8 +44,7 @@ def reopen(site: Site, nodesets: Collection[str]) -> Reopening:
         ]
         result.nodes = [each.name for each in nodes]
         if not site.dry_run:
-            site.slurm.set_state([each.name for each in nodes if each.down], "RESUME")
-            site.slurm.set_state([each.name for each in nodes if not each.down], "UNDRAIN")
+            service.restore(site, nodes, vms_are_gone=False)
             site.record("reopened", result.nodes, "its nodeset was reopened")
     return result
 

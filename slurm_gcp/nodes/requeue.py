@@ -1,59 +1,121 @@
-"""Setting when requeued jobs start again."""
+"""Putting jobs back in the queue, in the place that they had, and setting when they start."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from more_itertools import map_reduce
 
 from slurm_gcp import clock
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import Job
+from slurm_gcp.nodes import comments
 from slurm_gcp.site import Site
 
 # A job with a node that had registered is COMPLETING for about 11 s first.
 _LONGEST_WAIT = 20
+# As Slurm's own. Slurm 22.05 has none for a job that is requeued before any of its nodes is up.
+_USUAL_DELAY = 120
 
 
-def requeue_other_parts(site: Site, jobs: Iterable[Job]) -> None:
-    """Slurm requeues only the part of a heterogeneous job that lost a node, and runs the rest."""
-    if leaders := {job.het_id for job in jobs if job.het_id and job.requeueable}:
-        with site.best_effort("requeue the rest of a heterogeneous job"):
-            site.slurm.requeue(leaders)
+def requeue(site: Site, jobs: Collection[Job]) -> None:
+    """Requeue jobs before their nodes go, so that accounting does not record a node failure.
 
-
-def restart(site: Site, jobs: Collection[Job], starts: Mapping[int, float]) -> list[Job]:
-    """Replace Slurm's two-minute requeue delay, as soon as each job is back in the queue.
-
-    `jobs` are as they were before their nodes were taken. They had started, so a time that
-    their owner set with --begin has passed, and nothing of it is lost. Return them as they
-    are in the queue.
+    All parts of a heterogeneous job go together. Slurm would otherwise run the rest without one.
     """
-    waiting = {job.id: job for job in jobs if job.id in starts and job.requeueable}
-    deadline = clock.monotonic() + _LONGEST_WAIT
-    pause, restarted = 0.05, []
-    while waiting:
-        ids = {job.whole_id for job in waiting.values()}
-        back, more = _requeued(waiting.values(), site.slurm.jobs(ids=ids))
-        now = clock.now()
-        for moment, some in map_reduce(back, lambda job: starts[job.id]).items():
-            with site.best_effort("set when the requeued jobs start"):
-                site.slurm.set_start(some, None if moment <= now else moment + 1)
+    # Such a job has not begun to run, so the reason for its Requeue=0 does not apply yet.
+    if unwilling := [job for job in jobs if not job.may_requeue]:
+        _set_requeue_flag(site, unwilling, allowed=True)
+    site.slurm.requeue(dict.fromkeys(job.het_id or job.handle for job in jobs))
+
+
+def restart(
+    site: Site,
+    jobs: Collection[Job],
+    starts: Mapping[int, float | None],
+    before_start: Callable[[Sequence[Job]], object] = lambda _: None,
+) -> list[Job]:
+    """Set when each job starts, as soon as it is back in the queue. None is Slurm's usual delay.
+
+    `jobs` are as they were before their nodes were taken. They had started, so a time that their
+    owner set with --begin has passed, and nothing of it is lost. Return them as they are now.
+    """
+    before, restarted = {job.id: job for job in jobs if job.requeueable}, []
+    for back in _back_in_the_queue(site, before.values()):
+        with site.best_effort("set when the requeued jobs start"):
+            put_back_requeue_flag(site, back)
+            _keep_priority(site, back, before)
+            before_start(back)
+            _set_starts(site, back, starts)
         restarted += back
-        for job in back:
-            del waiting[job.id]
-        if not more or clock.monotonic() > deadline:
-            break
-        clock.sleep(pause)
-        pause = min(1, pause * 2)
     return restarted
 
 
-def _requeued(before: Collection[Job], after: Iterable[Job]) -> tuple[list[Job], bool]:
-    """Return the jobs that are back in the queue, and whether any is still on its way there."""
-    restarts = {job.id: job.restarts for job in before}
-    ours = [job for job in after if job.id in restarts]
-    back = [job for job in ours if job.state == "PENDING" and job.restarts > restarts[job.id]]
-    on_the_way = any(
-        job.state in ("COMPLETING", "REQUEUED")
-        or (job.holds_nodes and job.restarts == restarts[job.id])
-        for job in ours
-    )
-    return back, on_the_way
+def start_now(site: Site, jobs: Collection[Job]) -> None:
+    site.slurm.set_start(jobs, None)
+
+
+def needs_requeue_flag_back(job: Job) -> bool:
+    return bool(job.saved.no_requeue) and job.state != "CONFIGURING"
+
+
+def put_back_requeue_flag(site: Site, jobs: Iterable[Job]) -> None:
+    if changed := list(filter(needs_requeue_flag_back, jobs)):
+        _set_requeue_flag(site, changed, allowed=False)
+
+
+def _set_requeue_flag(site: Site, jobs: Collection[Job], *, allowed: bool) -> None:
+    def comment(job: Job) -> str:
+        values = job.saved._replace(no_requeue=int(allowed))
+        return slurm_texts.with_saved(job.admin_comment, values)
+
+    ids = {job.id for job in jobs}
+    with comments.editing(site):
+        current = (job for job in site.slurm.job_records(jobs) if job.id in ids)
+        for text, alike in map_reduce(current, comment).items():
+            site.slurm.update_jobs(alike, Requeue=str(int(allowed)), AdminComment=text)
+
+
+def _back_in_the_queue(site: Site, jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    waiting = {job.id: job for job in jobs}
+    deadline, pause = clock.monotonic() + _LONGEST_WAIT, 0.05
+    while waiting:
+        now = site.slurm.jobs(ids={job.whole_id for job in waiting.values()})
+        ours = [(job, job.restarts > waiting[job.id].restarts) for job in now if job.id in waiting]
+        if back := [job for job, requeued in ours if requeued and job.state == "PENDING"]:
+            yield back
+        waiting = {
+            job.id: waiting[job.id]
+            for job, requeued in ours
+            if job.state in ("COMPLETING", "REQUEUED") or (job.holds_nodes and not requeued)
+        }
+        if not waiting or clock.monotonic() > deadline:
+            return
+        clock.sleep(pause)
+        pause = min(1, pause * 2)
+
+
+def _keep_priority(site: Site, jobs: Sequence[Job], before: Mapping[int, Job]) -> None:
+    """Slurm ranks a requeued job as if it were new. Undo that, where it does not stop aging."""
+
+    def wanted(job: Job) -> int | None:
+        had = before[job.id].priority
+        if not job.priority or (job.priority == had and had > 1):
+            return None
+        highest = site.slurm.highest_computed_priority
+        # If no factor has a weight, every job has priority 1, and the oldest comes first.
+        return had if had > highest else 2 if highest == 1 else None
+
+    for priority, alike in map_reduce(jobs, wanted).items():
+        if priority:
+            site.slurm.update_jobs(alike, Priority=str(priority))
+
+
+def _set_starts(site: Site, jobs: Sequence[Job], starts: Mapping[int, float | None]) -> None:
+    now = clock.now()
+
+    def start(job: Job) -> float | None:
+        has_delay = job.eligible is not None and job.eligible > now
+        return starts.get(job.id) or (None if has_delay else now + _USUAL_DELAY)
+
+    for moment, alike in map_reduce(jobs, start).items():
+        if moment:
+            site.slurm.set_start(alike, None if moment <= now else moment + 1)

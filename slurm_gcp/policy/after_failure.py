@@ -1,48 +1,67 @@
-"""What a failed launch means for jobs and for the nodeset. Pure."""
+"""What follows a failed launch, for the jobs, their other nodes and the nodeset. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.config.names import node_number, nodeset_of
+from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cluster import Cooldown, Job
-from slurm_gcp.model.launch import Failure
+from slurm_gcp.model.launch import Failure, Outcome
 
 # Long enough for a scheduler pass to place the job elsewhere.
 DETOUR_SECONDS = 20
 SHORTEST_WAIT = 5
-# Sync lifts a limit's deferral as soon as there is room. This is for when sync does not run.
-LIMIT_WAIT = 1800
+# A job that fails this often within one cooldown is getting round whatever should hold it.
+_MOST_FAILURES = 6
+_NEED_A_COOLDOWN = (Cause.STOCKOUT, Cause.QUOTA, Cause.INVALID, Cause.PERMISSION, Cause.CONFLICT)
 
 
-class Casualties(NamedTuple):
-    """The jobs that lose a node, and their other nodes that no surviving job needs."""
+class Impact(NamedTuple):
+    # By id, the jobs that lose a node.
+    failed_jobs: dict[int, Failure]
+    # Their other nodes, that no surviving job needs.
+    sibling_nodes: dict[str, Failure]
 
-    jobs: dict[int, Failure]
-    spare: dict[str, Failure]
 
-
-def casualties(failures: Mapping[str, Failure], jobs: Sequence[Job]) -> Casualties:
-    doomed = {
+def impact(failures: Mapping[str, Failure], jobs: Sequence[Job]) -> Impact:
+    failed = {
         job.id: failures[node] for job in jobs for node in reversed(job.nodes) if node in failures
     }
     # A heterogeneous job would otherwise start without its failed part.
-    leaders = {job.het_id: doomed[job.id] for job in jobs if job.het_id and job.id in doomed}
-    doomed = {job.id: leaders[job.het_id] for job in jobs if job.het_id in leaders} | doomed
-    needed = {node for job in jobs if job.id not in doomed for node in job.nodes}
-    spare = {
-        node: doomed[job.id]
+    leaders = {job.het_id: failed[job.id] for job in jobs if job.het_id and job.id in failed}
+    failed = {job.id: leaders[job.het_id] for job in jobs if job.het_id in leaders} | failed
+    needed = {node for job in jobs if job.id not in failed for node in job.nodes}
+    siblings = {
+        node: failed[job.id]
         for job in jobs
-        if job.id in doomed
+        if job.id in failed
         for node in job.nodes
         if node not in needed and node not in failures
     }
-    return Casualties(doomed, spare)
+    return Impact(failed, siblings)
+
+
+def siblings_to_take_down(
+    config: Config, siblings: Mapping[str, Failure], outcome: Outcome
+) -> dict[str, Failure]:
+    def goes_too(node: str, why: Failure) -> bool:
+        nodeset = nodeset_of(config, node)
+        if not isinstance(nodeset, Nodeset):
+            return False
+        if node in outcome.skipped:
+            return True
+        if node in outcome.made or node in outcome.queued:
+            return nodeset.launch_strategy == "all_or_nothing"
+        # An older VM would tie the job to its zone again.
+        return why.pinned and node_number(node) >= nodeset.node_count_static
+
+    return {node: why for node, why in siblings.items() if goes_too(node, why)}
 
 
 def worth_retrying(failures: Mapping[str, Failure], jobs: Sequence[Job]) -> set[str]:
-    """Return the failed nodes of jobs that a release would end, if they may yet get VMs."""
+    """Return the failed nodes of jobs that cannot be requeued, if they may yet get VMs."""
     retry: set[str] = set()
     for job in jobs:
         failed = [node for node in job.nodes if node in failures]
@@ -51,11 +70,25 @@ def worth_retrying(failures: Mapping[str, Failure], jobs: Sequence[Job]) -> set[
     return retry
 
 
-def cooldown(nodeset: Nodeset) -> int:
+def waits_for_room(failure: Failure) -> bool:
+    """Whether the job is to be kept off new nodes until a limit or a quota has room for it."""
+    return bool(failure.quotas) or (failure.cause is Cause.LIMIT and not failure.retryable)
+
+
+def needs_cooldown(failure: Failure) -> bool:
+    """Whether Slurm must be kept off the nodeset, or the job would be placed there again."""
+    return failure.cause in _NEED_A_COOLDOWN and not waits_for_room(failure)
+
+
+def may_detour(failure: Failure) -> bool:
+    return needs_cooldown(failure) or failure.cause is Cause.OUT_OF_TIME
+
+
+def cooldown_seconds(nodeset: Nodeset) -> int:
     return max(nodeset.capacity_cooldown, SHORTEST_WAIT)
 
 
-def fences(
+def cooldowns(
     nodeset: Nodeset,
     failures: Mapping[str, Failure],
     off: Iterable[str],
@@ -63,65 +96,70 @@ def fences(
     detour: bool,
     now: float,
 ) -> list[Cooldown]:
-    """Return the fences for a nodeset's failed nodes. `off` are its free, powered-down nodes.
+    """Return the cooldowns for a nodeset's failed nodes. `off` are its free, powered-down nodes.
 
-    When n VMs could not be had, n - 1 nodes stay open: too few for that job, and as many as a
-    smaller one could hope for. With `detour` those are closed too, for a moment, or Slurm would
-    give the job some of them along with another nodeset's.
+    If a 4-node job failed, 3 nodes stay open, so that smaller jobs can still start. With `detour`
+    those are closed too, for a moment, or Slurm would give the job some of them along with another
+    nodeset's.
     """
-    name, until = nodeset.nodeset_name, now + cooldown(nodeset)
+    name, until = nodeset.nodeset_name, now + cooldown_seconds(nodeset)
     taken = [node for node, why in failures.items() if why.scope == "node"]
-    causes = [why for why in failures.values() if calls_for_fence(why) and why.scope != "node"]
-    sizes = [why.size for why in causes if why.scope == "nodeset"]
+    causes = [why for why in failures.values() if may_detour(why) and why.scope != "node"]
+    sizes = [why.size for why in causes if needs_cooldown(why) and why.scope == "nodeset"]
     failed = (node for node, why in failures.items() if why.scope != "node")
     candidates = [*(node for node in off if node not in failures), *failed] if causes else []
     left_open = min(sizes) - 1 if sizes else len(candidates)
+    detour_until = min(until, now + DETOUR_SECONDS)
     wanted = [
         Cooldown("blocked", name, taken, until),
         Cooldown("cooldown", name, candidates[left_open:], until),
-        Cooldown(
-            "detour",
-            name,
-            candidates[:left_open] if detour else (),
-            min(until, now + DETOUR_SECONDS),
-        ),
+        Cooldown("detour", name, candidates[:left_open] if detour else (), detour_until),
     ]
-    return [each for each in wanted if each.nodes]
+    return [cooldown for cooldown in wanted if cooldown.nodes]
 
 
-def calls_for_fence(failure: Failure) -> bool:
-    return failure.cause.kind in ("stockout", "quota", "invalid", "conflict")
+def is_looping(recent_failures: int) -> bool:
+    return recent_failures > _MOST_FAILURES
 
 
 def next_start(
-    failure: Failure, nodeset: Nodeset, *, elsewhere: bool, restless: bool, now: float
+    failure: Failure, nodeset: Nodeset, *, elsewhere: bool, looping: bool, now: float
 ) -> float | None:
-    """Return when a requeued job may start again, or None to leave Slurm's own delay.
+    """Return when a requeued job may start again, or None for Slurm's usual delay.
 
-    `restless` says that no fence holds it, so starting at once would only fail again.
+    `looping` says that nothing holds the job back, so starting at once would only fail again.
     """
+    if waits_for_room(failure) or failure.cause is Cause.OUT_OF_TIME:
+        return None if looping else now
     if failure.cause is Cause.LIMIT:
-        # If only a fallback was refused, what ran out before it may be back sooner.
-        return now + (cooldown(nodeset) if failure.retryable else LIMIT_WAIT)
-    if not calls_for_fence(failure):
+        # Only a fallback was refused, and what ran out before it may be back by then.
+        return now + cooldown_seconds(nodeset)
+    if not needs_cooldown(failure):
         return None
-    fenced_in_full = failure.scope == "node" or (failure.scope == "nodeset" and failure.size == 1)
-    return now if (elsewhere or fenced_in_full) and not restless else now + cooldown(nodeset)
+    all_closed = failure.scope == "node" or (failure.scope == "nodeset" and failure.size == 1)
+    return now if (elsewhere or all_closed) and not looping else now + cooldown_seconds(nodeset)
 
 
 def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None, now: float) -> str:
     """Tell a job why it lost its nodes, and what happens next."""
     if not job.requeueable:
         then = slurm_texts.ENDS
-    elif why.cause is Cause.LIMIT:
-        condition = "the limit is raised" if why.never_fits else "there is room"
-        then = f"{slurm_texts.STARTS_AS_SOON} {condition}"
+    elif why.cause is Cause.LIMIT or waits_for_room(why):
+        then = when_there_is_room(why)
     elif start is None or nodeset is None:
         then = f"{slurm_texts.TRIED_AGAIN} in about two minutes"
+    elif why.cause is Cause.OUT_OF_TIME:
+        then = f"{slurm_texts.TRIED_AGAIN} at once"
     else:
-        then = slurm_texts.tried_again_at(now + cooldown(nodeset), elsewhere_now=start <= now)
+        moment = now + cooldown_seconds(nodeset)
+        then = slurm_texts.tried_again_at(moment, elsewhere_now=start <= now)
     name = nodeset.nodeset_name if nodeset else None
     return slurm_texts.failure_notice(name, why.cause, why.message, then)
+
+
+def when_there_is_room(why: Failure) -> str:
+    condition = f"the {why.cause} is raised" if why.never_fits else "there is room"
+    return f"{slurm_texts.STARTS_AS_SOON} {condition}"
 
 
 def has_elsewhere(job: Job, nodeset_size: int, partition_sizes: Mapping[str, int]) -> bool:

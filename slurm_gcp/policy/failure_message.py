@@ -1,111 +1,104 @@
-"""What one walk has met, and the words for it if it finds nothing. Pure."""
+"""From the tries of a failover that found nothing, to the failure of its nodes. Pure."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from more_itertools import map_reduce
 
 from slurm_gcp.model.cause import Cause
-from slurm_gcp.model.errors import QuotaExceeded, Stockout
+from slurm_gcp.model.errors import OutOfTime, QuotaExceeded
 from slurm_gcp.model.launch import Failure, Scope, failure_of
-from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.slurm_texts import NEVER_FITS
 from slurm_gcp.model.text import counted
 from slurm_gcp.policy.failover import FailedTry
 
-
-@dataclass
-class Trail:
-    misses: list[FailedTry] = field(default_factory=list)
-    served_by: Offering | None = None
-    # By node, the first refusal by a limit.
-    refusals: dict[str, Failure] = field(default_factory=dict)
-    # Whether the job's older nodes tied it to a zone.
-    pinned: bool = False
-    out_of_time: bool = False
-
-    def failures(
-        self,
-        missing: Sequence[str],
-        job_size: int,
-        notes: Iterable[str],
-        *,
-        withheld: bool,
-        cut_short: bool,
-    ) -> dict[str, Failure]:
-        """Say why each node has no VM. `job_size` is how many the job cannot do without.
-
-        `withheld`: only_for kept a fallback entry from it. `cut_short`: a miss ended the walk.
-        """
-        failure = self._failure(
-            len(missing), job_size, "job" if self.pinned or withheld else "nodeset"
-        )
-        sentences = [failure.message, *notes]
-        if self.out_of_time:
-            sentences.append("No time was left to try the rest before ResumeTimeout.")
-        failure = replace(failure, message=" ".join(sentences), pinned=self.pinned)
-        failures: dict[str, Failure] = {}
-        for refusal, nodes in map_reduce(missing, self.refusals.get).items():
-            why = failure if refusal is None or cut_short else refusal
-            if why is refusal and self.misses and why.cause is Cause.LIMIT:
-                message = f"{why.message} Otherwise: {failure.message}"
-                why = replace(why, retryable=True, message=message)
-            failures |= dict.fromkeys(nodes, why)
-        return failures
-
-    def _failure(self, wanted: int, job_size: int, scope: Scope) -> Failure:
-        if any(isinstance(miss.error, Stockout | QuotaExceeded) for miss in self.misses):
-            return _shortage(self.misses, wanted, job_size, scope)
-        if self.misses:
-            return failure_of(self.misses[0].error)
-        if self.out_of_time:
-            return Failure(Cause.TRANSIENT, "its turn under max_concurrent_inserts did not come.")
-        return Failure(Cause.STOCKOUT, "no offering fits beside the job's other VMs.", "job")
+NO_TIME_LEFT = "No time was left to try the rest before ResumeTimeout."
 
 
-def _shortage(misses: Sequence[FailedTry], wanted: int, job_size: int, scope: Scope) -> Failure:
-    short = [miss for miss in misses if isinstance(miss.error, Stockout | QuotaExceeded)]
-    hopeless = [text for miss in short if (text := _never_fits(miss, job_size))]
+def summed_up(failed: Sequence[FailedTry], wanted: int, job_size: int, scope: Scope) -> Failure:
+    """`wanted` VMs are missing, and `job_size` is how many the job cannot do without."""
+    if any(attempt.is_shortage for attempt in failed):
+        return _shortage(failed, wanted, job_size, scope)
+    if failed:
+        return failure_of(failed[0].error)
+    return Failure(Cause.STOCKOUT, "no offering fits beside the job's other VMs.", "job")
+
+
+def out_of_time(failed: Sequence[FailedTry], wanted: int, waited_for: str = "") -> Failure:
+    """What has not been tried may have capacity, so this is no stockout, whatever the rest met."""
+    so_far = [summed_up(failed, wanted, 1, "job").message] if failed else []
+    words = [*so_far, waited_for or ("" if failed else str(OutOfTime())), NO_TIME_LEFT]
+    return Failure(Cause.OUT_OF_TIME, " ".join(filter(None, words)), "job")
+
+
+def by_node(
+    missing: Sequence[str],
+    failure: Failure,
+    refusals: Mapping[str, Failure],
+    notes: Iterable[str],
+    *,
+    any_call_failed: bool,
+) -> dict[str, Failure]:
+    """Give each node the refusal of a limit if it met one, and otherwise the cloud's failure."""
+    failure = replace(failure, message=" ".join([failure.message, *notes]))
+    failures: dict[str, Failure] = {}
+    for refusal, nodes in map_reduce(missing, refusals.get).items():
+        why = refusal or failure
+        if refusal and any_call_failed and refusal.cause is Cause.LIMIT:
+            message = f"{refusal.message} Otherwise: {failure.message}"
+            why = replace(refusal, retryable=True, message=message)
+        failures |= dict.fromkeys(nodes, why)
+    return failures
+
+
+def _shortage(failed: Sequence[FailedTry], wanted: int, job_size: int, scope: Scope) -> Failure:
+    short = [attempt for attempt in failed if attempt.is_shortage]
+    quotas = [attempt for attempt in short if isinstance(attempt.error, QuotaExceeded)]
+    ceilings = [found for attempt in quotas if (found := _ceiling(attempt, job_size))]
     # Stock would not have helped where the quota is short too.
-    quotas = [miss for miss in short if isinstance(miss.error, QuotaExceeded)]
-    over_quota = {miss.offering.kind for miss in quotas}
-    stockouts = [miss for miss in short if miss.offering.kind not in over_quota]
-    cause = (stockouts or quotas)[0].error
-    zones = map_reduce(short, lambda miss: miss.offering.kind, lambda miss: miss.offering.zones)
+    over_quota = {attempt.offering.kind for attempt in quotas}
+    stockouts = [attempt for attempt in short if attempt.offering.kind not in over_quota]
+    error = (stockouts or quotas)[0].error
+    zones = map_reduce(short, lambda one: one.offering.kind, lambda one: one.offering.zones)
     tried = "; ".join(
-        f"{kind} in {', '.join(dict.fromkeys(zone for each in lists for zone in each))}"
+        f"{kind} in {', '.join(dict.fromkeys(zone for some in lists for zone in some))}"
         for kind, lists in zones.items()
     )
+    others = (attempt for attempt in failed if attempt.error.kind != error.kind)
     sentences = [
-        f"no {'capacity' if stockouts else 'quota'} for {counted(wanted, 'VM')} ({cause.code}).",
-        *hopeless[:1],
-        f"Tried {tried}.",
-        f"The cloud said: {cause}",
-        *dict.fromkeys(
-            f"Also, {miss.offering.kind}: {miss.error}"
-            for miss in misses
-            if miss.error.kind != cause.kind
+        f"no {'capacity' if stockouts else 'quota'} for {counted(wanted, 'VM')} ({error.code}).",
+        *(
+            f"{NEVER_FITS} quota {metric}: "
+            f"it needs {per_vm * job_size}, and the limit is {limit:g}."
+            for metric, limit, per_vm in ceilings[:1]
         ),
+        f"Tried {tried}.",
+        f"The cloud said: {error}",
+        *dict.fromkeys(f"Also, {other.offering.kind}: {other.error}" for other in others),
     ]
     # A call that never got through may have had capacity behind it.
-    proven = all(miss.error.kind != "transient" for miss in misses)
-    return Failure(
-        Cause(cause.kind) if proven else Cause.TRANSIENT,
+    proven = all(attempt.error.kind != "transient" for attempt in failed)
+    failure = Failure(
+        Cause(error.kind) if proven else Cause.TRANSIENT,
         " ".join(sentences),
         scope,
-        size=max(miss.size for miss in short),
-        retryable=bool(stockouts) or len(hopeless) < len(quotas),
-        never_fits=bool(hopeless),
+        size=max(attempt.size for attempt in short),
+        retryable=bool(stockouts) or len(ceilings) < len(quotas),
+        never_fits=bool(ceilings),
     )
+    most = max((int(limit // per_vm) for _, limit, per_vm in ceilings), default=0)
+    if failure.retryable or not (most and proven and scope == "nodeset"):
+        return failure
+    # Smaller jobs fit, so only jobs of this size are kept off the nodeset.
+    limits = {metric: limit for metric, limit, _ in ceilings}
+    return replace(failure, scope="job", size=most + 1, quotas=limits)
 
 
-def _never_fits(miss: FailedTry, job_size: int) -> str | None:
-    error, offering = miss.error, miss.offering
+def _ceiling(failed: FailedTry, job_size: int) -> tuple[str, float, int] | None:
+    """Return a quota, its limit and one VM's use of it, if the job alone would exceed it."""
+    error, offering = failed.error, failed.offering
     if not isinstance(error, QuotaExceeded) or error.limit is None:
         return None
-    per_vm = {"CPUS": offering.vcpus, "GPUS": offering.gpus, "INSTANCES": 1}
-    needed = job_size * next((each for word, each in per_vm.items() if word in error.metric), 0)
-    if needed <= error.limit:
-        return None
-    numbers = f"it needs {needed}, and the limit is {error.limit:g}"
-    return f"{NEVER_FITS} quota {error.metric}: {numbers}."
+    uses = {"CPUS": offering.vcpus, "GPUS": offering.gpus, "INSTANCES": 1}
+    per_vm = next((use for word, use in uses.items() if word in error.metric), 0)
+    return (error.metric, error.limit, per_vm) if job_size * per_vm > error.limit else None

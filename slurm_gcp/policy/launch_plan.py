@@ -1,6 +1,6 @@
 """From nodes and jobs to the groups that are launched. Pure."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -26,22 +26,22 @@ class JobNodes:
     job: Job | None
     nodes: tuple[str, ...]
     # Whether it gets every VM or none, and whether they must be of one zone and machine type.
-    whole: bool = False
-    together: bool = False
+    all_or_nothing: bool = False
+    single_zone: bool = False
     # The job's other nodes here, which are up or booting already.
-    peers: tuple[str, ...] = ()
+    nodes_already_up: tuple[str, ...] = ()
 
     @property
-    def fussy(self) -> bool:
-        return self.whole or self.together
+    def constrained(self) -> bool:
+        return self.all_or_nothing or self.single_zone
 
 
 @dataclass(frozen=True)
 class Group:
-    """Nodes that have the same labels, and so can share a call."""
+    """Nodes that have the same labels, and so can go in one call."""
 
     nodeset: Nodeset
-    shares: tuple[JobNodes, ...]
+    jobs_nodes: tuple[JobNodes, ...]
     labels: Mapping[str, str]
     # The nodeset's fallback entries that these jobs may use, by number from 1.
     entries: tuple[int, ...] = ()
@@ -49,23 +49,23 @@ class Group:
 
     @property
     def nodes(self) -> list[str]:
-        return nodes_of(self.shares)
+        return nodes_of(self.jobs_nodes)
 
     @cached_property
     def jobs(self) -> list[Job]:
-        return jobs_of(self.shares)
+        return jobs_of(self.jobs_nodes)
 
     @cached_property
     def jobs_by_node(self) -> JobsByNode:
         return JobsByNode(self.jobs)
 
 
-def nodes_of(shares: Iterable[JobNodes]) -> list[str]:
-    return list(dict.fromkeys(node for share in shares for node in share.nodes))
+def nodes_of(parts: Iterable[JobNodes]) -> list[str]:
+    return list(dict.fromkeys(node for part in parts for node in part.nodes))
 
 
-def jobs_of(shares: Iterable[JobNodes]) -> list[Job]:
-    return [share.job for share in shares if share.job]
+def jobs_of(parts: Iterable[JobNodes]) -> list[Job]:
+    return [part.job for part in parts if part.job]
 
 
 def plan_nodeset(
@@ -74,42 +74,56 @@ def plan_nodeset(
     nodes: Sequence[str],
     jobs: Sequence[Job],
     policy_size: int | None,
+    names_in_use: Container[str] = (),
 ) -> list[Group]:
-    """Group a nodeset's nodes. `jobs` are in Slurm's order. No `policy_size`, no placement."""
-    shares = list(_shares(config, nodeset, nodes, jobs))
+    """Group a nodeset's nodes. `jobs` are in Slurm's order. No `policy_size`, no placement.
+
+    Jobs that must wait for an old VM's name go in groups of their own.
+    """
+    parts = list(jobs_nodes(config, nodeset, nodes, jobs))
     placements: dict[str, Placement] = {}
-    for share in reversed(shares):
-        placements.update(_placements(config, nodeset, share, policy_size))
-    shares = [part for share in shares for part in _by_policy(share, placements)]
+    for part in reversed(parts):
+        placements.update(_placements(config, nodeset, part, policy_size))
+    parts = [part for part in parts for part in _by_policy(part, placements)]
     alike: dict[tuple[object, ...], Group] = {}
     members: dict[tuple[object, ...], list[JobNodes]] = {}
-    # Jobs that share a node share a group, and may use only what all of them may.
-    for sharing in linked(shares, lambda share: share.nodes):
+    # Jobs on one node are in one group, and may use only what all of them may.
+    for sharing in linked(parts, lambda part: part.nodes):
         first, policies = sharing[0], {placements.get(node) for node in nodes_of(sharing)}
         its_labels, entries = _labels(config, nodeset, first.job), _entries(nodeset, sharing)
         # A job that needs several calls can only be all or nothing by itself.
         alone = len(policies) > 1 or nodeset.queues_for_capacity
-        key = (tuple(its_labels.items()), entries, first.nodes if alone else policies.pop())
+        waits = any(node in names_in_use for node in nodes_of(sharing))
+        key = (tuple(its_labels.items()), entries, waits, first.nodes if alone else policies.pop())
         alike.setdefault(key, Group(nodeset, (), its_labels, entries))
         members.setdefault(key, []).extend(sharing)
-    order = {id(share): place for place, share in enumerate(shares)}
+    order = {job.id: place for place, job in enumerate(jobs)}
     return [
-        replace(alike[key], shares=batch, placements=_only(placements, nodes_of(batch)))
+        replace(alike[key], jobs_nodes=batch, placements=_only(placements, nodes_of(batch)))
         for key, some in members.items()
-        for batch in _batches(sorted(some, key=lambda share: order[id(share)]))
+        for batch in _calls(
+            sorted(some, key=lambda part: order[part.job.id] if part.job else len(jobs))
+        )
     ]
 
 
-def _batches(shares: Sequence[JobNodes]) -> Iterator[tuple[JobNodes, ...]]:
-    """Cut shares into calls, never between two that have a node in common."""
-    if len(nodes_of(shares)) <= MOST_VMS_A_CALL:
-        yield tuple(shares)
+def batches(parts: Iterable[JobNodes]) -> list[list[JobNodes]]:
+    """A job that needs all its VMs, or one zone, gets its own calls. The others share."""
+    return list(
+        map_reduce(parts, lambda part: part.job.id if part.job and part.constrained else 0).values()
+    )
+
+
+def _calls(parts: Sequence[JobNodes]) -> Iterator[tuple[JobNodes, ...]]:
+    """Cut the jobs' nodes into calls, never between two that have a node in common."""
+    if len(nodes_of(parts)) <= MOST_VMS_A_CALL:
+        yield tuple(parts)
         return
-    sets = linked(shares, lambda share: share.nodes)
+    sets = linked(parts, lambda part: part.nodes)
     for batch in constrained_batches(
         sets, MOST_VMS_A_CALL, get_len=lambda each: len(nodes_of(each)), strict=False
     ):
-        yield tuple(share for each in batch for share in each)
+        yield tuple(part for each in batch for part in each)
 
 
 def linked(parts: Sequence[Part], ties: Callable[[Part], Iterable[Hashable]]) -> list[list[Part]]:
@@ -149,7 +163,7 @@ def is_exclusive(config: Config, nodeset: Nodeset, job: Job | None) -> bool:
     return bool(partitions) and all(each.enable_job_exclusive for each in partitions)
 
 
-def _shares(
+def jobs_nodes(
     config: Config, nodeset: Nodeset, nodes: Sequence[str], jobs: Sequence[Job]
 ) -> Iterator[JobNodes]:
     wanted, unclaimed = set(nodes), dict.fromkeys(nodes)
@@ -160,25 +174,27 @@ def _shares(
         if new:
             for node in new:
                 unclaimed.pop(node, None)
-            together = len(here) > 1 and nodeset.zone_target_shape == "ANY_SINGLE_ZONE"
-            whole = len(new) > 1 and nodeset.launch_strategy == "all_or_nothing"
-            yield JobNodes(job, new, whole, together, tuple(n for n in here if n not in wanted))
+            single_zone = len(here) > 1 and nodeset.zone_target_shape == "ANY_SINGLE_ZONE"
+            all_or_nothing = len(new) > 1 and nodeset.launch_strategy == "all_or_nothing"
+            yield JobNodes(
+                job, new, all_or_nothing, single_zone, tuple(n for n in here if n not in wanted)
+            )
     for rest in chunked(unclaimed, MOST_VMS_A_CALL):
         yield JobNodes(None, tuple(rest))
 
 
 def _placements(
-    config: Config, nodeset: Nodeset, share: JobNodes, size: int | None
+    config: Config, nodeset: Nodeset, part: JobNodes, size: int | None
 ) -> Iterator[tuple[str, Placement]]:
     if size is None:
         return
-    job, positions = 0, {node: node_number(node) for node in share.nodes}
-    if share.job and is_exclusive(config, nodeset, share.job) and not nodeset.accelerator_topology:
-        everyone = sorted((*share.nodes, *share.peers), key=node_number)
+    job, positions = 0, {node: node_number(node) for node in part.nodes}
+    if part.job and is_exclusive(config, nodeset, part.job) and not nodeset.accelerator_topology:
+        everyone = sorted((*part.nodes, *part.nodes_already_up), key=node_number)
         if len(everyone) == 1:
             return
-        job, positions = share.job.id, {node: place for place, node in enumerate(everyone)}
-    for number, members in map_reduce(share.nodes, lambda node: positions[node] // size).items():
+        job, positions = part.job.id, {node: place for place, node in enumerate(everyone)}
+    for number, members in map_reduce(part.nodes, lambda node: positions[node] // size).items():
         policy = Placement(
             ownership.policy_name(config.slurm_cluster_name, nodeset.nodeset_name, job, number),
             nodeset.region,
@@ -189,12 +205,10 @@ def _placements(
         yield from ((node, policy) for node in members)
 
 
-def _by_policy(share: JobNodes, placements: Mapping[str, Placement]) -> list[JobNodes]:
-    if share.job:
-        return [share]
-    return [
-        JobNodes(None, tuple(each)) for each in map_reduce(share.nodes, placements.get).values()
-    ]
+def _by_policy(part: JobNodes, placements: Mapping[str, Placement]) -> list[JobNodes]:
+    if part.job:
+        return [part]
+    return [JobNodes(None, tuple(each)) for each in map_reduce(part.nodes, placements.get).values()]
 
 
 def _only(placements: Mapping[str, Placement], nodes: Iterable[str]) -> dict[str, Placement]:
@@ -218,10 +232,10 @@ def _labels(config: Config, nodeset: Nodeset, job: Job | None) -> dict[str, str]
     return {key: labels.label_value(value) for key, value in found.items() if value}
 
 
-def _entries(nodeset: Nodeset, shares: Sequence[JobNodes]) -> tuple[int, ...]:
+def _entries(nodeset: Nodeset, parts: Sequence[JobNodes]) -> tuple[int, ...]:
     numbered = list(enumerate(nodeset.fallback, 1))
     if all(entry.only_for is None for entry in nodeset.fallback):
         return tuple(number for number, _ in numbered)
     from slurm_gcp.policy.fallback_choice import is_for  # Slow to import, and seldom needed.
 
-    return tuple(n for n, entry in numbered if all(is_for(entry, each.job) for each in shares))
+    return tuple(n for n, entry in numbered if all(is_for(entry, each.job) for each in parts))

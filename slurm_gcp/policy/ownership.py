@@ -6,7 +6,7 @@ import re
 from slurm_gcp.config.names import split_name
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model import labels
-from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
+from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy, region_of
 
 _LONGEST_NAME = 63
 _MANAGED = "slurmgcp-managed-"
@@ -25,6 +25,16 @@ def is_ours(config: Config, controller: str, instance: Instance) -> bool:
         and (named is None or named == labels.label_value(controller))
         and not (nodeset and nodeset.gke_nodepool)
     )
+
+
+def may_be_in(config: Config, node: str, zone: str) -> bool:
+    """Whether the configuration allows the node's VM to be in the zone."""
+    name = split_name(config.slurm_cluster_name, node)
+    nodeset = config.nodeset.get(name.nodeset) if name else None
+    if nodeset is None or any(zone in entry.zones for entry in nodeset.fallback):
+        return True
+    allowed = zone in nodeset.zone_policy_allow or not nodeset.zone_policy_allow
+    return allowed and region_of(zone) == nodeset.region and zone not in nodeset.zone_policy_deny
 
 
 def held_until(instance: Instance, now: float) -> float | None:

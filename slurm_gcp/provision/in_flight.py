@@ -1,15 +1,27 @@
 """Which nodes the launches in flight are working on."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 from slurm_gcp.model.history import Attempt
+from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.state.locks import Claim
 
 
 def claimed(launches: Iterable[Claim | Attempt]) -> set[str]:
     nodes: set[str] = set()
-    for each in launches:
-        finished = each.finished if isinstance(each, Claim) else ""
-        nodes |= {*hostlist.expand(each.nodes)} - {*hostlist.expand(finished)}
+    for launch in launches:
+        finished = launch.finished if isinstance(launch, Claim) else ""
+        nodes |= {*hostlist.expand(launch.nodes)} - {*hostlist.expand(finished)}
     return nodes
+
+
+def claimed_by_others(site: Site) -> set[str]:
+    """Return the nodes of the live resumes, or raise StateError.
+
+    A resume leaves out those that began after it, because they wait for it.
+    """
+    claims = sorted(site.state.locks.claims(), key=lambda claim: (claim.since, claim.invocation))
+    earlier = takewhile(lambda claim: claim.invocation != site.invocation, claims)
+    return claimed(claim for claim in earlier if claim.alive)

@@ -29,10 +29,9 @@ class CreateRequest:
     nodeset: Nodeset
     offering: Offering
     nodes: tuple[str, ...]
-    whole: bool
+    all_or_nothing: bool
     placement: Placement | None
     labels: Mapping[str, str]
-    region_zones: tuple[str, ...]
     job: int | None
     # A flex-start VM's lifetime.
     run_seconds: int | None
@@ -46,38 +45,38 @@ class CreateRequest:
         return f"zones/{zones[0]}" if len(zones) == 1 else f"regions/{self.nodeset.region}"
 
 
-def bulk_insert(order: CreateRequest) -> Json:
-    offering, nodeset = order.offering, order.nodeset
+def bulk_insert(request: CreateRequest) -> Json:
+    offering, nodeset = request.offering, request.nodeset
     properties = instance_properties(
-        _identity(order),
+        _identity(request),
         nodeset,
         offering.template,
-        placement=order.placement.name if order.placement else None,
+        placement=request.placement.name if request.placement else None,
         reservation=offering.reservation,
-        labels=_labels(order),
-        run_seconds=order.run_seconds if nodeset.dws_flex.use_bulk_insert else None,
+        labels=_labels(request),
+        run_seconds=request.run_seconds if nodeset.dws_flex.use_bulk_insert else None,
     )
     body: Json = {
-        "count": len(order.nodes),
-        "minCount": len(order.nodes) if order.whole else 1,
-        "perInstanceProperties": {node: {} for node in order.nodes},
+        "count": len(request.nodes),
+        "minCount": len(request.nodes) if request.all_or_nothing else 1,
+        "perInstanceProperties": {node: {} for node in request.nodes},
         **source_fields(offering.template, with_fallback(properties, offering)),
     }
     if len(offering.zones) > 1:
         # The other way to choose zones, `locations`, is refused if it names an AI zone.
         body["locationPolicy"] = {
-            "targetShape": "ANY_SINGLE_ZONE" if order.placement else nodeset.zone_target_shape,
+            "targetShape": "ANY_SINGLE_ZONE" if request.placement else nodeset.zone_target_shape,
             "zones": [{"zone": f"zones/{zone}"} for zone in offering.zones],
         }
     return body
 
 
-def group_template(order: CreateRequest, name: str, signature: str) -> Json:
+def group_template(request: CreateRequest, name: str, signature: str) -> Json:
     """Return the template of one flex-start group: the nodeset's, as a bulk insert would see it."""
-    offering, nodeset = order.offering, order.nodeset
-    membership = {label.GROUP: name, label.GROUP_SCOPE: order.location.partition("/")[0]}
+    offering, nodeset = request.offering, request.nodeset
+    membership = {label.GROUP: name, label.GROUP_SCOPE: request.location.partition("/")[0]}
     ours = instance_properties(
-        _identity(order), nodeset, offering.template, labels=_labels(order) | membership
+        _identity(request), nodeset, offering.template, labels=_labels(request) | membership
     )
     ours = with_fallback(ours, offering)
     required = {
@@ -86,7 +85,7 @@ def group_template(order: CreateRequest, name: str, signature: str) -> Json:
             "preemptible": False,
             "onHostMaintenance": "TERMINATE",
             "instanceTerminationAction": "DELETE",
-            "maxRunDuration": {"seconds": str(order.run_seconds)},
+            "maxRunDuration": {"seconds": str(request.run_seconds)},
             "terminationTime": None,
         },
         "reservationAffinity": {
@@ -101,46 +100,48 @@ def group_template(order: CreateRequest, name: str, signature: str) -> Json:
     return {"name": name, "description": signature, "properties": properties}
 
 
-def instance_group(order: CreateRequest, name: str, project: str, signature: str) -> Json:
-    region = f"projects/{project}/regions/{order.nodeset.region}"
+def instance_group(request: CreateRequest, name: str, project: str, signature: str) -> Json:
+    region = f"projects/{project}/regions/{request.nodeset.region}"
     body = addict.Dict(name=name, description=signature, targetSize=0)
     # Unused, since the request names its VMs, but the default could be too long.
     body.baseInstanceName = name[:_LONGEST_BASE_NAME].rstrip("-")
     body.instanceTemplate = f"{region}/instanceTemplates/{name}"
     body.instanceLifecyclePolicy.defaultActionOnFailure = "DO_NOTHING"
     body.updatePolicy.type = "OPPORTUNISTIC"
-    if len(order.offering.zones) > 1:
-        body.distributionPolicy.zones = [{"zone": f"zones/{z}"} for z in order.offering.zones]
+    if len(request.offering.zones) > 1:
+        body.distributionPolicy.zones = [{"zone": f"zones/{z}"} for z in request.offering.zones]
         body.distributionPolicy.targetShape = "ANY_SINGLE_ZONE"
         body.updatePolicy.instanceRedistributionType = "NONE"
-    if order.placement:
-        body.resourcePolicies.workloadPolicy = f"{region}/resourcePolicies/{order.placement.name}"
+    if request.placement:
+        body.resourcePolicies.workloadPolicy = f"{region}/resourcePolicies/{request.placement.name}"
     return dict(body.to_dict())
 
 
-def resize_request(order: CreateRequest) -> Json:
+def resize_request(request: CreateRequest, name: str) -> Json:
     return {
-        "name": "nodes",
-        "instances": [{"name": node} for node in order.nodes],
-        "requestedRunDuration": {"seconds": str(order.run_seconds)},
+        "name": name,
+        "instances": [{"name": node} for node in request.nodes],
+        "requestedRunDuration": {"seconds": str(request.run_seconds)},
     }
 
 
-def _identity(order: CreateRequest) -> Identity:
-    metadata = order.identity.metadata
-    if watchdog.SCRIPT in metadata and watchdog.is_hard_to_get_back(order.nodeset, order.offering):
-        return replace(order.identity, metadata={**metadata, watchdog.SCRIPT: ""})
-    return order.identity
+def _identity(request: CreateRequest) -> Identity:
+    metadata = request.identity.metadata
+    if watchdog.SCRIPT in metadata and watchdog.is_hard_to_get_back(
+        request.nodeset, request.offering
+    ):
+        return replace(request.identity, metadata={**metadata, watchdog.SCRIPT: ""})
+    return request.identity
 
 
-def _labels(order: CreateRequest) -> dict[str, str]:
+def _labels(request: CreateRequest) -> dict[str, str]:
     """Add to the group's labels what was used."""
-    offering = order.offering
+    offering = request.offering
     used = {label.MACHINE_TYPE: offering.machine_type, label.MODEL: offering.model.lower()}
     if offering.entry:
         used[label.FALLBACK] = str(offering.entry)
     if offering.reservation:
         used[label.RESERVATION] = offering.reservation.short_name
-    if order.placement:
-        used[label.PLACEMENT] = order.placement.name
-    return {**order.labels, **{key: value for key, value in used.items() if value}}
+    if request.placement:
+        used[label.PLACEMENT] = request.placement.name
+    return {**request.labels, **{key: value for key, value in used.items() if value}}

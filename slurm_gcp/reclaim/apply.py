@@ -9,14 +9,19 @@ from more_itertools import map_reduce
 from slurm_gcp import clock
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.slurm_texts import RECLAIMED
+from slurm_gcp.nodes import service
 from slurm_gcp.nodes.requeue import restart
+from slurm_gcp.nodes.take_down import take_down
 from slurm_gcp.policy.reclaim_choice import Work
+from slurm_gcp.policy.take_down import Target, VmState
 from slurm_gcp.reclaim.exclusions import excluded_nodes
 from slurm_gcp.reclaim.plan import ReclaimPlan, is_leaving, observe_fully, still_draining
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
 log = logging.getLogger(__name__)
+
+_NOTICE = "requeued, because an administrator reclaimed its node"
 
 
 @dataclass(slots=True)
@@ -41,8 +46,7 @@ def carry_out(site: Site, shown: ReclaimPlan, *, requeue: bool) -> Result:
     result.reclaimed = [node for node in shown.nodes if node not in result.skipped]
     hurried = still_draining(site, snapshot, work, result.reclaimed) if requeue else set()
     going = [n for n in result.reclaimed if n in hurried or not is_leaving(snapshot.nodes[n])]
-    # A plain DRAIN would requeue a job whose node is booting, and sync would lift it.
-    site.slurm.set_state(going, "POWER_DOWN_ASAP", RECLAIMED)
+    going = service.power_down_when_idle(site, going, RECLAIMED)
     site.record("reclaimed", going, "reclaimed: to power down when idle", work.jobs_on(going))
     if requeue and going:
         with site.best_effort("requeue the jobs, so their nodes drain instead"):
@@ -58,13 +62,10 @@ def carry_out(site: Site, shown: ReclaimPlan, *, requeue: bool) -> Result:
 
 def _requeue(site: Site, work: Work, nodes: Collection[str], result: Result) -> None:
     busy = [node for node in nodes if work.jobs_on([node])]
-    jobs = work.jobs_on(busy)
-    with site.best_effort("tell the jobs"):
-        site.slurm.set_admin_comment(jobs, "requeued, because an administrator reclaimed its node")
-    site.slurm.requeue(dict.fromkeys(job.het_id or job.handle for job in jobs))
-    result.requeued = jobs
-    site.record("requeued", busy, "reclaimed: its jobs are requeued", jobs, level=logging.WARNING)
-    with site.best_effort("power the nodes down"):
-        site.slurm.set_state(busy, "POWER_DOWN_FORCE", RECLAIMED)
+    targets = dict.fromkeys(busy, Target(VmState.UNWANTED, RECLAIMED))
+    taken = take_down(site, targets, lambda _: _NOTICE, agreed={j.id for j in work.jobs_on(busy)})
+    result.requeued = jobs = taken.jobs
+    message = "reclaimed: its jobs are requeued"
+    site.record("requeued", taken.nodes, message, jobs, level=logging.WARNING)
     with site.best_effort("see the jobs back into the queue"):
         restart(site, jobs, {job.id: clock.now() for job in jobs})

@@ -9,11 +9,11 @@ from prometheus_client import Metric, generate_latest
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.model.capacity_request import queued_nodes
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import ownership
-from slurm_gcp.provision import flex_start
 from slurm_gcp.report import counts, money_metrics
 from slurm_gcp.report.metric_family import Family, Sample
 from slurm_gcp.site import Site
@@ -137,7 +137,7 @@ def _of_cloud(site: Site, result: Pass) -> Iterator[Family]:
         ],
     )
     held = (vm.name for vm in instances if ownership.held_until(vm, snapshot.now))
-    queued = (node for group in snapshot.groups for node in flex_start.queued_nodes(group))
+    queued = queued_nodes(snapshot.requests)
     for name, words, nodes in (
         ("held_vms", "VMs kept for debugging.", held),
         ("flex_queued_nodes", "Nodes whose request waits for flex-start capacity.", queued),

@@ -42,4 +42,4 @@ def _offerings(site: Site, nodeset: Nodeset) -> Iterator[Offering]:
     with site.best_effort(f"price nodeset {nodeset.nodeset_name}"):
         # A reservation changes no price, and one that has not begun would be in the way.
         offerings = Offerings(site, replace(nodeset, future_reservation=None))
-        yield from offerings.offerings(range(1, len(nodeset.fallback) + 1))
+        yield from offerings.in_order(range(1, len(nodeset.fallback) + 1))

@@ -16,6 +16,7 @@ from slurm_gcp.model.text import counted, duration
 from slurm_gcp.policy import ownership
 from slurm_gcp.report import budget, counts
 from slurm_gcp.report.sync_health import SyncHealth, left_to
+from slurm_gcp.report.waiting import waiting_jobs
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.decide import Decision, decide
@@ -53,11 +54,16 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
         "shortages": _shortages(site, snapshot.now),
         "holds": _holds(snapshot),
         "flex_requests": [
-            {"group": group.name, **_some(each.nodes), "since": group.created, "note": each.trouble}
-            for group in snapshot.groups
-            for each in group.requests
-            if each.queued
+            {
+                "group": request.name,
+                **_some(request.nodes),
+                "since": request.created,
+                "note": request.note,
+            }
+            for request in snapshot.requests
+            if request.queued
         ],
+        "waiting": waiting_jobs(site, snapshot),
         "limits": [each._asdict() for each in counts.limit_use(site)],
         "budgets": [budget.describe(standing, snapshot.now) for standing in standings],
     }

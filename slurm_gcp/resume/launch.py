@@ -1,224 +1,379 @@
-"""A group walks its offerings until each node has a VM or nothing is left to try."""
+"""A group tries its offerings until each node has a VM, or nothing is left to try."""
 
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain, islice, takewhile
-
-from more_itertools import map_reduce
+from dataclasses import dataclass, field, replace
+from itertools import islice, takewhile
 
 from slurm_gcp import clock
 from slurm_gcp.limits.admission import admit, give_back
-from slurm_gcp.model.errors import AlreadyExists, Stockout
-from slurm_gcp.model.launch import Failure, Outcome
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.errors import AlreadyExists, OutOfTime
+from slurm_gcp.model.launch import Failure, Outcome, Scope, failure_of
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.policy import failover
-from slurm_gcp.policy.failover import FailedTry
-from slurm_gcp.policy.failure_message import Trail
-from slurm_gcp.policy.launch_plan import Group, JobNodes, nodes_of
+from slurm_gcp.policy import failover, failure_message
+from slurm_gcp.policy.deletion import Purpose
+from slurm_gcp.policy.failover import FailedTry, Progress, Step, Try, TryKey
+from slurm_gcp.policy.launch_plan import Group, JobNodes, batches, nodes_of
+from slurm_gcp.provision import vms
 from slurm_gcp.provision.deadlines import Deadlines
-from slurm_gcp.resume.dispatch import Dispatch
-from slurm_gcp.resume.holdings import Holdings
-from slurm_gcp.resume.leftovers import Caller
-from slurm_gcp.resume.lessons import Lessons
+from slurm_gcp.provision.delete import delete
+from slurm_gcp.resume import leftovers, shortages
+from slurm_gcp.resume.create import Creator, Payers
+from slurm_gcp.resume.placement_policies import PlacementPolicies
 from slurm_gcp.resume.prepare import Prepared
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
+_LONGEST_POLL = 3
+
+
+@dataclass
+class _Failover:
+    """One batch of jobs, on its way through the offerings."""
+
+    batch: Sequence[JobNodes]
+    # The fewest VMs that are of any use to it.
+    size: int
+    tried_last_round: frozenset[TryKey]
+    # If it is set, no other offering is tried.
+    only: Offering | None = None
+    tried: set[TryKey] = field(default_factory=set)
+    served_by: Offering | None = None
+    # By node, the first refusal by a limit.
+    refusals: dict[str, Failure] = field(default_factory=dict)
+    full_reservations: list[FailedTry] = field(default_factory=list)
+    out_of_time: bool = False
+
 
 class Launch:
+    """It alone holds what the group has so far. What to try next is decided in policy/failover."""
+
     def __init__(
-        self, site: Site, survey: Prepared, group: Group, deadlines: Deadlines, caller: Caller
+        self,
+        site: Site,
+        prepared: Prepared,
+        group: Group,
+        deadlines: Deadlines,
+        caller: leftovers.Caller,
     ) -> None:
-        self._site = site
-        self._survey = survey
-        self._group = group
-        self._deadlines = deadlines
-        self._holdings = Holdings(site, survey, group, deadlines, caller)
-        self._dispatch = Dispatch(site, survey, group, deadlines, self._holdings.old_ids)
-        self._lessons = Lessons(site, group.nodeset, survey.shared_misses)
+        self._site, self._prepared, self._group = site, prepared, group
+        self._deadlines, self._caller = deadlines, caller
+        self._policies = PlacementPolicies(site, group)
+        self._creator = Creator(site, prepared, group, deadlines, self._policies)
+        self._outcome = Outcome()
+        self._failed: list[FailedTry] = []
+        # VMs that had these names before, and so are no sign that a request worked.
+        self._old_ids: set[str] = set()
+        # Those of them that are still being deleted, and the nodes whose name is taken for good.
+        self._dying: list[Instance] = []
+        self._blocked: set[str] = set()
 
     def run(self) -> Outcome:
-        shares, first, holdings = self._group.shares, self._survey.menu.first, self._holdings
-        holdings.clear_leftovers()
-        if first.compact and holdings.wanted(shares) and not self._site.dry_run:
-            self._dispatch.prepare_policies(first)
-        free = [share for share in shares if not holdings.companions(share)]
-        if len(free) > 1 and any(share.fussy for share in free):
+        outcome, jobs = self._outcome, list(self._group.jobs_nodes)
+        try:
+            self._clear(self._existing(self._group.nodes))
+            first = self._prepared.offerings.first
+            if first.compact and not self._site.dry_run and self._open(jobs):
+                self._policies.prepare(first)
+            while jobs:
+                self._serve(jobs)
+                jobs = self._wait_for_names(jobs)
+        except Exception as error:
+            outcome.failures.update(dict.fromkeys(nodes_of(self._open(jobs)), failure_of(error)))
+        failures = {node: why for node, why in outcome.failures.items() if outcome.is_open(node)}
+        skipped = set(filter(outcome.is_open, self._group.nodes)) - failures.keys()
+        return replace(outcome, failures=failures, skipped=skipped)
+
+    def _serve(self, jobs: Sequence[JobNodes]) -> None:
+        """Serve the jobs whose nodes' names are free, in Slurm's order."""
+        free = [job for job in self._ready(jobs) if not self._companions(job)]
+        if len(free) > 1 and any(job.constrained for job in free):
             # Capacity is usually there, and then one call serves every job.
-            self._walk(free, self._steps(free), one_call=True)
-        # Otherwise each fussy job is a party by itself, and the rest are one.
-        parties = map_reduce(shares, lambda share: share.fussy and id(share)).values()
-        self._in_order(deque(filter(holdings.wanted, parties)))
-        return holdings.final()
+            self._fail_over(self._begin(free), one_call=True)
+        waiting = deque(filter(self._ready, batches(jobs)))
+        while waiting:
+            state = self._begin(waiting.popleft())
+            pinned = any(map(self._companions, state.batch))
+            self._fail_over(state)
+            self._conclude(state, self._ready(state.batch))
+            if state.served_by and not pinned:
+                self._follow(waiting, state.served_by, len(state.batch[0].nodes))
 
-    def _in_order(self, parties: deque[list[JobNodes]]) -> None:
-        """Serve the parties in Slurm's order."""
-        while parties:
-            party = parties.popleft()
-            trail = self._walk(party, self._steps(party))
-            self._conclude(party, trail)
-            if trail.served_by and not trail.pinned:
-                self._follow(parties, trail.served_by, len(party[0].nodes))
-
-    def _follow(self, parties: deque[list[JobNodes]], step: Offering, leader_size: int) -> None:
+    def _follow(self, waiting: deque[list[JobNodes]], offering: Offering, leader_size: int) -> None:
         """Serve the next jobs where the last found VMs: two in a call, then four, and so on.
 
         A call for each would outlast ResumeTimeout.
         """
 
-        def may_follow(share: JobNodes) -> bool:
+        def may_follow(job: JobNodes) -> bool:
             # What was too little for the leader may do for a smaller job, and be cheaper.
-            no_better = not step.entry or len(share.nodes) >= leader_size
-            return share.whole and no_better and not self._holdings.companions(share)
+            no_better = not offering.entry or len(job.nodes) >= leader_size
+            return job.all_or_nothing and no_better and not self._companions(job)
 
         width = 2
-        while len(shares := [*takewhile(may_follow, (p[0] for p in islice(parties, width)))]) > 1:
-            self._walk(shares, [step])
-            if self._holdings.wanted(shares):
-                width = len(shares) // 2
+        while len(jobs := [*takewhile(may_follow, (b[0] for b in islice(waiting, width)))]) > 1:
+            self._fail_over(self._begin(jobs, only=offering))
+            if self._ready(jobs):
+                width = len(jobs) // 2
             else:
-                width = len(shares) * 2
-                for _ in shares:
-                    parties.popleft()
+                width = len(jobs) * 2
+                for _ in jobs:
+                    waiting.popleft()
 
-    def _walk(
-        self, shares: Sequence[JobNodes], steps: Iterable[Offering], *, one_call: bool = False
-    ) -> Trail:
-        lessons, deadlines, turns = self._lessons, self._deadlines, self._survey.turns
-        trail = Trail(misses=[lessons.fatal] if lessons.fatal else [])
-        for step in steps:
-            if lessons.fatal or not self._holdings.wanted(shares):
-                break
-            # A first try is worth making until Slurm gives up, but is not worth waiting for.
-            in_time = clock.monotonic() < (deadlines.launch if trail.misses else deadlines.resume)
-            if not (in_time and turns.acquire(timeout=deadlines.left_to_launch())):
-                trail.out_of_time = True
-                break
+    def _begin(self, batch: Sequence[JobNodes], only: Offering | None = None) -> _Failover:
+        size = len(nodes_of(self._open(batch))) if any(job.all_or_nothing for job in batch) else 1
+        tried = shortages.tried_last_round(self._site, self._group.nodeset, size)
+        return _Failover(batch, size, tried, only)
+
+    def _fail_over(self, state: _Failover, *, one_call: bool = False) -> None:
+        deadlines, turns = self._deadlines, self._prepared.turns
+        while ready := self._ready(state.batch):
+            in_time = deadlines.left_to_launch() if self._failed else deadlines.may_start()
+            has_turn = in_time and turns.acquire(timeout=deadlines.left_to_launch())
             try:
-                if self._try(shares, step, trail) and one_call:
-                    break
+                attempt = self._next_try(state, ready)
+                if attempt is None or not has_turn:
+                    state.out_of_time = bool(attempt and (attempt.promising or not self._failed))
+                    return
+                state.tried.add(attempt.key)
+                payers = self._admit(state, ready, attempt.offering)
+                if payers:
+                    self._try(state, attempt, payers)
+                    if one_call:
+                        return
             finally:
-                turns.release()
-        return trail
+                if has_turn:
+                    turns.release()
 
-    def _steps(self, shares: Sequence[JobNodes]) -> Iterator[Offering]:
-        menu, nodes = self._survey.menu, nodes_of(self._holdings.wanted(shares))
-        if not nodes:
-            return iter(())
+    def _next_try(self, state: _Failover, wanted: Sequence[JobNodes]) -> Try | None:
+        if any(failed.fatal for failed in self._failed):
+            return None
+        alone = state.batch[0] if len(state.batch) == 1 else None
+        tried = [*state.tried, *state.tried_last_round, *self._keys(self._relevant(state))]
+        progress = Progress(
+            count=len(nodes_of(wanted)),
+            all_or_nothing=any(job.all_or_nothing for job in wanted),
+            may_span_zones=bool(alone and not alone.single_zone),
+            companions=self._companions(alone) if alone else (),
+            policy_has_a_zone=bool(self._policies.zones),
+            has_policy=bool(self._group.placements),
+            failed=[*self._prepared.shortages_met, *self._failed],
+            tried=state.tried,
+            untried_entries={0, *self._group.entries} - {entry for entry, _, _ in tried},
+            tries_left=self._deadlines.tries_left(),
+        )
+        return failover.next_try(self._steps(state, wanted), progress)
+
+    def _steps(self, state: _Failover, wanted: Sequence[JobNodes]) -> Iterator[Step]:
+        if state.only:
+            yield Step(state.only)
+            return
+        offerings, first = self._prepared.offerings, self._prepared.offerings.first
+        yield from (
+            Step(replace(first, zones=(z,))) for z in first.zones if z in self._policies.zones
+        )
         # Calls that go side by side must be told the zone, or each would choose its own.
-        regional = self._dispatch.needs_one_call(menu.first, nodes) or not shares[0].together
-        shortages = self._site.state.shortages.current(clock.now())
-        offerings = menu.offerings(self._group.entries)
-        size = len(nodes) if any(share.whole for share in shares) else 1
-        occupied = (zone for zone in menu.first.zones if zone in self._dispatch.policy_zones)
-        return chain(
-            (replace(menu.first, zones=(zone,)) for zone in occupied),
-            failover.steps(
-                offerings, size, shortages, self._survey.silent_zones, regional=regional
-            ),
+        one_call = self._creator.needs_one_call(first, nodes_of(wanted))
+        yield from failover.steps(
+            offerings.in_order(self._group.entries),
+            state.size,
+            self._prepared.known_shortages,
+            self._prepared.silent_zones,
+            state.tried_last_round,
+            regional=one_call or not wanted[0].single_zone,
         )
 
-    def _try(self, shares: Sequence[JobNodes], step: Offering, trail: Trail) -> bool:
-        """Ask for the missing VMs at one step. Return False if the step could be passed over."""
-        wanted = self._holdings.wanted(shares)
-        if len(shares) == 1 and (companions := self._holdings.companions(shares[0])):
-            trail.pinned = True
-            near = failover.beside(step, companions)
-            if near is None:
-                return False
-            step = near
-        if step.compact and len(step.zones) > 1 and self._dispatch.policy_zones:
-            return False  # Which policy to use depends on the zone.
-        whole = any(share.whole for share in wanted) and not self._piecewise(shares, step)
-        narrowed = failover.narrowed(
-            step, len(nodes_of(wanted)) if whole else 1, self._lessons.misses
-        )
-        if isinstance(narrowed, FailedTry):
-            trail.misses.append(narrowed)
-            return False
-        nodes = self._admit(wanted, narrowed, trail)
-        if not nodes:
-            return False
-        if self._site.dry_run:
-            self._rehearse(narrowed, nodes, whole)
-            return True
-        return self._create(shares, narrowed, nodes, whole, trail)
+    def _admit(self, state: _Failover, jobs: Sequence[JobNodes], offering: Offering) -> Payers:
+        admission = admit(self._site, self._group.nodeset.nodeset_name, jobs, offering)
+        state.refusals = admission.refusals | state.refusals
+        if error := admission.full_reservation:
+            size = len(jobs[0].nodes) if len(jobs) == 1 and jobs[0].all_or_nothing else 1
+            state.full_reservations.append(FailedTry(offering, size, error, offering.zones))
+        return admission.payers
 
-    def _piecewise(self, shares: Sequence[JobNodes], step: Offering) -> bool:
-        """Whether a job that may span zones should now take what each zone has."""
-        if len(shares) > 1 or shares[0].together or (step.compact and self._group.placements):
-            return False
-        return any(
-            isinstance(miss.error, Stockout) and len(miss.offering.zones) > 1
-            for miss in self._lessons.misses
-        )
-
-    def _admit(self, shares: Sequence[JobNodes], step: Offering, trail: Trail) -> list[str]:
-        admission = admit(self._site, self._group.nodeset.nodeset_name, shares, step)
-        self._dispatch.payers |= admission.payers
-        for node, why in admission.refused.items():
-            if isinstance(why, Failure):
-                trail.refusals.setdefault(node, why)
-        full = [why for why in admission.refused.values() if isinstance(why, Stockout)]
-        if full:
-            size = len(admission.refused) if len(shares) == 1 and shares[0].whole else 1
-            trail.misses.append(FailedTry(step, size, full[0]))
-        return admission.admitted
-
-    def _create(
-        self,
-        shares: Sequence[JobNodes],
-        step: Offering,
-        nodes: list[str],
-        whole: bool,
-        trail: Trail,
-    ) -> bool:
-        holdings, delivery = self._holdings, self._dispatch.make(step, nodes, whole)
-        holdings.outcome.made |= {each.name: each for each in delivery.made}
-        holdings.outcome.queued.update(delivery.queued)
-        missing, error = list(filter(holdings.outcome.is_open, nodes)), delivery.error
-        if delivery.unsure:
-            holdings.outcome.unsure |= dict.fromkeys(missing, str(error))
+    def _try(self, state: _Failover, attempt: Try, payers: Payers) -> None:
+        site, outcome, offering = self._site, self._outcome, attempt.offering
+        if site.dry_run:
+            self._rehearse(attempt, list(payers))
+            return
+        result = self._creator.create(attempt, payers, self._old_ids)
+        outcome.made.update({vm.name: vm for vm in result.made})
+        outcome.queued.update(result.queued)
+        self._policies.joined_by(result.made if offering.compact else ())
+        missing, error = list(filter(outcome.is_open, payers)), result.error
+        if result.unsure:
+            outcome.unsure.update(dict.fromkeys(missing, str(error)))
         elif error is None:
-            trail.served_by = step
-            self._lessons.unlearn(step, delivery.made)
-        elif isinstance(error, AlreadyExists) and holdings.clear_namesakes(missing, step.zones):
-            return self._try(shares, step, trail)
+            state.served_by = offering
+            shortages.forget_disproved(site, offering, result.made)
+        elif isinstance(error, AlreadyExists) and self._clear_namesakes(missing, offering.zones):
+            state.tried.discard(attempt.key)
         else:
-            if not delivery.may_follow:
-                give_back(self._site, missing)
-            if whole and len(shares) == 1 and delivery.made:
-                self._dispatch.policy_zones -= {vm.zone for vm in holdings.roll_back(delivery.made)}
-            miss = FailedTry(step, len(nodes) if whole else 1, error)
-            # Part of a job is queued for this step, and the rest must not queue for another.
-            final = delivery.may_follow or (bool(delivery.queued) and shares[0].fussy)
-            trail.misses.append(self._lessons.learn(miss, final=final))
-        return True
+            if not result.may_follow:
+                give_back(site, {*missing} - {vm.name for vm in result.stopped})
+            self._roll_back(result.stopped, "it was preempted as it started")
+            if attempt.all_or_nothing and len(state.batch) == 1:
+                self._roll_back(result.made, "the job's other VMs failed")
+            # Part of a job is queued here, and the rest must not queue elsewhere.
+            partly_queued = bool(result.queued) and state.batch[0].constrained
+            failed = failover.failed_try(
+                offering,
+                len(payers) if attempt.all_or_nothing else 1,
+                error,
+                zones_at_fault=shortages.zones_at_fault(site, offering, error),
+                region_zones=site.region_zones(self._group.nodeset.region),
+                after_shortage=any(
+                    f.is_shortage for f in (*self._prepared.shortages_met, *self._failed)
+                ),
+                vms_may_follow=result.may_follow or partly_queued,
+            )
+            self._failed.append(failed)
+            if failed.is_shortage:
+                self._prepared.shortages_met.append(failed)
+                shortages.remember(site, self._group.nodeset, failed)
 
-    def _rehearse(self, step: Offering, nodes: Sequence[str], whole: bool) -> None:
-        group, menu, outcome = self._group, self._survey.menu, self._holdings.outcome
-        outcome.queued.update(nodes)
-        outcome.groups.append(
+    def _rehearse(self, attempt: Try, nodes: Sequence[str]) -> None:
+        group, offerings = self._group, self._prepared.offerings
+        self._outcome.queued.update(nodes)
+        self._outcome.groups.append(
             {
                 "nodeset": group.nodeset.nodeset_name,
                 "nodes": hostlist.fold(nodes),
                 "jobs": [job.handle for job in group.jobs],
-                "all_or_nothing": whole,
-                "offerings": [str(each) for each in menu.offerings(group.entries)],
-                "refused_fallbacks": list(menu.refused.values()),
-                "requests": self._dispatch.requests(step, nodes, whole),
+                "all_or_nothing": attempt.all_or_nothing,
+                "offerings": [str(offering) for offering in offerings.in_order(group.entries)],
+                "refused_fallbacks": list(offerings.refused.values()),
+                "requests": self._creator.api_calls(attempt, nodes),
             }
         )
 
-    def _conclude(self, shares: Sequence[JobNodes], trail: Trail) -> None:
-        if missing := nodes_of(self._holdings.wanted(shares)):
-            group, first = self._group, shares[0]
-            size = len(first.nodes) + len(first.peers) if first.job and len(shares) == 1 else 1
-            self._holdings.outcome.failures |= trail.failures(
+    def _conclude(
+        self, state: _Failover, unserved: Sequence[JobNodes], waited_for: str = ""
+    ) -> None:
+        """Record why these jobs have no VMs, and how far their failover came."""
+        site, group, missing = self._site, self._group, nodes_of(unserved)
+        failed = self._relevant(state)
+        no_turn = [attempt for attempt in failed if isinstance(attempt.error, OutOfTime)]
+        failed = [attempt for attempt in failed if attempt not in no_turn]
+        unfinished = bool(missing and (state.out_of_time or no_turn))
+        if unfinished or (state.tried_last_round and (missing or not self._open(state.batch))):
+            tried = state.tried_last_round.union(self._keys(failed)) if unfinished else ()
+            shortages.leave_for_next_round(site, group.nodeset, state.size, tried)
+        if not missing:
+            return
+        first, alone = state.batch[0], len(state.batch) == 1
+        if unfinished:
+            failure = failure_message.out_of_time(failed, len(missing), waited_for)
+        else:
+            size = len(first.nodes) + len(first.nodes_already_up) if first.job and alone else 1
+            pinned = alone and bool(self._companions(first))
+            is_its_own = pinned or len(group.entries) < len(group.nodeset.fallback)
+            scope: Scope = "job" if is_its_own else "nodeset"
+            failure = failure_message.summed_up(failed, len(missing), size, scope)
+            failure = replace(failure, pinned=pinned)
+        cut_short = unfinished or any(attempt.fatal for attempt in failed)
+        self._outcome.failures.update(
+            failure_message.by_node(
                 missing,
-                size,
-                self._survey.menu.refused.values(),
-                withheld=len(group.entries) < len(group.nodeset.fallback),
-                cut_short=self._lessons.fatal is not None,
+                failure,
+                {} if cut_short else state.refusals,
+                self._prepared.offerings.refused.values(),
+                any_call_failed=bool(failed),
             )
+        )
+
+    def _relevant(self, state: _Failover) -> list[FailedTry]:
+        """Return the failed tries, ours and other groups', that say something about this batch."""
+        entries = {0, *self._group.entries}
+        others = [failed for failed in self._prepared.shortages_met if failed not in self._failed]
+        return [
+            failed
+            for failed in (*state.full_reservations, *others, *self._failed)
+            if failed.offering.entry in entries
+            if failed.size <= state.size or not failed.is_shortage
+        ]
+
+    @staticmethod
+    def _keys(failed: Iterable[FailedTry]) -> list[TryKey]:
+        return [failover.key_of(attempt.offering) for attempt in failed]
+
+    def _wait_for_names(self, jobs: Sequence[JobNodes]) -> list[JobNodes]:
+        """Wait until one of the old VMs is gone, and return the jobs that wait for any of them."""
+        names, failures = {vm.name for vm in self._dying}, self._outcome.failures
+        waiting = []
+        for job in jobs:
+            if not names.isdisjoint(job.nodes) and (unserved := self._open([job])):
+                state = self._begin([job])
+                if self._next_try(state, unserved) is None:
+                    self._conclude(state, unserved)
+                elif not (job.constrained and failures.keys() & job.nodes):
+                    waiting.append(job)
+        pause = 0.1
+        while waiting and self._deadlines.may_start():
+            before, self._dying = self._dying, vms.still_there(self._site, self._dying)
+            if len(self._dying) < len(before):
+                return waiting
+            clock.sleep(pause)
+            pause = min(2 * pause, _LONGEST_POLL)
+        for job in waiting:
+            state = replace(self._begin([job]), out_of_time=True)
+            self._conclude(state, self._open([job]), "An earlier VM is still being deleted.")
+        return []
+
+    def _open(self, jobs: Iterable[JobNodes]) -> list[JobNodes]:
+        """Return the jobs' nodes that still need a VM, less the jobs that cannot start."""
+        return _without(jobs, self._blocked, self._outcome)
+
+    def _ready(self, jobs: Iterable[JobNodes]) -> list[JobNodes]:
+        """As `_open`, but less the nodes that must wait for their name."""
+        return _without(jobs, self._blocked | {vm.name for vm in self._dying}, self._outcome)
+
+    def _companions(self, job: JobNodes) -> list[Instance]:
+        """Return the VMs that the rest of a job's must stay beside."""
+        if not job.single_zone:
+            return []
+        have = ChainMap(self._outcome.made, self._outcome.kept)
+        older = self._existing(job.nodes_already_up)
+        return [have[node] for node in job.nodes if node in have] + [
+            vm for vm in older if not vm.stopped and vms.is_ours(self._site, vm)
+        ]
+
+    def _existing(self, nodes: Sequence[str]) -> list[Instance]:
+        return [vm for node in nodes for vm in self._prepared.existing.get(node, ())]
+
+    def _clear(self, instances: Sequence[Instance]) -> None:
+        cleared = leftovers.clear(self._site, instances, self._caller)
+        self._old_ids.update(vm.id for vm in instances)
+        self._blocked.update(cleared.failures)
+        self._outcome.failures.update(cleared.failures)
+        self._outcome.kept.update(cleared.kept)
+        self._outcome.replaced.extend(cleared.replaced)
+        self._dying += () if self._site.dry_run else cleared.replaced
+
+    def _clear_namesakes(self, nodes: Sequence[str], zones: Sequence[str]) -> bool:
+        """Deal with VMs of these names that were not seen before. Return whether there were any."""
+        found, names = self._site.cloud.instances.in_zones(zones, None).instances, set(nodes)
+        new = [vm for vm in found if vm.name in names and vm.id not in self._old_ids]
+        self._clear(new)
+        return bool(new)
+
+    def _roll_back(self, instances: Sequence[Instance], why: str) -> None:
+        """Start deleting new VMs, so that their nodes can be tried elsewhere."""
+        names = [vm.name for vm in instances]
+        self._site.record("rolled_back", names, why, self._group.jobs_by_node.on(names))
+        going = delete(self._site, instances, Purpose.ROLLBACK).deleted
+        self._old_ids.update(vm.id for vm in instances)
+        self._dying += going
+        self._policies.left_by(going)
+        for vm in going:
+            self._outcome.made.pop(vm.name, None)
+
+
+def _without(jobs: Iterable[JobNodes], taken: set[str], outcome: Outcome) -> list[JobNodes]:
+    found = []
+    for job in jobs:
+        nodes = tuple(node for node in job.nodes if node not in taken and outcome.is_open(node))
+        if nodes and not (job.all_or_nothing and not taken.isdisjoint(job.nodes)):
+            found.append(replace(job, nodes=nodes))
+    return found

@@ -1,17 +1,16 @@
 """VMs that already have the names we are about to use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from slurm_gcp import clock
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import Node
-from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.launch import Failure, Outcome
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.policy import ownership
-from slurm_gcp.provision import vms
+from slurm_gcp.policy.deletion import Purpose, SlurmView
+from slurm_gcp.provision import delete, vms
 from slurm_gcp.site import Site
 
 
@@ -21,53 +20,41 @@ class Caller(NamedTuple):
     waited_since: float | None = None
 
 
-def fate(
-    instance: Instance, caller: Caller, *, ours: bool, nodes: Mapping[str, Node] | None, now: float
-) -> Failure | Literal["keep", "replace"]:
-    """Decide about a VM. `nodes` is None if Slurm did not answer."""
-    if not ours:
-        return Failure(
-            Cause.CONFLICT,
-            f"VM {instance.name} already exists in {instance.zone} and is not ours. "
-            "Delete or rename it.",
-            "node",
-        )
-    if until := ownership.held_until(instance, now):
-        message = f"VM {instance.name} is held until {clock_time(until)}."
-        return Failure(
-            Cause.CONFLICT, f"{message} `slurm-gcp release {instance.name}` ends that.", "node"
-        )
-    node = (nodes or {}).get(instance.name)
-    may_be_working = node.up if node else nodes is None and not caller.by_slurm
-    fresh = caller.waited_since is not None and instance.created >= caller.waited_since
-    return "keep" if (may_be_working or fresh) and not instance.stopped else "replace"
-
-
-def clear(site: Site, instances: Sequence[Instance], caller: Caller, *, within: float) -> Outcome:
-    """Delete the leftovers that are ours and idle, and wait until their names are free."""
-    outcome = Outcome()
-    if not instances:
-        return outcome
-    nodes: Mapping[str, Node] | None
-    try:
-        nodes = site.slurm.nodes({each.name for each in instances})
-    except SlurmError:
-        nodes = None
-    for each in instances:
-        verdict = fate(each, caller, ours=vms.is_ours(site, each), nodes=nodes, now=clock.now())
-        if isinstance(verdict, Failure):
-            outcome.failures[each.name] = verdict
-        elif verdict == "keep":
-            outcome.kept[each.name] = each
+def clear(site: Site, instances: Sequence[Instance], caller: Caller) -> Outcome:
+    """Start deleting the leftovers that are ours and idle. Those are the outcome's `replaced`."""
+    views = delete.ask_slurm(site, {vm.name for vm in instances}, Purpose.LEFTOVER)
+    failures, kept, unwanted = {}, {}, []
+    for vm in instances:
+        fate = _fate(vm, views[vm.name], caller, ours=vms.is_ours(site, vm), now=clock.now())
+        if isinstance(fate, Failure):
+            failures[vm.name] = fate
+        elif fate == "keep":
+            kept[vm.name] = vm
         else:
-            outcome.replaced.append(each)
-    if outcome.kept:
-        site.record("kept", outcome.kept, "has a VM that may be at work, so it is left alone")
-    if outcome.replaced and not site.dry_run:
-        site.record("replaced", [each.name for each in outcome.replaced], "replacing a leftover VM")
-        errors = vms.delete(site, outcome.replaced, wait=within)
-        for each in outcome.replaced:
-            if each.id in errors and each.name not in outcome.kept:
-                why = f"the leftover VM {each.name} cannot be deleted: {errors[each.id]}"
-                outcome.failures[each.name] = Failure(Cause.CONFLICT, why, "node")
-    return outcome
+            unwanted.append(vm)
+    site.record("kept", kept, "has a VM that may be at work, so it is left alone")
+    result = delete.delete(site, unwanted, Purpose.LEFTOVER)
+    site.record("replaced", [vm.name for vm in result.deleted], "replacing a leftover VM")
+    for node, why in (result.left_alone | result.failures).items():
+        if node not in kept:
+            message = f"the leftover VM {node} cannot be deleted: {why}"
+            failures[node] = Failure(Cause.CONFLICT, message, "node")
+    return Outcome(failures=failures, kept=kept, replaced=result.deleted)
+
+
+def _fate(
+    vm: Instance, view: SlurmView, caller: Caller, *, ours: bool, now: float
+) -> Failure | Literal["keep", "replace"]:
+    if not ours:
+        message = f"VM {vm.name} already exists in {vm.zone} and is not ours. Delete or rename it."
+        return Failure(Cause.CONFLICT, message, "node")
+    if view.has_running_job and not vm.stopped:
+        return "keep"
+    if until := ownership.held_until(vm, now):
+        message = f"VM {vm.name} is held until {clock_time(until)}."
+        return Failure(
+            Cause.CONFLICT, f"{message} `slurm-gcp release {vm.name}` ends that.", "node"
+        )
+    may_be_working = view.node.up if view.node else not (view.answered or caller.by_slurm)
+    fresh = caller.waited_since is not None and vm.created >= caller.waited_since
+    return "keep" if (may_be_working or fresh) and not vm.stopped else "replace"

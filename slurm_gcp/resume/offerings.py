@@ -31,6 +31,7 @@ class Offerings:
         self._nodeset = nodeset
         # Why each unusable fallback entry cannot be used.
         self.refused: dict[int, str] = {}
+        self._entries: dict[int, list[Offering]] = {}
         template = site.cloud.catalog.template(nodeset.instance_template)
         zones = site.allowed_zones(nodeset)
         if not zones:
@@ -45,7 +46,7 @@ class Offerings:
             return placement.policy_size(nodeset, first.machine_type, first.gpus)
         return None
 
-    def offerings(self, entries: Iterable[int]) -> Iterable[Offering]:
+    def in_order(self, entries: Iterable[int]) -> Iterable[Offering]:
         """Return the nodeset's own offering and these entries', in the order to try them."""
         listed = self._as_listed(entries)
         if self._nodeset.fallback_order == "listed":
@@ -61,11 +62,12 @@ class Offerings:
         yield self.first
         for number in entries:
             try:
-                yield from self.entry(number)
+                if number not in self._entries and number not in self.refused:
+                    self._entries[number] = self.entry(number)
             except CloudError as error:
-                if number not in self.refused:
-                    self.refused[number] = f"fallback {number} is refused: {error}"
-                    log.error("Nodeset %s: %s", self._nodeset.nodeset_name, self.refused[number])
+                self.refused[number] = f"fallback {number} is refused: {error}"
+                log.error("Nodeset %s: %s", self._nodeset.nodeset_name, self.refused[number])
+            yield from self._entries.get(number, ())
 
     def entry(self, number: int) -> list[Offering]:
         """Return one fallback entry's offerings, best first, or raise why it has none."""

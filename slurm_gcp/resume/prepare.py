@@ -6,22 +6,24 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 from more_itertools import map_reduce
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model.capacity_request import queued_nodes
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError, StateError
 from slurm_gcp.model.launch import Failure, failure_of
+from slurm_gcp.model.offering import Shortage
 from slurm_gcp.policy.failover import FailedTry
-from slurm_gcp.provision import flex_start, vms
-from slurm_gcp.provision.in_flight import claimed
+from slurm_gcp.provision import vms
+from slurm_gcp.provision.in_flight import claimed_by_others
 from slurm_gcp.provision.properties import Identity
+from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.resume.offerings import Offerings
 from slurm_gcp.site import Site
 
@@ -32,20 +34,22 @@ _LONGEST_WAIT_FOR_ANOTHER = 120
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
-    menu: Offerings
+    offerings: Offerings
     # The VMs that have the names of the nodes, or of their jobs' other nodes.
     existing: Mapping[str, list[Instance]]
-    # Nodes that wait in a flex-start queue already.
+    # Nodes whose VMs a queued request is waiting for already.
     queued: set[str]
     silent_zones: Collection[str]
     # Groups take turns, so that each knows of the shortages that those before it met.
     turns: threading.Semaphore
-    shared_misses: list[FailedTry] = field(default_factory=list)
+    # What had run out when this resume began, and what any of its groups has met since.
+    known_shortages: Collection[Shortage]
+    shortages_met: list[FailedTry] = field(default_factory=list)
     # By template, so that the boot scripts are read once.
     identities: dict[str, Identity] = field(default_factory=dict)
 
 
-def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Prepared | Failure:
+def prepare(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Prepared | Failure:
     """Look at one nodeset. `jobs` waits for Slurm's answer, so that it and the cloud's overlap."""
     name, nodeset = site.nodeset_name(nodes[0]), nodeset_of(site.config, nodes[0])
     if not isinstance(nodeset, Nodeset):
@@ -54,20 +58,21 @@ def survey(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> P
         return Failure(Cause(stop.cause), stop.explanation)
     try:
         with ThreadPoolExecutor(1) as pool:
-            menu = pool.submit(Offerings, site, nodeset)
+            offerings = pool.submit(Offerings, site, nodeset)
             zones = site.region_zones(nodeset.region)
             peers = (node for job in jobs_on(nodes, jobs()) for node in job.nodes)
             names = {*nodes, *(node for node in peers if site.nodeset_name(node) == name)}
             listing = vms.named(site, names, zones, fail_fast=True)
-            groups = flex_start.our_groups(site, [nodeset]) if nodeset.queues_for_capacity else []
+            requests = capacity_requests(site, [nodeset]) if nodeset.queues_for_capacity else []
             for zone, error in listing.unreachable.items():
                 log.warning("Could not look for leftover VMs in %s: %s", zone, error)
             return Prepared(
-                menu.result(),
-                map_reduce(listing.instances, lambda each: each.name),
-                flex_start.queued_nodes(*groups) & {*nodes},
+                offerings.result(),
+                map_reduce(listing.instances, lambda vm: vm.name),
+                queued_nodes(requests) & {*nodes},
                 listing.unreachable.keys(),
                 threading.Semaphore(2 * site.config.max_concurrent_inserts),
+                site.state.shortages.current(clock.now()),
             )
     except Exception as error:
         return failure_of(error)
@@ -99,9 +104,7 @@ def wait_for_earlier_resumes(site: Site, nodes: Collection[str]) -> float | None
     deadline = clock.monotonic() + _LONGEST_WAIT_FOR_ANOTHER
     with suppress(StateError):
         while not site.dry_run and clock.monotonic() < deadline:
-            claims = sorted(site.state.locks.claims(), key=lambda e: (e.since, e.invocation))
-            earlier = takewhile(lambda each: each.invocation != site.invocation, claims)
-            if claimed(each for each in earlier if each.alive).isdisjoint(nodes):
+            if claimed_by_others(site).isdisjoint(nodes):
                 break
             waited = True
             clock.sleep(0.2)

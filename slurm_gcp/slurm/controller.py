@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from more_itertools import chunked, constrained_batches, map_reduce
+from msgspec.structs import replace
 
 from slurm_gcp.config.names import short_name
 from slurm_gcp.model import slurm_texts
@@ -99,46 +100,106 @@ class Slurm:
         self, *, states: str | None = None, ids: Iterable[int | str] | None = None
     ) -> list[Job]:
         """Return the unfinished jobs, or those in the given states, or those with these ids."""
-        filters = [f"--states={states}"] if states else []
         if ids is None:
-            return [output.job(row) for row in self.queue(output.JOB_FIELDS, *filters)]
+            return list(map(self.job, self.queue(output.JOB_FIELDS, states=states)))
         # Otherwise squeue folds an array's pending tasks into one row, requeued ones too.
-        filters.append("--array")
+        lists = (",".join(map(str, some)) for some in chunked(ids, _NAMES_A_CALL))
         return [
-            output.job(row)
-            for some in chunked(ids, _NAMES_A_CALL)
-            for row in self.queue(output.JOB_FIELDS, *filters, f"--jobs={','.join(map(str, some))}")
+            self.job(row)
+            for some in lists
+            for row in self.queue(output.JOB_FIELDS, "--array", f"--jobs={some}", states=states)
         ]
+
+    def job_records(self, jobs: Iterable[Job]) -> list[Job]:
+        """Read these jobs again, as one Job for each record that Slurm keeps of them."""
+        ids = {(job.array_id or job.id) if job.is_folded else job.whole_id for job in jobs}
+        return [job for job, _ in output.by_record(self.jobs(ids=ids))]
+
+    def job(self, row: dict[str, str]) -> Job:
+        job = output.job(row)
+        if job.state == "CONFIGURING" and job.id in self.cron_jobs:
+            # A requeue would skip this run.
+            return replace(job, may_requeue=False)
+        return replace(job, may_requeue_unstarted=True) if self._requeues_unstarted else job
+
+    def excluded_nodes(self) -> dict[int, str]:
+        """Return the ExcNodeList of each job, by id. Slurm 22.05 has no long name for the field."""
+        lines = self.commands.run("squeue", "-h", "-a", "--array", "-o", "%A %x").splitlines()
+        pairs = (line.partition(" ") for line in lines)
+        return {
+            int(key): output.text_of(hosts.strip()) for key, _, hosts in pairs if key.isdecimal()
+        }
+
+    @cached_property
+    def cron_jobs(self) -> frozenset[int]:
+        """Return the ids of the scrontab jobs, which take no update."""
+        if "enable" not in (self.conf.get("ScronParameters") or "").lower():
+            return frozenset()
+        found = re.findall(r"^JobId=(\d{1,10}) .* CronJob=Yes ", self.show("job"), re.MULTILINE)
+        return frozenset(map(int, found))
+
+    @cached_property
+    def highest_computed_priority(self) -> int:
+        """Return the most that Slurm's own formula can give, or 0 if priorities never change."""
+        settings = self.settings()
+        if settings.get("prioritytype") == "priority/basic":
+            return 0
+        weights = (text for key, text in settings.items() if key.startswith("priorityweight"))
+        return max(
+            1, sum(int(number) for text in weights for number in re.findall(r"\b\d+\b", text))
+        )
+
+    @cached_property
+    def delays_every_requeue(self) -> bool:
+        """Slurm 22.05 does not delay a job that is requeued before any of its nodes is up."""
+        return not self.settings().get("slurm_version", "").startswith("22.")
+
+    @cached_property
+    def _requeues_unstarted(self) -> bool:
+        """With JobRequeue=0, Requeue=0 is no choice of the job's owner."""
+        parameters = (self.conf.get("SchedulerParameters") or "").lower()
+        return self.conf.get("JobRequeue") == "0" or "requeue_on_resume_failure" in parameters
 
     def show(self, *what: str, harmless: str | None = None) -> str:
         """Return scontrol's records, a line each, those of hidden partitions too."""
         return self.commands.run("scontrol", "-a", "-o", "show", *what, harmless=harmless)
 
-    def queue(self, fields: tuple[str, ...], *filters: str) -> list[dict[str, str]]:
+    def queue(
+        self, fields: tuple[str, ...], *filters: str, states: str | None = None
+    ) -> list[dict[str, str]]:
         # Users choose their jobs' names, so only a delimiter that they cannot guess is safe.
         delimiter = f"\x1f{os.urandom(6).hex()}\x1f"
         layout = ",".join(f"{field}:{delimiter}" for field in fields)
+        # squeue would leave out an expedited job, and before Slurm 25.11 has no name for its state.
+        in_states = [f"--states={states}"] if states and states != "PENDING" else []
         answer = self.commands.run(
-            "squeue", "-h", "-a", *filters, "-O", layout, harmless="Invalid job id"
+            "squeue", "-h", "-a", *in_states, *filters, "-O", layout, harmless="Invalid job id"
         )
-        return output.rows(answer, fields, delimiter)
+        rows = output.rows(answer, fields, delimiter)
+        return (
+            [row for row in rows if row["State"] in output.PENDING] if states == "PENDING" else rows
+        )
 
     def set_state(self, names: Collection[str], state: str, reason: str | None = None) -> None:
         because = [f"reason={as_reason(reason)}"] if reason else []
-        # IDLE is refused to a node that has been given a job since we looked.
-        harmless = "Invalid node state" if state == "IDLE" else None
-        if state == "POWER_DOWN_FORCE":
-            with suppress(SlurmError):
-                self._lend_addresses(names)
+        # These are refused to a node that has been given a job since we looked.
+        harmless = "Invalid node state" if state in ("IDLE", "RESUME") else None
         for hosts in _hostlists(names):
             self._update(f"nodename={hosts}", f"state={state}", *because, harmless=harmless)
+
+    def update_jobs(self, jobs: Iterable[Job], **fields: str) -> None:
+        terms = [f"{key}={value}" for key, value in fields.items()]
+        # A job may have started or ended since we looked, and a scrontab job takes no update.
+        harmless = "no longer pending|already finished|Invalid job id|scrontab"
+        for some in _job_lists(job.handle for job in jobs):
+            self._update(f"jobid={some}", *terms, harmless=harmless)
 
     def set_admin_comment(self, jobs: Iterable[Job], text: str) -> None:
         """Put our text in each job's AdminComment, or with no text take it out."""
         changes = ((slurm_texts.with_our_text(job.admin_comment, text), job) for job in jobs)
         wanted = [(comment, job) for comment, job in changes if comment != job.admin_comment]
         for comment, group in map_reduce(wanted, lambda e: e[0], lambda e: e[1]).items():
-            self._update_jobs(group, f"AdminComment={comment}")
+            self.update_jobs(group, AdminComment=comment)
 
     def notify(self, job: Job, text: str) -> None:
         """Print a line on the terminal of an srun or salloc."""
@@ -146,12 +207,14 @@ class Slurm:
 
     def set_start(self, jobs: Iterable[Job], moment: float | None) -> None:
         """Let pending jobs start at this moment, or with None at once."""
-        self._update_jobs(jobs, f"StartTime={_time(moment)}")
+        self.update_jobs(jobs, StartTime=slurm_time(moment))
 
     def requeue(self, jobs: Iterable[int | str]) -> None:
+        # Without Incomplete, a job that has just been cancelled or has ended would run again.
         # For a heterogeneous job, this complains of the components that are pending already.
+        harmless = "is pending|already finished|Invalid job id"
         for some in _job_lists(map(str, jobs)):
-            self._change("requeue", some, harmless="is pending|already finished")
+            self._change("requeue", "Incomplete", some, harmless=harmless)
 
     def reserve(
         self,
@@ -166,9 +229,9 @@ class Slurm:
         terms = [
             f"ReservationName={name}",
             f"Nodes={hostlist.fold(nodes)}",
-            f"EndTime={_time(end)}",
+            f"EndTime={slurm_time(end)}",
         ]
-        begins = f"StartTime={_time(start)}"
+        begins = f"StartTime={slurm_time(start)}"
         # Root is the one user who has an association wherever accounting is enforced.
         create = ["create", "reservation", *terms, begins, "Users=root", f"Flags={flags}"]
         try:
@@ -189,14 +252,14 @@ class Slurm:
     def reconfigure(self) -> None:
         self._change("reconfigure")
 
-    def _lend_addresses(self, names: Collection[str]) -> None:
+    def lend_addresses(self, nodes: Iterable[Node]) -> None:
         """Keep slurmctld from looking up nodes that never registered, and so have no address.
 
         Slurm 22.05 calls a node that is forced down. Debian's build retries a failed look-up for
         ten seconds a node, and answers nobody meanwhile. The power-down takes the address away.
         """
         if "cloud_reg_addrs" in (self.conf.get("SlurmctldParameters") or "").lower():
-            without = [each.name for each in self.nodes(names).values() if not each.has_address]
+            without = [node.name for node in nodes if not node.has_address]
             for some in chunked(without, _NAMES_A_CALL):
                 loopback = ",".join(["127.0.0.1"] * len(some))
                 self._update(f"nodename={hostlist.fold(some)}", f"nodeaddr={loopback}")
@@ -209,11 +272,6 @@ class Slurm:
             raise ReadOnly(f"scontrol {' '.join(arguments)}")
         self.commands.run("scontrol", *arguments, harmless=harmless)
 
-    def _update_jobs(self, jobs: Iterable[Job], term: str) -> None:
-        # A job may have started or ended since we looked.
-        for some in _job_lists(job.handle for job in jobs):
-            self._update(f"jobid={some}", term, harmless="no longer pending|already finished")
-
 
 def as_reason(text: str) -> str:
     """Return a node's reason as Slurm is given it, and will give it back."""
@@ -221,7 +279,7 @@ def as_reason(text: str) -> str:
     return one_line(text, _LONGEST_REASON).replace('"', "'")
 
 
-def _time(moment: float | None) -> str:
+def slurm_time(moment: float | None) -> str:
     # A local time would be ambiguous in the hour that repeats when the clocks go back.
     return "now" if moment is None else f"uts{int(moment)}"
 

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from more_itertools import map_reduce
 
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import SlurmError
+from slurm_gcp.policy.job_restrictions import is_restricted
 from slurm_gcp.slurm import output
 from slurm_gcp.slurm.controller import Slurm
 
@@ -56,7 +57,7 @@ class Needs:
 
 def pending(slurm: Slurm, job: int | None = None) -> list[tuple[Job, Needs]]:
     """Return the pending jobs, or one of them, by falling priority. Each array task is a job."""
-    rows = slurm.queue(_FIELDS, "--states=PENDING", f"--jobs={job}" if job else "--array")
+    rows = slurm.queue(_FIELDS, f"--jobs={job}" if job else "--array", states="PENDING")
     if not rows:
         return []
     text = slurm.show("job", *([str(job)] if job else []), harmless="Invalid job id")
@@ -68,9 +69,27 @@ def pending(slurm: Slurm, job: int | None = None) -> list[tuple[Job, Needs]]:
         if number not in known:
             # A second record is some job's comment, and there is no telling which.
             record, *more = records.get(f"JobId={number}", [""])
-            known[number] = _needs(row, "" if more else record)
+            known[number] = _as_its_owner_asked(
+                output.job(row), _needs(row, "" if more else record)
+            )
         found.append((output.job(row), known[number]))
-    return sorted(found, key=lambda each: (-each[0].priority, each[0].id))
+    return sorted(found, key=lambda each: (each[0].rank[0], each[0].id))
+
+
+def pending_records(slurm: Slurm) -> list[tuple[Job, Needs, int]]:
+    """As `pending`, but array tasks that can be updated as one are one job, with their number."""
+    found = pending(slurm)
+    wanted = {job.id: its for job, its in found}
+    return [
+        (job, wanted[job.id], tasks) for job, tasks in output.by_record(job for job, _ in found)
+    ]
+
+
+def _as_its_owner_asked(job: Job, found: Needs) -> Needs:
+    """Leave out the nodes that we keep the job off."""
+    if job.saved.checksum and is_restricted(job, found.excluded):
+        return replace(found, excluded=frozenset(output.hosts(job.saved.exclude)))
+    return found
 
 
 def _needs(row: Mapping[str, str], record: str) -> Needs:

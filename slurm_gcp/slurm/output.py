@@ -1,7 +1,10 @@
 """Reading what Slurm's commands print. An answer that is cut short is an error, never a result."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+from more_itertools import map_reduce
+from msgspec.structs import replace
 
 from slurm_gcp.model.cluster import Job, Node, NodeResources, SlurmReservation
 from slurm_gcp.model.errors import SlurmError, UsageError
@@ -13,6 +16,8 @@ JOB_FIELDS = (
     "BatchHost", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit",
     "admin_comment", "Name",
 )  # fmt: skip
+# From Slurm 25.11, a requeued job may come first. It waits like any other.
+PENDING = ("PENDING", "EXPEDITING")
 STATE_LAYOUT = "StateComplete:|,Reason:"
 _EMPTY = frozenset({"", "(null)", "N/A", "n/a", "None", "NONE", "Unknown"})
 # A reason's first line ends with who set it and when, unless it comes from slurm.conf.
@@ -132,7 +137,7 @@ def partitions(text: str) -> dict[str, dict[str, str]]:
 def settings(text: str) -> dict[str, str]:
     """Read `scontrol show config`, by lower-case key."""
     pairs = (line.partition("=") for line in text.splitlines())
-    return {key.strip().lower(): _text(rest.strip()) for key, equals, rest in pairs if equals}
+    return {key.strip().lower(): text_of(rest.strip()) for key, equals, rest in pairs if equals}
 
 
 def rows(text: str, fields: tuple[str, ...], delimiter: str) -> list[dict[str, str]]:
@@ -141,7 +146,7 @@ def rows(text: str, fields: tuple[str, ...], delimiter: str) -> list[dict[str, s
     if len(cells) % len(fields) or rest.strip() or (cells and not rest):
         raise SlurmError("squeue's answer is cut short.")
     found = [
-        dict(zip(fields, map(_text, cells[start : start + len(fields)]), strict=True))
+        dict(zip(fields, map(text_of, cells[start : start + len(fields)]), strict=True))
         for start in range(0, len(cells), len(fields))
     ]
     for row in found:
@@ -157,10 +162,11 @@ def job(row: dict[str, str]) -> Job:
     return Job(
         id=number,
         handle=handle,
-        state=row["State"],
+        state="PENDING" if row["State"] in PENDING else row["State"],
         reason=row["Reason"],
         partition=row["Partition"],
-        nodes=hosts(row["NodeList"]),
+        # Slurm 22.05 goes on showing the nodes of a job that was requeued before they were up.
+        nodes=() if row["State"] in PENDING else hosts(row["NodeList"]),
         user=row["UserName"],
         account=row["Account"],
         qos=row["QOS"],
@@ -181,6 +187,34 @@ def job(row: dict[str, str]) -> Job:
     )
 
 
+def task_count(job: Job) -> int:
+    """Count the tasks of an array that squeue has folded into one row.
+
+    >>> task_count(Job(7, "7_[1-9:4,20%2]")), task_count(Job(7, "7_3"))
+    (4, 1)
+    """
+    ranges = re.findall(
+        r"(\d+)(?:-(\d+))?(?::(\d+))?", job.handle.partition("_[")[2].partition("%")[0]
+    )
+    return sum(len(range(int(a), int(b or a) + 1, int(step or 1))) for a, b, step in ranges) or 1
+
+
+def by_record(jobs: Iterable[Job]) -> list[tuple[Job, int]]:
+    """Fold the array tasks that Slurm keeps in one record, and say how many each stands for."""
+    found = []
+    for first, *rest in map_reduce(jobs, lambda task: task.id).values():
+        # A hostlist writes ranges as an array does.
+        tasks = (
+            hostlist.fold(f"_{task.handle.partition('_')[2]}" for task in (first, *rest))
+            if rest
+            else ""
+        )
+        found.append(
+            (replace(first, handle=f"{first.array_id}{tasks}") if rest else first, 1 + len(rest))
+        )
+    return found
+
+
 def value(record: str, key: str) -> str:
     """Return the first value of a key in one of scontrol's records, or "" if it has none."""
     start = record.find(f" {key}=")
@@ -188,7 +222,7 @@ def value(record: str, key: str) -> str:
         return ""
     start += len(key) + 2
     end = record.find(" ", start)
-    return _text(record[start:end] if end >= 0 else record[start:])
+    return text_of(record[start:end] if end >= 0 else record[start:])
 
 
 def whole(text: str) -> int:
@@ -233,7 +267,7 @@ def _reason(text: str) -> str:
     return text[: end.start()] if end else text
 
 
-def _text(word: str) -> str:
+def text_of(word: str) -> str:
     return "" if word in _EMPTY else word
 
 

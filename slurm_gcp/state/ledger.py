@@ -210,6 +210,22 @@ class Ledger:
         self._record(entries, drop=[entry for entry in swapped if entry not in entries])
         return None
 
+    def add_placeholders(self, entries: Iterable[Entry]) -> None:
+        """Take room for VMs that have yet to be asked for. Admitting a key replaces its own."""
+        held = {
+            (key, owner): Charge("placed", queue, pool, _amounts(resources), placeholder=True)
+            for key, owner, queue, pool, resources, *_ in entries
+        }
+        if held:
+            self._record(held, drop=())
+
+    def remove_placeholders(self, keys: Collection[str]) -> None:
+        if keys:
+            found = self._tables.owned_entries(keys)
+            self._tables.write(
+                drop=[entry for entry, charge in found.items() if charge.placeholder]
+            )
+
     def would_refuse(
         self, queue: LimitScope, resources: Resources, pool: str | None = None
     ) -> Refusal | None:

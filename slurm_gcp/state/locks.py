@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slurm_gcp import clock
-from slurm_gcp.model.errors import StateError, Throttled
+from slurm_gcp.model.errors import OutOfTime, StateError
 from slurm_gcp.state.files import Files
 
 log = logging.getLogger(__name__)
@@ -92,14 +92,13 @@ class Locks:
     def insert_slot(self, within: float) -> Iterator[None]:
         """Wait for one of the slots that all our processes share."""
         deadline = clock.monotonic() + within
-        no_turn = Throttled("max_concurrent_inserts left no turn before ResumeTimeout.")
         if not self._own_inserts.acquire(timeout=within):
-            raise no_turn
+            raise OutOfTime
         with ExitStack() as held:
             held.callback(self._own_inserts.release)
             while (slot := self._free_slot()) is None:
                 if clock.monotonic() > deadline:
-                    raise no_turn
+                    raise OutOfTime
                 clock.sleep(random.uniform(_POLL, 3 * _POLL))
             if slot >= 0:
                 held.callback(os.close, slot)

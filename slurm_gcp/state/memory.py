@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,6 +12,8 @@ from slurm_gcp.model.offering import Shortage, Stock
 from slurm_gcp.state.database import Database
 
 _STOCK = "(machine_type, zone, model, reservation, attached_gpu, compact) = (?, ?, ?, ?, ?, ?)"
+
+Value = TypeVar("Value")
 
 
 class Table:
@@ -93,6 +95,9 @@ class Deferrals(Table):
     def remove(self, jobs: Iterable[int]) -> None:
         self._database.write("DELETE FROM deferrals WHERE job = ?", zip(jobs))
 
+    def remove_before(self, moment: float) -> None:
+        self._database.write("DELETE FROM deferrals WHERE until < ?", [(moment,)])
+
 
 class Notes(Table):
     """JSON values by name: caches, and what the last sync saw."""
@@ -105,6 +110,13 @@ class Notes(Table):
             if max_age is None or 0 <= clock.now() - written <= max_age:
                 return json.loads(value)
         return None
+
+    def read(self, key: str, kind: type[Value], max_age: float | None = None) -> Value | None:
+        """Return a note as this type. Another release may have given it another form."""
+        try:
+            return msgspec.convert(self.get(key, max_age), kind)
+        except msgspec.ValidationError:
+            return None
 
     def put(self, key: str, value: object) -> None:
         row = (key, json.dumps(value), clock.now())

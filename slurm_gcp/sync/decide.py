@@ -4,16 +4,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec.structs import astuple
-
 from slurm_gcp.config.names import managed_nodesets, split_name
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.cloud import Instance, region_of
-from slurm_gcp.model.cluster import Node
+from slurm_gcp.model.capacity_request import queued_nodes
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cluster import SIGNAL_LINGERS, Node
 from slurm_gcp.nodes import pauses
 from slurm_gcp.policy import ownership
-from slurm_gcp.provision import flex_start
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.sync import rules
 from slurm_gcp.sync.rules import IN_ORDER, UNKNOWN, Action, NodeFacts, Rule
@@ -23,8 +21,6 @@ from slurm_gcp.sync.snapshot import Snapshot
 _LONGEST_TO_CLAIM = 20
 _STUCK_AFTER = 600
 _MOST_RELAUNCHES = 2
-# Slurm resends the signal that ends a job for ten seconds, and it would hit the job's next run.
-_SIGNAL_LINGERS = 15
 _CLOCK_SKEW = 30
 
 
@@ -40,7 +36,7 @@ class PassMemory:
 
     def still_signalled(self, now: float) -> dict[str, float]:
         """Return the part of `lost_at` whose jobs Slurm may still be trying to end."""
-        return {name: at for name, at in self.lost_at.items() if 0 <= now - at < _SIGNAL_LINGERS}
+        return {name: at for name, at in self.lost_at.items() if 0 <= now - at < SIGNAL_LINGERS}
 
 
 class Decision(NamedTuple):
@@ -58,19 +54,14 @@ def decide(
     config: Config, snapshot: Snapshot, past: PassMemory, names: Collection[str] | None = None
 ) -> list[Decision]:
     """Decide about `names`, or else about every node of ours that is not plainly in order."""
-    # Most of a large cluster is alike, and the table cares only for kinds of things.
-    verdicts: dict[tuple[object, ...], tuple[Rule, bool]] = {}
-    decisions = []
-    for facts in _facts(config, snapshot, past, names):
-        node = facts.node
-        kind = (node.state, node.reason, facts.vm and facts.vm.status, astuple(facts)[3:])
-        if not (verdict := verdicts.get(kind)):
-            rule = rules.decide(facts)
-            verdict = verdicts[kind] = rule, rule is IN_ORDER and not (node.booting or node.down)
-        rule, plain = verdict
-        if names is not None or not plain:
-            decisions.append(Decision(facts, rule))
-    return decisions
+    return [
+        Decision(facts, rule)
+        for facts in _facts(config, snapshot, past, names)
+        if (rule := rules.decide(facts)) is not IN_ORDER
+        or facts.node.booting
+        or facts.node.down
+        or names is not None
+    ]
 
 
 def memory_after(decisions: Sequence[Decision], past: PassMemory, now: float) -> PassMemory:
@@ -95,13 +86,12 @@ def _facts(
 ) -> Iterator[NodeFacts]:
     now, cluster = snapshot.now, config.slurm_cluster_name
     nodesets = {each.nodeset_name: each for each in managed_nodesets(config)}
-    regions = {name: each.region for name, each in nodesets.items()}
     sizes = {name: (each.node_count_static, each.size) for name, each in nodesets.items()}
     held_nodes = {vm.name for vm in snapshot.all_instances() if ownership.held_until(vm, now)}
     just_lost = past.still_signalled(now)
-    retry_seconds = min(_LONGEST_TO_CLAIM, config.orphan_grace or 1)
+    time_to_claim = min(_LONGEST_TO_CLAIM, config.orphan_grace or 1)
     with_job = {node for job in snapshot.jobs if job.state != "PENDING" for node in job.nodes}
-    queued = flex_start.queued_nodes(*snapshot.groups)
+    queued = queued_nodes(snapshot.requests)
     orphaned = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
     cooling = {node for cooldown in snapshot.cooldowns for node in cooldown.nodes}
     lives = {each.node: each for each in snapshot.usage.values() if each.ended is None}
@@ -120,9 +110,7 @@ def _facts(
         life, held = lives.get(name), name in held_nodes
         mark = marks.get(nodeset) if marks and (node.off or node.going_down) else None
         suspect_for = now - past.suspect_since.get(name, now)
-        in_doubt = bool(snapshot.unreachable) and not snapshot.unreachable.keys().isdisjoint(
-            (regions.get(nodeset), life and region_of(life.zone))
-        )
+        in_doubt = bool(snapshot.silent) and snapshot.may_hide_vm(config, name, life)
         yield NodeFacts(
             name,
             node,
@@ -146,7 +134,7 @@ def _facts(
             duplicate=duplicate,
             duplicate_is_surplus=not held
             and _is_surplus(duplicate, node, now - config.orphan_grace),
-            abandoned=name in orphaned or suspect_for >= retry_seconds,
+            abandoned=name in orphaned or suspect_for >= time_to_claim,
             may_relaunch=(
                 past.relaunches.get(name, 0) < _MOST_RELAUNCHES
                 and not (node.out_of_service or nodeset in marks)

@@ -14,8 +14,9 @@ from slurm_gcp.model.errors import CloudError, SlurmError, StateError
 from slurm_gcp.model.history import Attempt
 from slurm_gcp.model.text import some_of
 from slurm_gcp.nodes import cooldowns, pauses
-from slurm_gcp.provision import flex_start, vms
+from slurm_gcp.provision import vms
 from slurm_gcp.provision.in_flight import claimed
+from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
 from slurm_gcp.sync.snapshot import Snapshot
 
@@ -34,7 +35,7 @@ def observe(site: Site) -> Snapshot:
     # Launches are read first and last, so that one which ends or starts meanwhile is not missed.
     before = _launches(site, snapshot)
     with ThreadPoolExecutor(8) as pool:
-        tasks = [pool.submit(read, site, snapshot) for read in (_slurm, _closures)]
+        tasks = [pool.submit(read, site, snapshot) for read in (_slurm, _closed_nodesets)]
         listed = pool.submit(_usual_zones, site, snapshot)
         swept = pool.submit(_sweep, site, snapshot)
         snapshot.usage = site.state.usage.live()
@@ -59,6 +60,7 @@ def look_again(site: Site, snapshot: Snapshot, names: Collection[str]) -> Snapsh
         instances={},
         foreign_vms={},
         unreachable=dict(snapshot.unreachable),
+        silent=set(snapshot.silent),
     )
     known = [vm for name in names for vm in snapshot.instances.get(name, ())]
     _absorb(site, fresh, site.cloud.instances.at((vm.zone, vm.name) for vm in known))
@@ -96,7 +98,7 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
 
 
 def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
-    """List the groups and VMs in the nodesets' regions, and return the zones."""
+    """List the queued requests and the VMs in the nodesets' regions, and return the zones."""
     nodesets = managed_nodesets(site.config)
     zones: set[str] = set()
     for region in {each.region for each in nodesets}:
@@ -106,9 +108,10 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
             snapshot.unreachable[region] = str(error)
     try:
         # Before the VMs, so that a request which has just been filled shows its VMs.
-        snapshot.groups = flex_start.our_groups(site, nodesets)
+        snapshot.requests = capacity_requests(site, nodesets)
     except CloudError as error:
         snapshot.unreachable |= {e.region: str(error) for e in nodesets if e.queues_for_capacity}
+    snapshot.silent.update(snapshot.unreachable)
     _absorb(site, snapshot, vms.in_zones(site, zones))
     return zones
 
@@ -142,6 +145,7 @@ def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:
             snapshot.instances[each.name] = [each]
     for zone, error in listing.unreachable.items():
         snapshot.unreachable[region_of(zone)] = f"{zone} cannot be listed: {error}"
+        snapshot.silent.add(zone)
 
 
 def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
@@ -150,9 +154,7 @@ def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
     missing = {
         (each.zone, each.node)
         for key, each in snapshot.usage.items()
-        if key not in listed
-        and each.ended is None
-        and region_of(each.zone) not in snapshot.unreachable
+        if key not in listed and each.ended is None and not snapshot.is_silent(each.zone)
     }
     _absorb(site, snapshot, site.cloud.instances.at(missing))
 
@@ -168,7 +170,7 @@ def _policies(site: Site, snapshot: Snapshot, with_vms: set[str]) -> None:
                 snapshot.gaps.append(f"the placement policies of {region}: {error}")
 
 
-def _closures(site: Site, snapshot: Snapshot) -> None:
+def _closed_nodesets(site: Site, snapshot: Snapshot) -> None:
     stops = pauses.by_stops(site.config, site.state.stops.all())
     if site.state.database.trouble:
         snapshot.maybe_closed.update(site.config.nodeset)

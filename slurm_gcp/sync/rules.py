@@ -87,6 +87,11 @@ class NodeFacts(Struct, frozen=True):
         return (node.up and not node.told_to_go) or (node.booting and self.had_vm)
 
     @property
+    def retiring(self) -> bool:
+        """With PowerDownOnIdle, a node has the power_down flag for as long as it has a job."""
+        return "power_down" in self.node.state and self.node.drained
+
+    @property
     def unwanted(self) -> bool:
         return self.vm is not None and (self.node.off or self.node.going_down) and not self.held
 
@@ -104,6 +109,10 @@ class Rule(NamedTuple):
 
 A = Action
 # fmt: off
+VM_IS_GONE = Rule(
+    lambda c: c.node.going_down and c.vm is None and not (
+        c.mark or c.mark_unknown or c.has_job or c.just_lost),
+    A.RESTORE, "its VM is gone, so it need not wait for SuspendTimeout")
 RULES = (
     Rule(lambda c: c.launching,
          A.NONE, "a launch is under way"),
@@ -155,7 +164,8 @@ RULES = (
     Rule(lambda c: c.node.booting and c.lost,
          A.RELEASE, f"{texts.RESUME_DIED}, or was refused"),
 
-    Rule(lambda c: "power_down" in c.node.state or (c.node.going_down and not c.mark),
+    VM_IS_GONE,
+    Rule(lambda c: c.node.told_to_go or c.retiring or (c.node.going_down and not c.mark),
          A.NONE, "it is powering down"),
     Rule(lambda c: c.duplicate and not (c.duplicate.stopped or c.held),
          A.RETIRE, "two VMs have its name, and either may be at work"),
@@ -176,8 +186,10 @@ RULES = (
          A.UNDRAIN, "what kept it out of scheduling is over"),
     Rule(lambda c: c.static and c.node.off and not (c.cooling or c.vm_unknown),
          A.POWER_UP, "it is a static node"),
+    Rule(lambda c: c.node.off and "not_responding" in c.node.state,
+         A.RESTORE, "Slurm would give it no job after a reconfigure, since it does not respond"),
     # Forced down while booting, a node is lost to the backfill scheduler until its state is set.
-    Rule(lambda c: c.node.off and c.node.released_by_us and not c.cooling,
+    Rule(lambda c: c.node.off and c.node.taken_down_by_us and not c.cooling,
          A.REFRESH, "its last failure is over"),
 )
 # fmt: on

@@ -47,12 +47,3 @@ def confirmed(
         return second if same_vm else Decision(first.facts, _CHANGED)
 
     return [judged(each) if each.facts.name in names else each for each in decisions]
-
-
-def still_due(site: Site, decisions: list[Decision]) -> list[Decision]:
-    """Drop the lesser steps on nodes that an administrator has marked since the snapshot."""
-    lesser = {each.facts.name for each in decisions if not each.rule.action.destructive}
-    free: set[str] = set()
-    with site.best_effort("look at the nodes again"):
-        free = {n for n, e in site.slurm.nodes(lesser).items() if not e.marked_by_administrator}
-    return [each for each in decisions if each.facts.name in free or each.facts.name not in lesser]

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from slurm_gcp.model.cloud import Instance, InstanceGroup, Policy
+from slurm_gcp.config.names import nodeset_of
+from slurm_gcp.config.schema import Config, Nodeset
+from slurm_gcp.model.capacity_request import CapacityRequest
+from slurm_gcp.model.cloud import Instance, Policy, region_of
 from slurm_gcp.model.cluster import Cooldown, Job, Node
 from slurm_gcp.model.history import Attempt, Usage
+from slurm_gcp.policy.ownership import may_be_in
 from slurm_gcp.state.locks import Claim
 
 
@@ -13,6 +17,8 @@ class Snapshot:
     now: float
     # The last event that was recorded before anything was read.
     last_event: int = 0
+    # When the pass before this one ran.
+    last_pass: float | None = None
     # Why Slurm's side is missing, if it is.
     slurm_error: str | None = None
     nodes: dict[str, Node] = field(default_factory=dict)
@@ -27,8 +33,10 @@ class Snapshot:
     foreign_vms: dict[str, Instance] = field(default_factory=dict)
     # By region, why a VM that was not listed there may exist all the same.
     unreachable: dict[str, str] = field(default_factory=dict)
+    # The zones at fault, or the region's name if the doubt covers all of it.
+    silent: set[str] = field(default_factory=set)
     policies: list[Policy] = field(default_factory=list)
-    groups: list[InstanceGroup] = field(default_factory=list)
+    requests: list[CapacityRequest] = field(default_factory=list)
     preempted: set[str] = field(default_factory=set)
 
     # Nodes that a live resume or a request still at work may be creating; None if unknown.
@@ -44,6 +52,18 @@ class Snapshot:
     gaps: list[str] = field(default_factory=list)
     # Why regions that no nodeset uses could not be searched, if they could not.
     unswept: str | None = None
+
+    def is_silent(self, zone: str) -> bool:
+        return zone in self.silent or region_of(zone) in self.silent
+
+    def may_hide_vm(self, config: Config, node: str, life: Usage | None) -> bool:
+        """Whether the node's VM could be where we cannot see. `life` is of the VM that we know."""
+        if life:
+            return self.is_silent(life.zone)
+        nodeset = nodeset_of(config, node)
+        if isinstance(nodeset, Nodeset) and nodeset.region in self.silent:
+            return True
+        return any(may_be_in(config, node, zone) for zone in self.silent)
 
     def all_instances(self) -> list[Instance]:
         return [each for namesakes in self.instances.values() for each in namesakes]

@@ -1,5 +1,8 @@
 """Under a limit a job waits, knows why, and starts when there is room."""
 
+import re
+from datetime import datetime
+
 import pytest
 
 from slurm_gcp.model.labels import label_value
@@ -8,12 +11,22 @@ pytestmark = pytest.mark.cluster
 
 
 def deferred(world, job):
-    def waits():
-        reasons = set(world.field(job, "Reason").split())
-        return reasons == {"BeginTime"} and not any((world.state_dir / "claims").iterdir())
+    """Wait until the job is kept in the queue, with no start time in the future."""
 
-    world.until(waits, f"job {job} is deferred")
+    def waits():
+        kept = "slurm-gcp-saved" in world.field(job, "admin_comment")
+        pending = set(world.cluster.job_state(job).split()) == {"PENDING"}
+        return kept and pending and not any((world.state_dir / "claims").iterdir())
+
+    world.until(waits, f"job {job} waits for room")
+    (record, *_) = world.scontrol("-o", "show", "job", str(job)).splitlines()
+    eligible = re.search(r"EligibleTime=(\S+)", record)[1]
+    assert eligible == "Unknown" or datetime.fromisoformat(eligible) <= datetime.now()
     return world.field(job, "admin_comment")
+
+
+def excluded(world, job):
+    return world.cluster.run("squeue", "-h", "-j", str(job), "-o", "%x").strip()
 
 
 def test_room_for_three_vms_gets_six_jobs_done(world):
@@ -30,7 +43,7 @@ def test_room_for_three_vms_gets_six_jobs_done(world):
     for job in jobs:
         world.until_job(job, "COMPLETED", syncing=True, timeout=150)
     assert max(counts) == 3
-    assert max(int(world.field(job, "RestartCnt")) for job in jobs) in (1, 2)
+    assert max(int(world.field(job, "RestartCnt")) for job in jobs) <= 1
     assert "slurm-gcp" not in cluster.run("scontrol", "show", "reservation")
 
 
@@ -66,23 +79,48 @@ def test_idle_vms_that_are_too_few_do_not_wake_a_job(world):
     for node in ("c-n-0", "c-n-1"):
         world.until_node(node, "IDLE", without=("COMPLETING", "POWERED_DOWN"))
     world.sync()
-    assert world.field(job, "Reason") == "BeginTime"
+    assert "never fit" in deferred(world, job)
     assert world.field(job, "RestartCnt") == "1"
 
 
-@pytest.mark.slow
-def test_an_idle_vm_wakes_a_job_but_only_once_if_it_is_no_use(world):
+def test_an_idle_vm_that_a_job_cannot_use_makes_room_for_it(world):
     world.setup(top={"limits": {"max_nodes": 1}})
     world.start(SuspendTime=600)
     first = world.submit()
     world.until_job(first, "RUNNING")
-    fussy = world.submit("-w", "c-n-5")
-    deferred(world, fussy)
+    named = world.submit("-w", "c-n-5")
+    deferred(world, named)
     world.cluster.run("scancel", str(first))
-    world.until(lambda: world.field(fussy, "RestartCnt") == "2", syncing=True)
-    deferred(world, fussy)
-    world.sync()
-    assert (world.field(fussy, "Reason"), world.field(fussy, "RestartCnt")) == ("BeginTime", "2")
+    world.until_job(named, "RUNNING", syncing=True)
+    assert (world.cloud.names(), world.field(named, "RestartCnt")) == (["c-n-5"], "1")
+
+
+def test_a_job_gets_its_own_exclusions_and_its_priority_back_after_a_lost_database(world):
+    world.setup(top={"limits": {"max_nodes": 1}})
+    world.start(PriorityType="priority/basic")
+    job = world.submit("-N2", "--exclude=c-n-[0-1]")
+    priority = world.field(job, "PriorityLong")
+    deferred(world, job)
+    world.until(lambda: world.field(job, "Reason") == "BadConstraints")
+    for path in world.state_dir.glob("state.db*"):
+        path.unlink()
+    world.scontrol("update", "partitionname=main", "state=DOWN")
+    world.configure(world.config | {"limits": {"max_nodes": 2}})
+    assert world.sync("--json").json["jobs_woken"] == [str(job)]
+    assert (excluded(world, job), world.field(job, "PriorityLong")) == ("c-n-[0-1]", priority)
+    assert world.field(job, "admin_comment") in ("", "(null)")
+
+
+def test_an_array_uses_the_vms_that_its_account_may_have_and_leaves_the_rest(world):
+    world.setup(top={"limits": {"accounts": {"x": {"max_nodes": 2}}}})
+    cluster = world.start(SuspendTime=600)
+    array = world.submit("--account=x", "--array=1-16", script="true")
+    world.until(lambda: "slurm-gcp-saved" in world.field(array, "admin_comment"))
+    other = world.submit("--account=y")
+    world.until_job(other, "RUNNING")
+    world.until(lambda: set(cluster.job_state(array).split()) == {"COMPLETED"}, "every task")
+    assert len(world.cloud.created) <= 3
+    assert set(world.field(array, "RestartCnt").split()) <= {"0", "1"}
 
 
 def test_a_heterogeneous_job_is_admitted_and_woken_whole(world):

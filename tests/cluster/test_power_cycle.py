@@ -41,8 +41,10 @@ def test_a_bad_template_frees_the_job_at_once_with_the_reason(world):
 
 
 def test_quotes_and_newlines_in_the_clouds_words_still_reach_the_node(world):
-    world.cloud.inject("*.bulkInsert", Fault(400, "invalid", 'it\'s "bad"\nState=IDLE; $(x)'))
-    world.start()
+    refusal = Fault(400, "invalid", 'it\'s "bad"\nState=IDLE; $(x)')
+    world.cloud.inject("*.bulkInsert", refusal, refusal)
+    # Slurm 22.05 drops the reason when suspend makes the node usable again.
+    world.start(suspend_program="/bin/true")
     job = world.submit()
     world.until(lambda: world.field(job, "RestartCnt") == "1", "a requeue")
     assert world.reason("c-n-0") == "GCP Error: invalid: it's 'bad' State=IDLE; $(x)"

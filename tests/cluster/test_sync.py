@@ -173,7 +173,7 @@ def test_an_insert_that_outlives_its_resume_is_not_repeated(world):
 
 def test_a_resume_that_never_runs_does_not_strand_the_job(world):
     world.setup(top={"orphan_grace": 1})
-    world.start(resume_program=NO_HOOK)
+    world.start(resume_program=NO_HOOK, suspend_program=NO_HOOK)
     job = world.submit()
     world.until(lambda: world.field(job, "RestartCnt") == "1", "a requeue", syncing=True)
     assert "resume died" in world.reason("c-n-0")

@@ -157,8 +157,10 @@ def test_sync_keeps_what_should_last_and_ends_the_rest_when_it_is_time(world, ru
         assert "DRAIN" in world.cluster.node_state(node)
     for name in ("running", "exclusive"):
         assert world.cluster.job_state(jobs[name]) == "RUNNING"
-    # Slurm gives the reason at its next pass.
-    world.until(lambda: world.field(jobs["limit"], "Reason") == "BeginTime", "it is still put off")
+    # The start time that held the job back has given way to today's restriction.
+    assert "slurm-gcp-saved" in world.field(jobs["limit"], "admin_comment")
+    world.until(lambda: world.field(jobs["limit"], "Reason") in ("Resources", "BadConstraints"))
+    assert world.field(jobs["limit"], "RestartCnt") == "1"
 
     world.configure(world.config | {"limits": {"accounts": {"Physics/2": {"max_nodes": 2}}}})
     assert [str(job) for job in world.sync("--json").json["jobs_woken"]] == [str(jobs["limit"])]

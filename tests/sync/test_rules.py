@@ -44,7 +44,7 @@ def nodes():
     for base, power, flag in itertools.product(
         ("idle", "mixed", "allocated", "down"),
         ("", "powered_down", "powering_up", "powering_down", "power_down"),
-        ("", "drain", "drain+invalid_reg", "completing"),
+        ("", "drain", "drain+invalid_reg", "completing", "not_responding"),
     ):
         state = frozenset(filter(None, f"{base}+cloud+{power}+{flag}".split("+")))
         for reason in REASONS if state & {"down", "drain"} else ("", REASONS[1]):

@@ -12,9 +12,9 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 from slurm_gcp.policy import fallback_choice
 from slurm_gcp.policy.forecast import inputs
-from slurm_gcp.report import fit
-from slurm_gcp.report.fit import NodePool
-from slurm_gcp.report.fit_reasons import barriers, misfits
+from slurm_gcp.slurm import fit
+from slurm_gcp.slurm.fit import NodePool
+from slurm_gcp.slurm.fit_reasons import barriers, misfits
 from slurm_gcp.slurm.inventory import Inventory
 from slurm_gcp.slurm.needs import Needs
 

@@ -14,9 +14,9 @@ from slurm_gcp.nodes import pauses
 from slurm_gcp.policy import charges
 from slurm_gcp.policy.forecast.inputs import Bucket, ForecastLimits, ForecastQuota, NodesetLimits
 from slurm_gcp.report import quotas
-from slurm_gcp.report.fit import NodePool
 from slurm_gcp.resume.offerings import Offerings
 from slurm_gcp.site import Site
+from slurm_gcp.slurm.fit import NodePool
 
 
 def resources(pool: NodePool) -> Json:
@@ -99,7 +99,7 @@ class Supply:
                 f"{error}"
             )
             return []
-        return list(menu.offerings(range(1, len(nodeset.fallback) + 1)))
+        return list(menu.in_order(range(1, len(nodeset.fallback) + 1)))
 
     def _limit(self, name: str, quota: ForecastQuota, amount: float) -> dict[str, float]:
         self._named[name] = quota

@@ -10,14 +10,14 @@ from slurm_gcp.model.cluster import Job, JobsByNode, Node
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import counted
 from slurm_gcp.policy.forecast.inputs import CloudNode, Demand, SchedulerNode
+from slurm_gcp.policy.job_restrictions import is_put_off
 from slurm_gcp.provision import vms
-from slurm_gcp.report import fit
-from slurm_gcp.report.fit import NodePool
-from slurm_gcp.report.fit_reasons import not_modelled
 from slurm_gcp.report.forecast import queue
 from slurm_gcp.report.forecast.supply import Supply, resources
 from slurm_gcp.site import Site
-from slurm_gcp.slurm import needs
+from slurm_gcp.slurm import fit, needs
+from slurm_gcp.slurm.fit import NodePool
+from slurm_gcp.slurm.fit_reasons import not_modelled
 from slurm_gcp.slurm.inventory import Inventory, take_inventory
 from slurm_gcp.slurm.needs import Needs
 
@@ -70,12 +70,14 @@ def survey(site: Site, *, everything: bool) -> Survey:
 
 
 def _put_off_by_us(site: Site, pending: Iterable[tuple[Job, Needs]]) -> set[int]:
-    """Return the jobs whose BeginTime comes of a failed launch. They do wait for nodes."""
+    """Return the jobs whose BeginTime or BadConstraints is our doing. They do wait for nodes."""
     deferrals = {each.job: each for each in site.state.deferrals.all()}
     return {
         job.id
         for job, _ in pending
-        if job.reason == "BeginTime" and job.id in deferrals and deferrals[job.id].holds_back(job)
+        if (job.reason == "BeginTime" and job.id in deferrals and deferrals[job.id].holds_back(job))
+        or (job.reason == "BadConstraints" and job.saved.checksum)
+        or is_put_off(job)
     }
 
 

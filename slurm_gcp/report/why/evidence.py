@@ -47,7 +47,7 @@ class Evidence:
 
     @cached_property
     def cooldowns(self) -> list[Cooldown]:
-        """Return the standing fences, the longest first."""
+        """Return the active cooldowns, the longest first."""
         return sorted(active(self.slurm), key=lambda each: -each.until)
 
     @cached_property
@@ -60,6 +60,19 @@ class Evidence:
     @cached_property
     def deferrals(self) -> dict[int, Deferral]:
         return {each.job: each for each in self.site.state.deferrals.all()} if self.site else {}
+
+    @cached_property
+    def _pending(self) -> list[Job]:
+        return self.slurm.jobs(states="PENDING")
+
+    @cached_property
+    def _restricted_jobs(self) -> list[Job]:
+        return [job for job in self._pending if job.saved.checksum]
+
+    def has_restricted_job_ahead(self, job: Job) -> bool:
+        """Slurm's main scheduler stops at the first job in a partition that lacks nodes."""
+        others = (other for other in self._restricted_jobs if other.partition == job.partition)
+        return any(other.rank < job.rank for other in others)
 
     def boot_failures(self, nodeset: str) -> list[Event]:
         if nodeset not in self._boot_failures:
@@ -90,11 +103,13 @@ class Evidence:
         return None
 
     def behind(self, cooldown: Cooldown, comment: str = "") -> Explanation:
-        """Return the failure that raised a fence. `comment` is that of a job which it holds up."""
+        """Return the failure behind a cooldown. `comment` is that of a job which it holds up."""
         event = failure_behind(self.site, cooldown) if self.site else None
         found = causes.from_event(event) if event else None
-        if not found and slurm_texts.names_moment(comment, cooldown.until):
-            found = causes.from_text(comment)
+        if not found:
+            told = (comment, *(job.notice for job in self._pending))
+            its = (text for text in told if slurm_texts.names_moment(text, cooldown.until))
+            found = causes.from_text(first(its, ""))
         if not found:
             reasons = {
                 self.inventory.nodes[n].reason for n in cooldown.nodes if n in self.inventory.nodes
@@ -108,11 +123,10 @@ class Evidence:
         """Describe the queued request for one of these nodes, if there is one."""
         if self.snapshot is None or self.snapshot.unreachable:
             return comment if comment.startswith(slurm_texts.QUEUED) else ""
-        for group in self.snapshot.groups:
-            for request in group.requests:
-                if request.queued and not set(nodes).isdisjoint(request.nodes):
-                    waited = duration(self.now - group.created)
-                    return f"Request {request.name} has waited {waited}. {request.trouble}"
+        for request in self.snapshot.requests:
+            if request.queued and not set(nodes).isdisjoint(request.nodes):
+                waited = duration(self.now - request.created)
+                return f"Request {request.name} has waited {waited}. {request.note}"
         return ""
 
     def boot_deadline(self, node: str, since: float) -> float | None:

@@ -106,9 +106,10 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
 
 def _ended(job: Job, events: Sequence[Event], comment: str) -> Verdict:
     # After a failed launch it may have run on nodes that were up, which leaves no event.
-    since = job.started if job.nodes and job.started else 0
+    had_nodes = job.nodes and not (job.restarts and job.started == job.ends)
+    since = job.started if had_nodes and job.started else 0
     trouble = causes.unresolved([each for each in events if each.time >= since])
-    if not job.nodes or job.state in ("NODE_FAIL", "BOOT_FAIL"):
+    if not had_nodes or job.state in ("NODE_FAIL", "BOOT_FAIL"):
         trouble = trouble or causes.from_text(comment)
     if job.state == "COMPLETING":
         if trouble:

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.text import counted, one_line
-from slurm_gcp.report import fit
-from slurm_gcp.report.fit import NodePool
-from slurm_gcp.report.fit_reasons import barriers, misfits, not_modelled
 from slurm_gcp.site import Site
-from slurm_gcp.slurm import hostlist, needs
+from slurm_gcp.slurm import fit, hostlist, needs
+from slurm_gcp.slurm.fit import NodePool
+from slurm_gcp.slurm.fit_reasons import barriers, misfits, not_modelled
 from slurm_gcp.slurm.inventory import Inventory, take_inventory
 from slurm_gcp.slurm.needs import Needs
 

@@ -6,27 +6,19 @@ from more_itertools import map_reduce
 
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cause import CLOSED_NODESET, Cause
-from slurm_gcp.model.cluster import Job
+from slurm_gcp.model.cluster import ABOUT_NODES, Job
 from slurm_gcp.model.history import Event
-from slurm_gcp.policy.after_failure import LIMIT_WAIT
-from slurm_gcp.report import fit
-from slurm_gcp.report.fit_reasons import misfits
+from slurm_gcp.policy.job_restrictions import is_put_off
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.verdict import ACCIDENTS, Explanation, Verdict, because
-from slurm_gcp.slurm import hostlist
+from slurm_gcp.slurm import fit, hostlist
+from slurm_gcp.slurm.fit_reasons import misfits
 
 # Slurm keeps a requeued job back for 121 s, unless we lift that.
 _REQUEUE_DELAY = 125
-# With any other reason, the job would wait even if it had nodes.
-_ABOUT_NODES = (
-    "Resources",
-    "Priority",
-    "ReqNodeNotAvail",
-    "Nodes required",
-    "NodeDown",
-    "Cleaning",
-)
+# How long the first release put off a job that was over a limit.
+_OLD_LIMIT_WAIT = 1800
 _SLURMS_WORDS = {
     "Resources": "the nodes that it needs are busy",
     "Priority": "other jobs are ahead of it",
@@ -52,7 +44,9 @@ _UNTIL = {
 
 def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     comment = slurm_texts.our_text(job.admin_comment)
-    if job.reason and not job.reason.startswith((*_ABOUT_NODES, "BeginTime")):
+    if restricted := _restricted(evidence, job, comment):
+        return restricted
+    if job.reason and not job.reason.startswith((*ABOUT_NODES, "BeginTime")):
         return _slurms_own(job, job.reason)
     last = _last_failure(job, events, comment)
     later = job.eligible if job.eligible and job.eligible > evidence.now else None
@@ -81,8 +75,35 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     just_requeued = evidence.now - (job.submitted or 0) <= _REQUEUE_DELAY
     if last and last.cause in ACCIDENTS and just_requeued and job.reason != "Priority":
         return _waiting(job, last, "Slurm starts it again as soon as it has nodes for it.")
+    if job.reason == "Priority" and evidence.has_restricted_job_ahead(job):
+        sentence = f"Job {job.handle} is behind jobs that wait for room under a limit."
+        then = "Slurm's backfill scheduler lets it pass them, usually within 30 seconds."
+        if _has_free_nodes(evidence, job):
+            return Verdict(Cause.LIMIT, sentence, next=then)
     # Slurm's reason lags by a scheduler pass.
     return _slurms_own(job, "" if job.reason == "BeginTime" else job.reason)
+
+
+def _restricted(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
+    """Explain a job that waits because we keep it off nodes, for a limit or a quota."""
+    about_nodes = job.reason.startswith((*ABOUT_NODES, "BadConstraints", "BeginTime"))
+    is_due = (job.eligible or 0) <= evidence.now or is_put_off(job)
+    if not (job.saved.checksum and is_due and (about_nodes or not job.reason)):
+        return None
+    if slurm_texts.waits_for(comment) and (why := causes.from_text(comment)):
+        raised = f"It starts as soon as the {why.cause} is raised."
+        then = _OVER_THE_LIMIT if why.cause is Cause.LIMIT else raised
+        return _waiting(job, why, then if why.never_fits else "It starts as soon as there is room.")
+    if job.reason == "BadConstraints":
+        why = Explanation(Cause.LIMIT, "it is kept to the nodes that the limit has room for.")
+        return _waiting(job, why, "It starts as soon as there is room.")
+    return None
+
+
+def _has_free_nodes(evidence: Evidence, job: Job) -> bool:
+    suitable, _, count = _suitable(evidence, job)
+    nodes = (evidence.inventory.nodes[name] for name in suitable)
+    return 0 < count <= sum(not (node.busy or node.out_of_service) for node in nodes)
 
 
 def _last_failure(job: Job, events: Sequence[Event], comment: str) -> Explanation | None:
@@ -100,7 +121,7 @@ def _is_deferred(
     if deferral := evidence.deferrals.get(job.id):
         return deferral.holds_back(job)
     if last.cause == Cause.LIMIT:
-        return wait <= LIMIT_WAIT + 5
+        return wait <= _OLD_LIMIT_WAIT + 5
     return slurm_texts.names_moment(comment, job.eligible or 0)
 
 
@@ -139,7 +160,11 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
     def barrier(name: str) -> Explanation | str | None:
         node = nodes[name]
         if (kind := (node.state, node.reason)) not in marks:
-            marks[kind] = causes.from_node(node)
+            # Until its VM is gone, a node that we took down takes no job.
+            is_leaving = node.going_down and node.taken_down_by_us
+            marks[kind] = causes.from_node(node) or (
+                causes.from_text(node.reason) if is_leaving else None
+            )
         mark = marks[kind]
         lasting = mark and mark.cause in (*CLOSED_NODESET, Cause.DRAIN, Cause.HOLD)
         return mark if lasting else cooldowns.get(name, mark)
@@ -165,6 +190,8 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         )
     hosts = hostlist.fold(required.intersection(culprits[why]) or culprits[why])
     then = _UNTIL.get(why.cause, "It waits until an administrator acts.")
+    if all(nodes[name].going_down and nodes[name].taken_down_by_us for name in culprits[why]):
+        then = "It can start as soon as the nodes' old VMs are gone."
     verdict = _waiting(job, why._replace(detail=f"{hosts}: {why.detail or why.clause}"), then)
     if why.cause == Cause.DRAIN:
         words = "an administrator has taken nodes that it needs out of service"

@@ -1,19 +1,23 @@
 """Collecting the placement policies that nothing needs any more."""
 
+import logging
 from collections.abc import Sequence
 
 from slurm_gcp.config.names import split_name
-from slurm_gcp.config.schema import Config
 from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Policy
 from slurm_gcp.model.errors import InUse
 from slurm_gcp.policy import ownership
 from slurm_gcp.site import Site
 from slurm_gcp.sync.snapshot import Snapshot
+from slurm_gcp.sync.tasks.task import Step, Task
+
+log = logging.getLogger(__name__)
 
 
-def unused_policies(config: Config, signature: str, snapshot: Snapshot) -> list[Policy]:
-    if snapshot.slurm_error or snapshot.launching is None or not snapshot.policies:
+def plan(site: Site, snapshot: Snapshot) -> list[Step[Policy]]:
+    config, signature = site.config, site.signature
+    if snapshot.launching is None or not snapshot.policies:
         return []
     instances = snapshot.all_instances()
     used = {each.labels.get(labels.PLACEMENT) for each in instances}
@@ -37,11 +41,19 @@ def unused_policies(config: Config, signature: str, snapshot: Snapshot) -> list[
         nodeset, job = purpose
         return job not in jobs if job else nodeset not in active
 
-    return list(filter(is_unused, snapshot.policies))
+    unused = filter(is_unused, snapshot.policies)
+    return [
+        Step(policy, f"delete policy {policy.name}: it is unused", policy.name) for policy in unused
+    ]
 
 
-def delete_policies(site: Site, policies: Sequence[Policy]) -> None:
+def apply(site: Site, snapshot: Snapshot, steps: Sequence[Step[Policy]]) -> None:
+    policies = [step.subject for step in steps]
+    log.info("Deleting unused policies: %s", ", ".join(policy.name for policy in policies))
     for policy, error in site.cloud.policies.delete(policies).items():
         # A VM that is still being deleted holds it a little longer.
         if not isinstance(error, InUse):
             site.problems.append(f"Could not delete placement policy {policy.name}: {error}")
+
+
+TASK = Task("delete placement policies", plan, apply, json_key="policies_deleted")

@@ -1,10 +1,11 @@
 """Keeping the records true: each VM's life, and the ledger."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from slurm_gcp.limits import charging, reconcile
 from slurm_gcp.limits.reservations import named_reservations, resize_pool
-from slurm_gcp.model.cloud import Instance, Reservation, region_of
+from slurm_gcp.model.cloud import Instance, Reservation
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import charges
@@ -13,13 +14,13 @@ from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.sync.snapshot import Snapshot
-from slurm_gcp.sync.tasks import spend
+from slurm_gcp.sync.tasks.task import Step, Task, every_pass
 
 # After a longer gap between passes, nobody knows what a node did meanwhile.
 _LONGEST_SAMPLE = 300
 
 
-def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> None:
+def update_usage(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> None:
     log, now, usage = site.state.usage, snapshot.now, snapshot.usage
     instances = snapshot.all_instances()
     new = [
@@ -29,7 +30,7 @@ def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> Non
     gone = [
         key
         for key, each in usage.items()
-        if key not in listed and region_of(each.zone) not in snapshot.unreachable
+        if key not in listed and not snapshot.is_silent(each.zone)
     ]
     nodes = [(vm, snapshot.nodes[vm.name]) for vm in instances if vm.name in snapshot.nodes]
     with site.state.database.transaction():
@@ -44,7 +45,7 @@ def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> Non
         if not snapshot.slurm_error:
             log.ended((e.id for e in instances if e.stopped and usage[e.id].ended is None), now)
             log.gone(gone, now)
-        since = max(last_pass or now, now - _LONGEST_SAMPLE)
+        since = max(snapshot.last_pass or now, now - _LONGEST_SAMPLE)
         log.worked(
             (vm.id, seconds)
             for vm, node in nodes
@@ -56,17 +57,15 @@ def update_usage(site: Site, snapshot: Snapshot, last_pass: float | None) -> Non
         vm.id: at for vm, node in unregistered if (at := boot_failures.registration(node, vm, now))
     }
     boot_failures.note_successes(site, moments, usage)
-    spend.update(site, snapshot)
-    spend.refresh_prices(site)
 
 
-def update_ledger(site: Site, snapshot: Snapshot) -> None:
+def update_ledger(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> None:
     if snapshot.launching is None:
         return
     state = site.state
     unlisted, unknown = _left_by_dead_resumes(site, snapshot)
     instances = [*snapshot.all_instances(), *unlisted]
-    queued = charging.queued_entries(site, snapshot.groups, snapshot.jobs)
+    queued = charging.queued_entries(site, snapshot.requests, snapshot.jobs)
     live = charging.with_queued(charging.entries(site, instances, snapshot.usage), queued)
     reservations = _reservations(site)
     settled = {each.invocation for each in snapshot.dead_claims}
@@ -78,7 +77,9 @@ def update_ledger(site: Site, snapshot: Snapshot) -> None:
         keep |= state.usage.nodes_besides([*snapshot.usage, *(each.id for each in instances)])
         keep |= _resumed_since(site, snapshot)
         if snapshot.unreachable:
-            keep |= {each.key for each in ledger.entries()} - snapshot.instances.keys()
+            lives = {life.node: life for life in snapshot.usage.values()}
+            unseen = {entry.key for entry in ledger.entries()} - snapshot.instances.keys()
+            keep |= {n for n in unseen if snapshot.may_hide_vm(site.config, n, lives.get(n))}
         reconcile.replay(site, ledger, live, keep, complete=not snapshot.unreachable)
         for reservation, zone in reservations:
             resize_pool(ledger, reservation, zone)
@@ -105,3 +106,13 @@ def _reservations(site: Site) -> list[tuple[Reservation, str]]:
         with suppress(CloudError):  # Doctor and the next launch say what is wrong with it.
             found.append((site.cloud.catalog.reservation(name, zone, quiet=True), zone))
     return found
+
+
+USAGE = Task("record the VMs", every_pass, update_usage, needs_slurm=False)
+LEDGER = Task(
+    "bring the ledger up to date",
+    every_pass,
+    update_ledger,
+    needs_slurm=False,
+    writes_only_database=True,
+)

@@ -1,7 +1,9 @@
 """Keep Slurm's tree of switches in step with the physical hosts of the VMs."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple, TypedDict
 
 from slurm_gcp.model.cloud import region_of
 from slurm_gcp.model.errors import SlurmError
@@ -10,6 +12,7 @@ from slurm_gcp.site import Site
 from slurm_gcp.slurm import generated, hostlist, site_conf, switches
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.sync.snapshot import Snapshot
+from slurm_gcp.sync.tasks.task import Step, Task
 
 # A reconfigure holds up the controller and every slurmd, so they are kept this far apart.
 SPACING = 300
@@ -18,29 +21,60 @@ SPACING_AFTER_FAILURE = 60
 _LOADED, _TRIED = "topology/loaded", "topology/tried"
 
 
-def reconcile(site: Site, snapshot: Snapshot) -> list[str]:
-    """Return a sentence for each thing done, or in a dry run for each that would be."""
-    done: list[str] = []
+class _Tried(TypedDict):
+    time: float
+    succeeded: bool
+
+
+class Write(NamedTuple):
+    path: Path
+    text: str
+
+
+class Load(NamedTuple):
+    """Have Slurm load the file that has this digest."""
+
+    digest: str
+
+
+def plan(site: Site, snapshot: Snapshot) -> list[Step[Write | Load]]:
     if not site.config.enable_topology:
-        return done
-    with site.best_effort("update the topology"):
-        conf = site.slurm.conf
-        path = generated.folder(site.config, conf.path) / generated.TOPOLOGY_CONF
-        defined = site_conf.nodes(conf)
-        if not defined:
-            raise SlurmError(f"{conf.path} defines no node. Set SLURM_CONF to the right file.")
-        before = switches.read(path)
-        nodes = switches.left_to_us(defined, conf.path, path)
-        after = switches.build(
-            site.config.slurm_cluster_name, nodes, _routes(site, snapshot, before)
+        return []
+    conf, steps = site.slurm.conf, list[Step[Write | Load]]()
+    path = generated.folder(site.config, conf.path) / generated.TOPOLOGY_CONF
+    defined = site_conf.nodes(conf)
+    if not defined:
+        raise SlurmError(f"{conf.path} defines no node. Set SLURM_CONF to the right file.")
+    before, nodes = switches.read(path), switches.left_to_us(defined, conf.path, path)
+    after = switches.build(site.config.slurm_cluster_name, nodes, _routes(site, snapshot, before))
+    content = path.read_bytes() if after == before else switches.text(after).encode()
+    if after != before:
+        moved = sum(before.get(node) != after.get(node) for node in before.keys() | after)
+        sentence = (
+            f"{'Would move' if site.dry_run else 'Moved'} {counted(moved, 'node')} in {path}."
         )
-        if after != before:
-            moved = sum(before.get(node) != after.get(node) for node in before.keys() | after)
-            if not site.dry_run:
-                _write(site, path, switches.text(after))
-            verb = "Would move" if site.dry_run else "Moved"
-            done.append(f"{verb} {counted(moved, 'node')} in {path}.")
-        done += _apply(site, snapshot, path, unwritten=site.dry_run and after != before)
+        steps.append(Step(Write(path, content.decode()), sentence))
+    digest = hashlib.sha256(content).hexdigest()
+    if digest != site.state.notes.get(_LOADED) and _may_reconfigure_again(site, snapshot):
+        with site.best_effort(TASK.purpose):
+            _require_same_nodes(conf, snapshot)
+            _require_partition_states_safe(site)
+            verb = "Would reconfigure" if site.dry_run else "Reconfigured"
+            steps.append(Step(Load(digest), f"{verb} Slurm, to load the topology."))
+    return steps
+
+
+def apply(
+    site: Site, snapshot: Snapshot, steps: Sequence[Step[Write | Load]]
+) -> list[Step[Write | Load]]:
+    done = []
+    with site.best_effort(TASK.purpose):
+        for step in steps:
+            if isinstance(step.subject, Write):
+                _write(site, *step.subject)
+            else:
+                _load(site, snapshot, step.subject.digest)
+            done.append(step)
     return done
 
 
@@ -72,27 +106,20 @@ def _routes(site: Site, snapshot: Snapshot, before: switches.Tree) -> switches.T
     return routes
 
 
-def _apply(site: Site, snapshot: Snapshot, path: Path, *, unwritten: bool) -> list[str]:
-    notes = site.state.notes
-    digest = "unwritten" if unwritten else hashlib.sha256(path.read_bytes()).hexdigest()
-    if digest == notes.get(_LOADED):
-        return []
-    if tried := notes.get(_TRIED):
-        spacing = SPACING if tried["succeeded"] else SPACING_AFTER_FAILURE
-        if 0 <= snapshot.now - tried["time"] < spacing:
-            return []
-    _require_same_nodes(site.slurm.conf, snapshot)
-    _require_partition_states_safe(site)
-    if site.dry_run:
-        return ["Would reconfigure Slurm, to load the topology."]
-    attempt = {"time": snapshot.now, "succeeded": False}
+def _may_reconfigure_again(site: Site, snapshot: Snapshot) -> bool:
+    tried = site.state.notes.read(_TRIED, _Tried)
+    spacing = SPACING if tried and tried["succeeded"] else SPACING_AFTER_FAILURE
+    return not (tried and 0 <= snapshot.now - tried["time"] < spacing)
+
+
+def _load(site: Site, snapshot: Snapshot, digest: str) -> None:
+    notes, attempt = site.state.notes, _Tried(time=snapshot.now, succeeded=False)
     notes.put(_TRIED, attempt)
     if notes.get(_TRIED) != attempt:
         raise SlurmError("without the state database, reconfigures cannot be spaced out.")
     site.slurm.reconfigure()
-    notes.put(_TRIED, attempt | {"succeeded": True})
+    notes.put(_TRIED, _Tried(time=snapshot.now, succeeded=True))
     notes.put(_LOADED, digest)
-    return ["Reconfigured Slurm, to load the topology."]
 
 
 def _require_partition_states_safe(site: Site) -> None:
@@ -124,3 +151,6 @@ def _require_same_nodes(conf: SlurmConf, snapshot: Snapshot) -> None:
             f"slurm.conf and the running slurmctld disagree on {hostlist.fold(differing)}. "
             "Reconfigure or restart it yourself; until then sync will not."
         )
+
+
+TASK: Task[Write | Load] = Task("update the topology", plan, apply)

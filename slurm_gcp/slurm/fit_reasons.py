@@ -11,9 +11,8 @@ from slurm_gcp.constraints.values import MIB, Value
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.text import counted
-from slurm_gcp.report import fit
-from slurm_gcp.report.fit import NodePool
-from slurm_gcp.slurm import hostlist, output
+from slurm_gcp.slurm import fit, hostlist, output
+from slurm_gcp.slurm.fit import NodePool
 from slurm_gcp.slurm.needs import Needs
 
 

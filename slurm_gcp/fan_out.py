@@ -1,0 +1,29 @@
+"""Doing the same work for many things at once."""
+
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def side_by_side(
+    work: Callable[[Item], Result], items: Collection[Item], threads: int
+) -> list[Result]:
+    """Return the results in the order of the items. A single item needs no thread."""
+    if len(items) < 2:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+def as_finished(
+    work: Callable[[Item], Result], items: Collection[Item], threads: int
+) -> Iterator[list[Result]]:
+    """Yield all the results that have come in since the last yield, until none is left."""
+    with ThreadPoolExecutor(threads) as pool:
+        running = {pool.submit(work, item) for item in items}
+        while running:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            yield [future.result() for future in done]

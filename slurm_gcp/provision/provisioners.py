@@ -1,0 +1,24 @@
+"""The ways of getting VMs. To add one, write a Provisioner and list it in `provisioners`."""
+
+from collections.abc import Collection
+
+from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model.capacity_request import CapacityRequest
+from slurm_gcp.model.offering import Offering
+from slurm_gcp.provision.bulk_insert import BulkInsert
+from slurm_gcp.provision.flex_start import FlexStart
+from slurm_gcp.provision.provisioner import Provisioner
+from slurm_gcp.site import Site
+
+
+def provisioners(site: Site) -> list[Provisioner]:
+    """The first that takes an offering or a VM gets it. A bulk insert takes any."""
+    return [FlexStart(site), BulkInsert(site)]
+
+
+def provisioner_for(site: Site, nodeset: Nodeset, offering: Offering) -> Provisioner:
+    return next(way for way in provisioners(site) if way.serves(nodeset, offering))
+
+
+def capacity_requests(site: Site, nodesets: Collection[Nodeset]) -> list[CapacityRequest]:
+    return [request for way in provisioners(site) for request in way.list_requests(nodesets)]
