@@ -1,7 +1,7 @@
 """Create the VMs of nodes, failing over when capacity runs out.
 
 Nodes left without a VM go back to Slurm with the reason. Nodes that are not
-ours are left alone.
+ours are left alone, unless Slurm calls and site_resume_program is set.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import some_of
+from slurm_gcp.nodes import site_programs
 from slurm_gcp.slurm import hostlist, resume_file
 
 if TYPE_CHECKING:
@@ -45,7 +46,11 @@ def run(context: Context) -> int:
     hosts = hostlist.compress(nodes)
     claim = context.state.locks.claim(start.invocation, hosts)
     # The claim comes before the slow imports, so that sync does not think us dead.
-    with claim if context.changes and nodes else nullcontext():
+    passed_on = others if start.by_slurm and context.changes else []
+    with (
+        site_programs.resuming(context.config, context.slurm, passed_on, arguments.features, data),
+        claim if context.changes and nodes else nullcontext(),
+    ):
         if nodes:
             context.token.fetch_in_background()
         from slurm_gcp.resume.run import resume

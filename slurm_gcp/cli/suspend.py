@@ -9,6 +9,7 @@ import argparse
 
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
+from slurm_gcp.nodes import site_programs
 from slurm_gcp.slurm import hostlist
 
 EXAMPLE = "slurm-gcp suspend 'hpc-cpu-[0-3]' --wait"
@@ -21,8 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(context: Context) -> int:
+    nodes, others = context.our_nodes(context.arguments.hostlist)
+    passed_on = others if context.start.by_slurm and context.changes else []
+    with site_programs.suspending(context.config, context.slurm, passed_on):
+        return _suspend(context, nodes, others)
+
+
+def _suspend(context: Context, nodes: list[str], others: list[str]) -> int:
     arguments = context.arguments
-    nodes, others = context.our_nodes(arguments.hostlist)
     if nodes:
         context.token.fetch_in_background()
     from slurm_gcp.suspend import restore_when_gone, suspend

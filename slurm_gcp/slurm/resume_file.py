@@ -1,6 +1,7 @@
 """The file at `SLURM_RESUME_FILE`, in which Slurm says which jobs a resume is for."""
 
-from typing import Annotated
+from collections.abc import Collection
+from typing import Annotated, Any
 
 import msgspec
 
@@ -49,6 +50,25 @@ def parse(data: bytes) -> list[Job]:
         partition = entry.partition or ""
         jobs.append(Job(entry.job_id, str(entry.job_id), partition=partition, nodes=tuple(nodes)))
     return jobs
+
+
+def only_for(data: bytes, nodes: Collection[str]) -> bytes:
+    """Return the file as Slurm would have written it for these nodes alone, or else as it is."""
+    wanted = set(nodes)
+
+    def narrowed(record: dict[str, Any], *keys: str) -> bool:
+        for key in record.keys() & keys:
+            record[key] = hostlist.compress(n for n in hostlist.expand(record[key]) if n in wanted)
+        return any(map(record.get, keys))
+
+    try:
+        file = msgspec.json.decode(data, type=dict[str, Any])
+        narrowed(file, "all_nodes", "all_nodes_resume")
+        jobs = msgspec.convert(file.get("jobs") or [], list[dict[str, Any]])
+        file["jobs"] = [job for job in jobs if narrowed(job, "nodes", "nodes_resume")]
+    except (msgspec.DecodeError, RecursionError, TypeError, UsageError):
+        return data
+    return msgspec.json.encode(file)
 
 
 def _broken(why: str) -> UsageError:
