@@ -198,3 +198,22 @@ def test_in_one_partition_the_sites_node_comes_first_and_is_never_suspended(worl
         world.until_node(node, "IDLE", without=["COMPLETING"])
     assert node_of(world.submit()) == "prem"
     assert re.search(r"^SuspendExcNodes +=\s+prem$", world.scontrol("show", "config"), re.M)
+
+
+@pytest.mark.slow
+def test_a_node_that_was_made_with_scontrol_is_put_in_the_tree(world, slurm_install):
+    running_site(world, suspend_time=600, enable_topology=True, MaxNodeCount=20)
+    world.scontrol("create", "NodeName=guest", "State=CLOUD", "CPUs=1")
+
+    def faults():
+        findings = world.cli("doctor", "--json").json["findings"]
+        return [each["fix"] for each in findings if each["subject"] == "guest"]
+
+    assert "TopoOptional" in faults()[0]
+    topology_pass(world)
+    if slurm_install.version >= (23, 11):
+        world.until(lambda: "guest,prem" in leaves(world), "the new tree")
+        assert faults() == []
+        assert not world.cli("conf", "--json").json["changed"]
+    else:
+        assert faults()

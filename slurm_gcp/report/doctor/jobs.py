@@ -12,6 +12,7 @@ from slurm_gcp.report.doctor.nodes import Held
 from slurm_gcp.slurm import hostlist, switches, trial_jobs
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.slurm.trial_jobs import TrialJob
+from slurm_gcp.slurm.version import Version
 
 _USABLE = frozenset(
     {"idle", "mixed", "allocated", "cloud", "powered_down", "planned", "dynamic_norm", "dynamic"}
@@ -54,14 +55,18 @@ def _rejected(job: TrialJob, words: str) -> Finding:
     return check.warning(problem, f"Unless that partition's jobs must ask for more: {fix}")
 
 
-def registered_nodes(config: Config, slurm: Slurm, nodes: Mapping[str, Node]) -> Iterator[Finding]:
+def registered_nodes(
+    config: Config, slurm: Slurm, nodes: Mapping[str, Node], version: Version
+) -> Iterator[Finding]:
     """Judge the nodes that are in no file, under a tree that only files can fill."""
     conf = slurm.conf
     if conf.plugin("TopologyPlugin") != "tree" or switches.is_optional(conf):
         return
     if not (registered := {name for name, node in nodes.items() if "dynamic_norm" in node.state}):
         return
-    if missing := registered - switches.placed_in(slurm.show("topology")):
+    # An older Slurm lists such a node under its switch, and still rejects its jobs.
+    placed = switches.placed_in(slurm.show("topology")) if version >= (23, 11) else set()
+    if missing := registered - placed:
         wait = "From Slurm 23.11 sync places them within five minutes. Before that, add"
         yield Check("jobs", hostlist.fold(missing)).failed(
             "These nodes are on no switch, so Slurm rejects their jobs.",

@@ -9,7 +9,7 @@ from slurm_gcp.model.cloud import region_of
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.text import counted
 from slurm_gcp.site import Site
-from slurm_gcp.slurm import generated, hostlist, site_conf, switches
+from slurm_gcp.slurm import generated, hostlist, site_conf, switches, version
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.sync.snapshot import Snapshot
 from slurm_gcp.sync.tasks.task import Step, Task
@@ -45,7 +45,8 @@ def plan(site: Site, snapshot: Snapshot) -> list[Step[Write | Load]]:
     defined = site_conf.nodes(conf)
     if not defined:
         raise SlurmError(f"{conf.path} defines no node. Set SLURM_CONF to the right file.")
-    before, nodes = switches.read(path), switches.left_to_us(defined, conf.path, path)
+    everything = [*defined, *_registered(site, snapshot)]
+    before, nodes = switches.read(path), switches.left_to_us(everything, conf.path, path)
     after = switches.build(site.config.slurm_cluster_name, nodes, _routes(site, snapshot, before))
     content = path.read_bytes() if after == before else switches.text(after).encode()
     if after != before:
@@ -83,6 +84,15 @@ def _write(site: Site, path: Path, text: str) -> None:
     kept, files = site.state.folder / path.name, site.state.files
     target = kept if site_conf.same_file(path, kept) else path
     files.replace(files.folder(target.parent) / target.name, text)
+
+
+def _registered(site: Site, snapshot: Snapshot) -> list[str]:
+    """Return the nodes that are in no file, if a switch is what their jobs need and can get."""
+    nodes = [name for name, node in snapshot.nodes.items() if "dynamic_norm" in node.state]
+    if not nodes or switches.is_optional(site.slurm.conf):
+        return []
+    running = version.parse(f"slurm {site.slurm.settings().get('slurm_version')}")
+    return nodes if running and running >= (23, 11) else []
 
 
 def _routes(site: Site, snapshot: Snapshot, before: switches.Tree) -> switches.Tree:
