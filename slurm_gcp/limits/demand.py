@@ -116,7 +116,7 @@ def _supply(
     by_end = sorted((job.ends, job.nodes) for job in placed if job.ends and job.time_limit)
     busy_for = {node: ends - clock.now() for ends, names in by_end for node in names}
     with site.state.ledger(maxima) as ledger:
-        entries = {entry.key: entry for entry in ledger.entries() if entry.state == "placed"}
+        entries = {entry.key: entry for entry in ledger.entries()}
     charge: dict[str, Mapping[str, int]] = {}
     charged: dict[str, dict[str, Charged]] = {}
     free: dict[str, list[str]] = {}

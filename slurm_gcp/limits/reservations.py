@@ -6,7 +6,7 @@ from slurm_gcp.model.cloud import (
 )
 from slurm_gcp.policy import charges
 from slurm_gcp.site import Site
-from slurm_gcp.state.ledger import Ledger, Report
+from slurm_gcp.state.ledger import Ledger
 
 
 def named_reservations(site: Site) -> set[tuple[str, str]]:
@@ -20,14 +20,6 @@ def named_reservations(site: Site) -> set[tuple[str, str]]:
 
 
 def resize_pool(ledger: Ledger, reservation: Reservation, zone: str) -> None:
-    """Record a reservation's size, and as foreign whatever is in use that is not ours.
-
-    VMs that are admitted but not yet made hide as many foreign ones. That errs on the side of
-    asking the cloud, which has the last word, and never sends a job to a dearer fallback.
-    """
-    if reservation.capacity is None:
-        return
-    pool = charges.pool_of(reservation.name, zone)
-    ledger.set_pool(pool, {"nodes": reservation.capacity}, open_ended=True)
-    foreign = max(0, reservation.in_use - ledger.pools()[pool].used.get("nodes", 0))
-    ledger.update(Report(pool, {"nodes": foreign}, pool=pool, foreign=True))
+    if reservation.capacity is not None:
+        pool = charges.pool_of(reservation.name, zone)
+        ledger.set_reservation(pool, reservation.capacity, reservation.in_use)

@@ -17,8 +17,8 @@ from more_itertools import map_reduce
 from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 
 Resources = Mapping[str, int]
-Standing = Literal["requested", "placed", "lost", "foreign"]
-Column = Literal["queue_used", "queue_pending", "pool_used", "pool_foreign"]
+# The kinds of total, as they are stored.
+Column = Literal["queue_used", "pool_used", "pool_foreign"]
 
 NOBODY = ""
 """The owner of foreign entries."""
@@ -27,39 +27,30 @@ EntryId = tuple[str, str]
 """An entry's key and owner."""
 
 
-def queue_name(queue: LimitScope) -> str:
-    return json.dumps(queue)
+def scope_name(scope: LimitScope) -> str:
+    return json.dumps(scope)
 
 
 class Charge(NamedTuple):
     """All that an entry is, but for its key and owner."""
 
-    state: Standing
-    queue: LimitScope
-    pool: str | None
+    state: Literal["placed", "foreign"]
+    scope: LimitScope
+    pool: str
     amounts: tuple[tuple[str, int], ...]
     placeholder: bool = False
 
     def totals(self) -> list[tuple[Column, str]]:
         """Name the totals to which an entry with this charge adds."""
-        if self.state == "lost":
-            return []
-        queues = map(queue_name, ancestors(self.queue))
-        if self.pool is None:
-            return [("queue_pending", name) for name in queues]
         if self.state == "foreign":
             return [("pool_foreign", self.pool)]
-        return [("pool_used", self.pool), *(("queue_used", name) for name in queues)]
-
-
-class Pool(NamedTuple):
-    capacity: dict[str, int]
-    open_ended: bool
+        scopes = map(scope_name, ancestors(self.scope))
+        return [("pool_used", self.pool), *(("queue_used", name) for name in scopes)]
 
 
 def _charge(terms: str) -> Charge:
-    state, queue, pool, amounts, placeholder = json.loads(terms)
-    return Charge(state, tuple(queue), pool, tuple(map(tuple, amounts)), placeholder)
+    state, scope, pool, amounts, placeholder = json.loads(terms)
+    return Charge(state, tuple(scope), pool, tuple(map(tuple, amounts)), placeholder)
 
 
 class Tables:
@@ -68,64 +59,33 @@ class Tables:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
 
-    def scope_of(self, owner: str) -> LimitScope | None:
-        row = self._db.execute("SELECT queue FROM ledger_owners WHERE owner = ?", (owner,))
-        return next((tuple(json.loads(queue)) for (queue,) in row.fetchall()), None)
+    def capacity(self, pool: str) -> dict[str, int]:
+        """Return what bounds the pool. Whatever it leaves out is unlimited."""
+        query = "SELECT capacity FROM ledger_pools WHERE pool = ?"
+        row = self._db.execute(query, (pool,)).fetchone()
+        return dict(json.loads(row[0])) if row else {}
 
-    def owners(self) -> set[str]:
-        return {owner for (owner,) in self._db.execute("SELECT owner FROM ledger_owners")}
-
-    def put_owners(self, owners: Mapping[str, LimitScope]) -> None:
-        rows = [(owner, queue_name(queue)) for owner, queue in owners.items()]
-        self._db.executemany("INSERT OR REPLACE INTO ledger_owners VALUES (?, ?)", rows)
-
-    def drop_owners(self, owners: Iterable[str]) -> None:
-        self._db.executemany("DELETE FROM ledger_owners WHERE owner = ?", zip(owners))
-
-    def pool(self, name: str) -> Pool | None:
-        query = "SELECT capacity, open_ended FROM ledger_pools WHERE pool = ?"
-        row = self._db.execute(query, (name,)).fetchone()
-        return None if row is None else Pool(json.loads(row[0]), bool(row[1]))
-
-    def pools(self) -> dict[str, Pool]:
-        rows = self._db.execute("SELECT pool, capacity, open_ended FROM ledger_pools")
-        return {name: Pool(json.loads(capacity), bool(flag)) for name, capacity, flag in rows}
-
-    def put_pool(self, name: str, pool: Pool) -> None:
-        row = (name, json.dumps(pool.capacity), pool.open_ended)
-        self._db.execute("INSERT OR REPLACE INTO ledger_pools VALUES (?, ?, ?)", row)
-
-    def drop_pool(self, name: str) -> None:
-        self._db.execute("DELETE FROM ledger_pools WHERE pool = ?", (name,))
+    def put_capacity(self, pool: str, capacity: Resources) -> None:
+        row = (pool, json.dumps(capacity))
+        self._db.execute("INSERT OR REPLACE INTO ledger_pools VALUES (?, ?, 1)", row)
 
     def total(self, column: Column, name: str) -> dict[str, int]:
         query = "SELECT resource, amount FROM ledger_totals WHERE kind = ? AND name = ?"
         return dict(self._db.execute(query, (column, name)))
 
-    def queue_totals(self, column: Column) -> dict[LimitScope, dict[str, int]]:
+    def scope_totals(self) -> dict[LimitScope, dict[str, int]]:
         totals: dict[str, dict[str, int]] = {}
-        query = "SELECT name, resource, amount FROM ledger_totals WHERE kind = ?"
-        for name, resource, amount in self._db.execute(query, (column,)):
+        query = "SELECT name, resource, amount FROM ledger_totals WHERE kind = 'queue_used'"
+        for name, resource, amount in self._db.execute(query):
             totals.setdefault(name, {})[resource] = amount
         return {tuple(json.loads(name)): total for name, total in totals.items()}
 
-    def charge_counts(self) -> dict[Charge, int]:
-        rows = self._db.execute("SELECT terms, entries FROM ledger_charges")
-        return {_charge(terms): entries for terms, entries in rows}
-
-    def entries(self) -> dict[EntryId, Charge]:
-        return self._select("", ())
-
-    def entries_of(self, owner: str) -> dict[EntryId, Charge]:
-        return self._select("WHERE owner = ?", (owner,))
-
-    def entry(self, key: str, owner: str) -> Charge | None:
-        return self._select("WHERE key = ? AND owner = ?", (key, owner)).get((key, owner))
-
-    def owned_entries(self, keys: Collection[str]) -> dict[EntryId, Charge]:
-        """Find the entries with these keys, whoever owns them, leaving out foreign ones."""
+    def owned_entries(self, keys: Collection[str] | None = None) -> dict[EntryId, Charge]:
+        """Return the entries that are not foreign: those with these keys, or else all."""
         named = "WHERE key IN (SELECT value FROM json_each(?))"
-        found = self._select(named, (json.dumps(list(keys)),))
+        found = (
+            self._select("", ()) if keys is None else self._select(named, (json.dumps([*keys]),))
+        )
         return {entry: charge for entry, charge in found.items() if entry[1] != NOBODY}
 
     def write(

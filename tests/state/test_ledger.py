@@ -1,15 +1,12 @@
-import json
 import sqlite3
-from pathlib import Path
 
 import pytest
 
 from slurm_gcp.model.errors import ConfigError, StateError
 from slurm_gcp.model.limit_scopes import EVERY_PARTITION
-from slurm_gcp.state.ledger import Entry, Ledger, Refusal, Report
+from slurm_gcp.state.ledger import Entry, Ledger, Refusal
 from slurm_gcp.state.migrations import migrate
 
-CASES = json.loads((Path(__file__).parents[1] / "cases/capacity/ledger.json").read_text())["cases"]
 ROOT = ("root",)
 BIO = ("root", "batch", "bio")
 GEO = ("root", "batch", "geo")
@@ -25,63 +22,15 @@ def db():
     connection.close()
 
 
-def run(ledger, step):
-    match step["op"]:
-        case "update":
-            return ledger.update(step["entry"] and Report(**step["entry"]))
-        case "admit":
-            return ledger.admit(step["owner"], step["key"], step["pool"])
-        case "remove":
-            ledger.remove(step.get("owner"), step.get("key"))
-        case "remove_owner":
-            ledger.remove_owner(step["owner"])
-        case "remove_pool":
-            ledger.remove_pool(step["pool"])
-        case "stop":
-            ledger.stop()
-    return "ok"
-
-
-def totals(ledger):
-    used, pending = ledger.usage(), ledger.pending()
-    return {
-        "queues": {
-            ".".join(queue): {"used": used.get(queue, {}), "pending": pending.get(queue, {})}
-            for queue in used | pending
-            if EVERY_PARTITION not in queue
-        },
-        "pools": {
-            name: {
-                "used": pool.used,
-                "foreign": pool.foreign,
-                "free": {resource: n for resource, n in pool.free.items() if n},
-            }
-            for name, pool in ledger.pools().items()
-        },
-        **ledger.counts()._asdict(),
-    }
-
-
 def owners(ledger):
     return {entry.key: entry.owner for entry in ledger.entries()}
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
-def test_each_step_gives_the_expected_totals(db, case):
-    ledger = Ledger(db, {tuple(path.split(".")): most for path, most in case["queues"].items()})
-    for owner, path in case["owners"].items():
-        ledger.set_owner(owner, tuple(path.split(".")))
-    for pool, capacity in case["pools"].items():
-        ledger.set_pool(pool, capacity)
-    for step in case["steps"]:
-        assert {"result": run(ledger, step), **totals(ledger)} == step["expect"]
 
 
 def test_a_job_is_admitted_whole_or_not_at_all(db):
     ledger = Ledger(db, {BIO: {"vcpus": 12}})
     refusal = ledger.admit_all("1", BIO, "abcd", SMALL, "open")
     assert refusal == Refusal(BIO, None, "vcpus", maximum=12, used=0, asked=16)
-    assert (refusal.excess, db.total_changes) == (4, 0)
+    assert db.total_changes == 0
     assert ledger.admit_all("1", BIO, "abcc", SMALL, "open") is None
     assert ledger.usage()[ROOT] == {"nodes": 3, "vcpus": 12}
 
@@ -117,7 +66,6 @@ def test_an_account_is_capped_across_partitions(db):
     assert ledger.would_refuse(("root", "debug", "bio"), {"nodes": 2}).queue == everywhere
     assert ledger.would_refuse(GEO, {"nodes": 2}) is None
     assert ledger.usage()[everywhere] == {"nodes": 2, "vcpus": 8}
-    assert ledger.headroom(("root", "debug", "bio")) == {"nodes": 1, "vcpus": 91}
 
 
 def test_dots_in_names_do_not_join_queues(db):
@@ -133,23 +81,23 @@ def test_too_many_gpus_do_not_block_a_node_without_any(db):
 
 def test_a_reservation_counts_other_projects_and_bounds_only_nodes(db):
     ledger = Ledger(db, {})
-    ledger.set_pool("res", {"nodes": 4}, open_ended=True)
-    ledger.update(Report("others", {"nodes": 3}, pool="res", foreign=True))
+    ledger.set_reservation("res", 4, in_use=3)
     assert ledger.admit_all("1", BIO, "ab", SMALL, "res") == Refusal(None, "res", "nodes", 4, 3, 2)
     assert ledger.admit_all("1", BIO, "a", SMALL, "res") is None
-    assert ledger.pools()["res"].free == {"nodes": 0}
+    ledger.set_reservation("res", 4, in_use=4)
+    assert ledger.admit_all("1", BIO, "b", SMALL, "res") == Refusal(None, "res", "nodes", 4, 4, 1)
+    ledger.set_reservation("res", 4, in_use=1)
+    assert ledger.admit_all("1", BIO, "bcd", SMALL, "res") is None
 
 
-def test_a_foreign_entry_moves_may_be_empty_and_is_never_negative(db):
-    ledger = Ledger(db, {})
-    for pool in "ab":
-        ledger.set_pool(pool, {"nodes": 4})
-    others = Report("others", {"nodes": 3}, pool="a", foreign=True)
-    assert [ledger.update(others), ledger.update(others._replace(pool="b"))] == ["placed", "none"]
-    assert [pool.foreign for pool in ledger.pools().values()] == [{}, {"nodes": 3}]
-    assert ledger.update(others._replace(resources={"nodes": -1})) == "negative_resources"
-    assert ledger.update(others._replace(resources={"nodes": 0})) == "none"
-    assert [pool.foreign for pool in ledger.pools().values()] == [{}, {}]
+def test_a_placeholder_holds_room_until_its_key_is_admitted_or_it_is_removed(db):
+    ledger = Ledger(db, {ROOT: {"nodes": 3}})
+    ledger.admit_all("1", BIO, "a", SMALL, "open")
+    ledger.add_placeholders(Entry(key, "1", BIO, "open", SMALL) for key in "bc")
+    assert ledger.admit_all("2", GEO, "d", SMALL, "open").used == 3
+    assert ledger.admit_all("1", BIO, "b", SMALL, "open") is None
+    ledger.remove_placeholders("abc")
+    assert owners(ledger) == {"a": "1", "b": "1"}
 
 
 def test_thousands_of_keys_are_removed_whoever_owns_them(db):
@@ -165,7 +113,7 @@ def test_replay_moves_resizes_adds_and_drops(db):
     ledger = Ledger(db, {ROOT: {"nodes": 4}})
     ledger.admit_all("1", BIO, ["moved", "resized", "launching"], SMALL, "open")
     ledger.admit_all("2", BIO, ["gone"], SMALL, "open")
-    ledger.update(Report("others", {"nodes": 1}, pool="open", foreign=True))
+    ledger.set_reservation("res", 3, in_use=2)
     live = [
         Entry("moved", "3", GEO, "res", SMALL),
         Entry("resized", "1", BIO, "open", LARGE),
@@ -173,9 +121,9 @@ def test_replay_moves_resizes_adds_and_drops(db):
         Entry("over", "3", GEO, "open", SMALL),
     ]
     ledger.replay(live, keep={"launching", "moved"})
-    assert owners(ledger) == {e.key: e.owner for e in live} | {"launching": "1", "others": ""}
+    assert owners(ledger) == {e.key: e.owner for e in live} | {"launching": "1"}
     assert ledger.usage()[ROOT] == {"nodes": 5, "vcpus": 32}
-    assert ledger.update(Report("n", SMALL, owner="2")) == "unknown_owner"
+    assert Ledger(db, {}).admit_all("4", BIO, "n", SMALL, "res").used == 3
 
     changes = db.total_changes
     ledger.replay(live, keep={"launching"})
@@ -184,7 +132,7 @@ def test_replay_moves_resizes_adds_and_drops(db):
 
 def test_a_replay_with_one_bad_entry_records_none(db):
     live = [Entry("a", "1", BIO, "open", SMALL), Entry("b", "1", BIO, "open", {"nodes": -1})]
-    with pytest.raises(StateError, match="to b"):
+    with pytest.raises(StateError, match="cannot charge"):
         Ledger(db, {}).replay(live)
     assert db.total_changes == 0
 
