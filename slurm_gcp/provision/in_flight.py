@@ -17,11 +17,15 @@ def claimed(launches: Iterable[Claim | Attempt]) -> set[str]:
     return nodes
 
 
-def claimed_by_others(site: Site) -> set[str]:
-    """Return the nodes of the live resumes, or raise StateError.
+def other_resumes(site: Site) -> list[Claim]:
+    """Return the claims of the live resumes, the oldest first, or raise StateError.
 
     A resume leaves out those that began after it, because they wait for it.
     """
     claims = sorted(site.state.locks.claims(), key=lambda claim: (claim.since, claim.invocation))
     earlier = takewhile(lambda claim: claim.invocation != site.invocation, claims)
-    return claimed(claim for claim in earlier if claim.alive)
+    return [claim for claim in earlier if claim.alive]
+
+
+def claimed_by_others(site: Site) -> set[str]:
+    return claimed(other_resumes(site))

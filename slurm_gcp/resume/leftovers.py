@@ -16,8 +16,8 @@ from slurm_gcp.site import Site
 
 class Caller(NamedTuple):
     by_slurm: bool
-    # If we waited for another resume of these nodes, when we began to. Later VMs are its work.
-    waited_since: float | None = None
+    # If we waited for another resume of these nodes, when that one began. Later VMs are its work.
+    earlier_resume_began: float | None = None
 
 
 def clear(site: Site, instances: Sequence[Instance], caller: Caller) -> Outcome:
@@ -56,5 +56,5 @@ def _fate(
             Cause.CONFLICT, f"{message} `slurm-gcp release {vm.name}` ends that.", "node"
         )
     may_be_working = view.node.up if view.node else not (view.answered or caller.by_slurm)
-    fresh = caller.waited_since is not None and vm.created >= caller.waited_since
+    fresh = caller.earlier_resume_began is not None and vm.created >= caller.earlier_resume_began
     return "keep" if (may_be_working or fresh) and not vm.stopped else "replace"

@@ -21,7 +21,7 @@ from slurm_gcp.model.launch import Failure, failure_of
 from slurm_gcp.model.offering import Shortage
 from slurm_gcp.policy.failover import FailedTry
 from slurm_gcp.provision import vms
-from slurm_gcp.provision.in_flight import claimed_by_others
+from slurm_gcp.provision.in_flight import claimed, other_resumes
 from slurm_gcp.provision.properties import Identity
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.resume.offerings import Offerings
@@ -99,13 +99,13 @@ def jobs_on(nodes: Collection[str], jobs: Iterable[Job]) -> list[Job]:
 
 
 def wait_for_earlier_resumes(site: Site, nodes: Collection[str]) -> float | None:
-    """Let other resumes of these nodes finish. If there were any, return when the wait began."""
-    began, waited = clock.now(), False
-    deadline = clock.monotonic() + _LONGEST_WAIT_FOR_ANOTHER
+    """Let other resumes of these nodes finish. If there were any, return when the first began."""
+    began, deadline = None, clock.monotonic() + _LONGEST_WAIT_FOR_ANOTHER
     with suppress(StateError):
         while not site.dry_run and clock.monotonic() < deadline:
-            if claimed_by_others(site).isdisjoint(nodes):
+            earlier = [c for c in other_resumes(site) if not claimed([c]).isdisjoint(nodes)]
+            if not earlier:
                 break
-            waited = True
+            began = began or earlier[0].since
             clock.sleep(0.2)
-    return began if waited else None
+    return began

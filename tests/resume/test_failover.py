@@ -1,5 +1,6 @@
 """Walking the offerings, all or nothing, and the memory of shortages."""
 
+import os
 import sqlite3
 from contextlib import closing
 
@@ -302,3 +303,15 @@ def test_a_large_jobs_second_try_is_judged_by_a_new_listing(world):
     world.cloud.inject("*.bulkInsert", "operation_error")
     assert world.resume("c-n-[0-200]", jobs={1: "c-n-[0-200]"}).status == 0
     assert len(world.cloud.names()) == 201
+
+
+def test_a_job_keeps_its_vms_when_the_next_jobs_fallback_raises(world):
+    broken = world.cloud.add_template("broken", "c2-standard-8", guestAccelerators=[{}])
+    world.setup(zone_policy_allow=[A], fallback=[{"instance_template": broken}])
+    world.cloud.exhaust(remaining=2)
+    jobs = world.resume_file("c-n-[0-3]", {1: "c-n-[0-1]", 2: "c-n-[2-3]"})
+    environment = os.environ | {"SLURM_RESUME_FILE": str(jobs)}
+    report = world.program("slurm-gcp", "resume", "c-n-[0-3]", "--json", env=environment).json
+    assert [failed["nodes"] for failed in report["failed"]] == ["c-n-[2-3]"]
+    assert "KeyError" in report["failed"][0]["reason"]
+    assert world.cloud.names() == ["c-n-0", "c-n-1"]
