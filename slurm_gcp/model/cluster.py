@@ -31,6 +31,7 @@ class Node(Struct, frozen=True):
     slurmd_started: float | None = None
     # False while Slurm would have to look its name up.
     has_address: bool = True
+    instance_id: str = ""
 
     @property
     def off(self) -> bool:

@@ -14,11 +14,14 @@ from msgspec.structs import replace
 
 from slurm_gcp.config.names import short_name
 from slurm_gcp.model import slurm_texts
+from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Job, Node, NodeResources, SlurmReservation
 from slurm_gcp.model.errors import ReadOnly, SlurmError, SlurmMissing
 from slurm_gcp.model.text import one_line
 from slurm_gcp.slurm import conf_file, hostlist, output
 from slurm_gcp.slurm.commands import Commands
+from slurm_gcp.slurm.version import Version
+from slurm_gcp.slurm.version import parse as parse_version
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +46,13 @@ class Slurm:
         except SlurmError as error:
             log.warning("%s", error)
         return conf_file.SlurmConf(path or Path("slurm.conf"), ())
+
+    @cached_property
+    def version(self) -> Version:
+        answer = self.commands.run("scontrol", "--version").strip()
+        if not (found := parse_version(answer)):
+            raise SlurmError(f"scontrol gives its version as {answer!r:.60}.")
+        return found
 
     def standing_by(self) -> str | None:
         """Name the controller in charge, if there are several and it is not this host."""
@@ -200,6 +210,14 @@ class Slurm:
         wanted = [(comment, job) for comment, job in changes if comment != job.admin_comment]
         for comment, group in map_reduce(wanted, lambda e: e[0], lambda e: e[1]).items():
             self.update_jobs(group, AdminComment=comment)
+
+    def set_instances(self, vms: Collection[Instance]) -> None:
+        """Put each VM's id and machine type on its node. Slurm pairs the lists in written order."""
+        self._update(
+            f"nodename={hostlist.compress(vm.name for vm in vms)}",
+            f"InstanceId={','.join(vm.id for vm in vms)}",
+            f"InstanceType={','.join(vm.machine_type for vm in vms)}",
+        )
 
     def notify(self, job: Job, text: str) -> None:
         """Print a line on the terminal of an srun or salloc."""

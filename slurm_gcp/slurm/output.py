@@ -41,7 +41,9 @@ def nodes(text: str) -> dict[str, Node]:
         if state not in states:
             states[state] = _flags(state)
         started = _number(value(fields, "SlurmdStartTime"))
-        found[name] = Node(name, states[state], reason, started, f" NodeAddr={name} " not in fields)
+        has_address = f" NodeAddr={name} " not in fields
+        vm = value(fields, "InstanceId")
+        found[name] = Node(name, states[state], reason, started, has_address, vm)
     return found
 
 
@@ -85,7 +87,10 @@ def node_records(text: str) -> Iterator[tuple[str, str, str]]:
         fields = line.partition(" Comment=")[0].partition(" Extra=")[0]
         in_free_text = len(fields) < len(line)
         fields, has_reason, _ = fields.partition(" Reason=")
-        yield name, fields, _reason(line[len(fields) + len(has_reason) :]) if has_reason else ""
+        rest = line[len(fields) + len(has_reason) :]
+        if rest and (vm := value(rest, "InstanceId")):
+            fields += f" InstanceId={vm}"  # It comes after the free text.
+        yield name, fields, _reason(rest) if has_reason else ""
 
 
 def node_gres(text: str) -> dict[str, int]:

@@ -20,6 +20,7 @@ from slurm_gcp.sync.snapshot import Snapshot
 from slurm_gcp.sync.tasks import (
     capacity_requests,
     cooldowns,
+    instance_ids,
     maintenance,
     notices,
     placement_policies,
@@ -45,6 +46,7 @@ TASKS: Sequence[Task[Any]] = (
     waiting_jobs.TASK,
     maintenance.TASK,
     topology.TASK,
+    instance_ids.TASK,
     spend.PRICES,
 )
 

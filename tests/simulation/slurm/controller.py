@@ -168,6 +168,7 @@ class Controller:
         node.flags -= {"POWERING_DOWN", "INVALID_REG", "_UNAVAILABLE"}
         node.flags.add("POWERED_DOWN")
         node.address, node.last_busy = None, 0
+        node.texts = {key: text for key, text in node.texts.items() if "Instance" not in key}
         self.changed()
 
     def _save_power(self):

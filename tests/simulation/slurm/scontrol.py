@@ -153,7 +153,9 @@ def update_nodes(slurm, hosts, terms):
             refusal = Refused("slurm_update error: Invalid node name specified")
             continue
         node.address = addresses[index] if addresses else node.address
-        node.texts |= {_modelled(NODE_TEXTS, key): text for key, text in terms.items()}
+        for key, text in terms.items():
+            is_list = key.startswith("instance") and slurm.version >= (26, 5)
+            node.texts[_modelled(NODE_TEXTS, key)] = text.split(",")[index] if is_list else text
         if reason is not None:
             slurm.set_reason(node, reason)
         try:

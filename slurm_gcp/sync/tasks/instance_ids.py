@@ -1,0 +1,26 @@
+"""Show each VM's id and machine type on its node."""
+
+from collections.abc import Sequence
+
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.nodes import instance_ids
+from slurm_gcp.site import Site
+from slurm_gcp.sync.snapshot import Snapshot
+from slurm_gcp.sync.tasks.task import Step, Task
+
+
+def plan(site: Site, snapshot: Snapshot) -> list[Step[Instance]]:
+    steps = []
+    for name, namesakes in snapshot.instances.items():
+        node, live = snapshot.nodes.get(name), [vm for vm in namesakes if not vm.stopped]
+        # Of two VMs with one name, there is no telling which is the node.
+        if node and node.up and len(live) == 1 and node.instance_id != live[0].id:
+            steps.append(Step(live[0]))
+    return steps
+
+
+def apply(site: Site, snapshot: Snapshot, steps: Sequence[Step[Instance]]) -> None:
+    instance_ids.show_on_nodes(site, [step.subject for step in steps])
+
+
+TASK = Task("tell Slurm the ids of the VMs", plan, apply)
