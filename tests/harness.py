@@ -17,6 +17,8 @@ from slurm_gcp.sandbox.timers import SHORT
 
 A, B, C, F = (f"us-central1-{letter}" for letter in "abcf")
 OURS = {"slurm_cluster_name": "c", "slurm_instance_role": "compute"}
+# slurm.conf without the requeue_on_resume_failure that conf writes for newer releases.
+NO_REQUEUE_ENDS = {"SchedulerParameters": SHORT.slurm["SchedulerParameters"]}
 
 
 class Result(NamedTuple):

@@ -215,9 +215,15 @@ def _wanted(
         wanted |= {key: wanted.get(key) or value for key, value in kept.items()}
     # Before 23.11 a node that registers itself cannot be put in the tree.
     if config.nodeset_dyn and config.enable_topology and old:
-        options = str(wanted.get("TopologyParam") or "").split(",")
-        wanted["TopologyParam"] = ",".join(filter(None, dict.fromkeys([*options, "TopoOptional"])))
+        wanted["TopologyParam"] = _with_option(wanted.get("TopologyParam"), "TopoOptional")
+    if around.version >= (25, 5):
+        scheduler = wanted["SchedulerParameters"]
+        wanted["SchedulerParameters"] = _with_option(scheduler, "requeue_on_resume_failure")
     return {key: str(value) for key, value in wanted.items() if value not in (None, "")}
+
+
+def _with_option(options: object, option: str) -> str:
+    return ",".join(filter(None, dict.fromkeys([*str(options or "").split(","), option])))
 
 
 def _scripts(config: Config, around: Surroundings) -> tuple[Line, list[str]]:

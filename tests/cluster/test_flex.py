@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import A
+from tests.harness import NO_REQUEUE_ENDS, A
 
 pytestmark = pytest.mark.cluster
 
@@ -126,7 +126,7 @@ def test_teardown_cancels_a_request_that_a_job_waits_for_only_when_forced(world)
 def test_resume_timeout_withdraws_the_request(world):
     world.setup(machine_type=GPU, dws_flex={"enabled": True})
     world.cloud.exhaust()
-    world.start(ResumeTimeout=12)
+    world.start(ResumeTimeout=12, **NO_REQUEUE_ENDS)
     job = world.submit("--no-requeue")
     world.until(lambda: queued(world), "a queued request")
     world.until_job(job, "NODE_FAIL")

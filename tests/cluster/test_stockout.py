@@ -6,7 +6,7 @@ import time
 import pytest
 
 from slurm_gcp.sandbox.accounting import accounting
-from tests.harness import A, B
+from tests.harness import NO_REQUEUE_ENDS, A, B
 
 pytestmark = pytest.mark.cluster
 
@@ -164,7 +164,7 @@ def test_srun_is_told_and_gets_its_node_when_capacity_returns(world):
 def test_a_no_requeue_job_ends_only_when_time_runs_out(world):
     world.setup(zone_policy_allow=[A], boot_allowance=110)
     world.cloud.exhaust()
-    world.start()
+    world.start(**NO_REQUEUE_ENDS)
     job = world.submit("--no-requeue")
     world.until_job(job, "NODE_FAIL", timeout=60)
     assert len(world.inserts()) > 1

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import A
+from tests.harness import NO_REQUEUE_ENDS, A
 
 pytestmark = pytest.mark.cluster
 
@@ -265,7 +265,7 @@ def test_a_queued_flex_start_request_is_shown(world, causes):
 def test_a_job_that_cannot_be_requeued_is_told_while_it_waits_and_after(world, causes):
     world.setup(zone_policy_allow=[A], boot_allowance=100)
     world.cloud.exhaust()
-    world.start()
+    world.start(**NO_REQUEUE_ENDS)
     job = world.submit("--no-requeue")
     world.until(lambda: "Trying until" in world.field(job, "admin_comment"))
     assert causes(job) == {"stockout"}
