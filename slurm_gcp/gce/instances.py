@@ -178,6 +178,27 @@ class Instances:
             }
         return results
 
+    def delete_once(self, instance: Instance) -> Operation | CloudError | None:
+        """Return the cloud's first answer to a delete, whatever it is."""
+        call = {instance.id: {"zone": instance.zone, "instance": instance.name}}
+        return _deletion(self._client.batch_once("instances.delete", call)[instance.id])
+
+    def add_labels(
+        self, instances: Collection[Instance], labels: Mapping[str, str]
+    ) -> list[CloudError]:
+        """Start labelling many VMs, with no wait and no retry. Return the failures."""
+        places = {vm.id: {"zone": vm.zone, "instance": vm.name} for vm in instances}
+        reads = {key: at | {"fields": "id,labels,labelFingerprint"} for key, at in places.items()}
+        found = self._client.batch_once("instances.get", reads)
+        writes: dict[str, Json] = {}
+        for key, now in found.items():
+            if isinstance(now, dict) and now.get("id") == key:
+                merged = {**now.get("labels", {}), **labels}
+                body = {"labels": merged, "labelFingerprint": now.get("labelFingerprint")}
+                writes[key] = {**places[key], "body": body}
+        answers = found | self._client.batch_once("instances.setLabels", writes)
+        return [answer for answer in answers.values() if isinstance(answer, CloudError)]
+
     def relabel(self, instance: Instance, changes: Mapping[str, str | None]) -> None:
         """Set labels, or with None remove them, keeping all others."""
         where: Json = {"zone": instance.zone, "instance": instance.name}

@@ -40,6 +40,7 @@ def parse(answer: Json) -> Operation:
         created=sum(int(each.get("createdVmCount", 0)) for each in tried.values()),
         user=answer.get("user", ""),
         inserted=answer.get("insertTime", ""),
+        status=answer.get("status", ""),
     )
 
 
@@ -115,19 +116,30 @@ class Operations:
         """Return why each VM of a bulk insert failed, as far as a few seconds' search shows."""
         found: dict[str, CloudError] = {}
         deadline = clock.monotonic() + _SEARCH_SECONDS
+        for zone in zones:
+            if (left := deadline - clock.monotonic()) > 0:
+                inserts = self.inserts(bulk, zone, left)
+                found |= {name: error for name, error in inserts.items() if error}
+        return found
+
+    def inserts(
+        self, bulk: Operation, zone: str, within: float = _SEARCH_SECONDS
+    ) -> dict[str, CloudError | None]:
+        """Return how a bulk insert's operations for single VMs ended, by the VM's name."""
+        found: dict[str, CloudError | None] = {}
+        if not bulk.group_id:
+            return found
+        deadline = clock.monotonic() + within
         fields = "items(operationGroupId,targetLink,error,httpErrorStatusCode)"
-        for zone in zones if bulk.group_id else ():
-            search: Json = {"zone": zone, "filter": _inserts_since(bulk), "fields": fields}
-            left = deadline - clock.monotonic()
-            for page in self._client.pages("zoneOperations.list", within=left, **search):
-                found |= {
-                    last_segment(child.get("targetLink", "")): error
-                    for child in page.get("items", ())
-                    if child.get("operationGroupId") == bulk.group_id
-                    and (error := errors.from_operation(child))
-                }
-                if clock.monotonic() > deadline:
-                    return found
+        search: Json = {"zone": zone, "filter": _inserts_since(bulk), "fields": fields}
+        for page in self._client.pages("zoneOperations.list", within=within, **search):
+            found |= {
+                last_segment(child.get("targetLink", "")): errors.from_operation(child)
+                for child in page.get("items", ())
+                if child.get("operationGroupId") == bulk.group_id
+            }
+            if clock.monotonic() > deadline:
+                break
         return found
 
     def preempted(self, zone: str) -> set[str]:

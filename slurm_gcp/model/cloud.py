@@ -235,6 +235,7 @@ class Operation(Struct, frozen=True):
     # Who asked for it and when, as the cloud spells them.
     user: str = ""
     inserted: str = ""
+    status: str = ""
 
 
 class Listing(Struct, frozen=True):

@@ -35,6 +35,8 @@ class Failure:
     never_fits: bool = False
     # If only quotas that it can never fit stood in its way: their limits, by metric.
     quotas: Mapping[str, float] = field(default_factory=dict)
+    # Whether it befell a job of `doctor --launch`, which no other job must be held up for.
+    trial: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,12 @@
 """Ways to get a VM for a node, and what we remember when one runs out."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from slurm_gcp.model.cloud import MachineType, Reservation, Template, family_of
+from more_itertools import map_reduce
+
+from slurm_gcp.model.cloud import Instance, MachineType, Reservation, Template, family_of
 from slurm_gcp.model.text import vm_kind
 
 
@@ -35,6 +38,8 @@ class Offering:
     entry: int = 0
     # None when the machine type could not be read, which only a limit minds.
     machine: MachineType | None = None
+    # Other machine types that the same call lets the cloud choose from, best first.
+    alternatives: tuple["Offering", ...] = ()
 
     @property
     def family(self) -> str:
@@ -49,6 +54,15 @@ class Offering:
         built_in = self.machine.gpus if self.machine else 0
         return built_in or self.configured.gpus_on(self.machine_type)[1]
 
+    def of_type(self, machine_type: str) -> "Offering":
+        """Return the one among this and its alternatives that gave a VM of this type."""
+        others = (other for other in self.alternatives if other.machine_type == machine_type)
+        return next(others, replace(self, alternatives=()))
+
+    def sort_out(self, made: Iterable[Instance]) -> Iterator[tuple["Offering", list[Instance]]]:
+        for machine_type, alike in map_reduce(made, lambda vm: vm.machine_type).items():
+            yield self.of_type(machine_type), alike
+
     def stock(self, zone: str) -> Stock:
         reservation = self.reservation.name if self.reservation else ""
         gpu, _ = self.configured.gpus_on(self.machine_type) if self.family == "n1" else ("", 0)
@@ -60,7 +74,8 @@ class Offering:
         return vm_kind(self.machine_type, self.model) + reserved
 
     def __str__(self) -> str:
-        return f"{self.kind} in {', '.join(self.zones)}"
+        others = "".join(f" or {other.machine_type}" for other in self.alternatives)
+        return f"{self.kind}{others} in {', '.join(self.zones)}"
 
 
 @dataclass(frozen=True, slots=True)

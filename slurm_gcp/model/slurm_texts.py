@@ -19,6 +19,7 @@ CLOSED = f"{OUR_MARK}closed: "
 HELD = f"{OUR_MARK}held for debugging"
 RECLAIMED = f"{OUR_MARK}reclaimed"
 MAKING_ROOM = f"{OUR_MARK}making room under a limit"
+TRIAL_OVER = f"{OUR_MARK}the trial of doctor --launch is over"
 # Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
 BYGONE = f"{OUR_MARK}was: "
 # Sites that come from Google's scripts watch for these words, and have nodes down with them.
@@ -166,6 +167,20 @@ def _cause_of_closing(closed_reason: str) -> Cause:
         return Cause.WINDOW
     stopped = closed_reason.lstrip(digits).startswith(f" {BOOT_FAILURES}")
     return Cause.STOPPED if stopped else Cause.PAUSE
+
+
+def trial_job_name(entry: int, invocation: str) -> str:
+    return f"slurm-gcp-doctor-{entry}-{invocation}"
+
+
+def trial_entry(job_name: str) -> int | None:
+    """Return the fallback entry that a job of `doctor --launch` is to try; 0 for none.
+
+    >>> trial_entry(trial_job_name(2, "9f")), trial_entry("wrap")
+    (2, None)
+    """
+    found = re.fullmatch(r"slurm-gcp-doctor-([0-9]{1,4})-[0-9a-f]+", job_name)
+    return int(found[1]) if found else None
 
 
 def tried_again_at(moment: float, *, elsewhere_now: bool) -> str:

@@ -1,6 +1,7 @@
 """What follows a failed launch, for the jobs, their other nodes and the nodeset. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_gcp.config.names import node_number, nodeset_of
@@ -9,6 +10,7 @@ from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cluster import Cooldown, Job
 from slurm_gcp.model.launch import Failure, Outcome
+from slurm_gcp.policy.launch_plan import trial_entry
 
 # Long enough for a scheduler pass to place the job elsewhere.
 DETOUR_SECONDS = 20
@@ -70,6 +72,19 @@ def worth_retrying(failures: Mapping[str, Failure], jobs: Sequence[Job]) -> set[
     return retry
 
 
+def with_trials(
+    failures: Mapping[str, Failure], jobs: Iterable[Job], slurm_user: str
+) -> dict[str, Failure]:
+    """Make the failure of a trial launch final, and its own."""
+    trials = (job for job in jobs if trial_entry(job, slurm_user) is not None)
+    return dict(failures) | {
+        node: replace(failures[node], trial=True, scope="job", retryable=False, quotas={})
+        for job in trials
+        for node in job.nodes
+        if node in failures
+    }
+
+
 def waits_for_room(failure: Failure) -> bool:
     """Whether the job is to be kept off new nodes until a limit or a quota has room for it."""
     return bool(failure.quotas) or (failure.cause is Cause.LIMIT and not failure.retryable)
@@ -77,7 +92,7 @@ def waits_for_room(failure: Failure) -> bool:
 
 def needs_cooldown(failure: Failure) -> bool:
     """Whether Slurm must be kept off the nodeset, or the job would be placed there again."""
-    return failure.cause in _NEED_A_COOLDOWN and not waits_for_room(failure)
+    return failure.cause in _NEED_A_COOLDOWN and not (waits_for_room(failure) or failure.trial)
 
 
 def may_detour(failure: Failure) -> bool:

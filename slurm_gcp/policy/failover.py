@@ -133,6 +133,9 @@ def failed_try(
     if vms_may_follow or isinstance(error, Throttled):
         # Another offering would make the same VMs a second time, or meet the same rate limit.
         return FailedTry(offering, size, error, zones, fatal=True)
+    if offering.alternatives and isinstance(error, Stockout | QuotaExceeded):
+        # It may be about any of the machine types, so each still gets calls of its own.
+        return FailedTry(offering, size, Unexplained(str(error), code=error.code), ())
     if isinstance(error, Invalid):
         # Some machine types are refused only in a regional call, so a zonal one follows.
         if zones_at_fault or (regional and not isinstance(error, Forbidden)):

@@ -9,7 +9,7 @@ from more_itertools import chunked, constrained_batches, map_reduce
 
 from slurm_gcp.config.names import node_number
 from slurm_gcp.config.schema import Config, Nodeset
-from slurm_gcp.model import labels
+from slurm_gcp.model import labels, slurm_texts
 from slurm_gcp.model.cloud import Placement
 from slurm_gcp.model.cluster import Job, JobsByNode
 from slurm_gcp.policy import charges, ownership
@@ -46,6 +46,8 @@ class Group:
     # The nodeset's fallback entries that these jobs may use, by number from 1.
     entries: tuple[int, ...] = ()
     placements: Mapping[str, Placement] = field(default_factory=dict)
+    # For a job of `doctor --launch`, the only entry to try. The nodeset as configured is 0.
+    trial_entry: int | None = None
 
     @property
     def nodes(self) -> list[str]:
@@ -75,6 +77,7 @@ def plan_nodeset(
     jobs: Sequence[Job],
     policy_size: int | None,
     names_in_use: Container[str] = (),
+    slurm_user: str = "root",
 ) -> list[Group]:
     """Group a nodeset's nodes. `jobs` are in Slurm's order. No `policy_size`, no placement.
 
@@ -94,8 +97,11 @@ def plan_nodeset(
         # A job that needs several calls can only be all or nothing by itself.
         alone = len(policies) > 1 or nodeset.queues_for_capacity
         waits = any(node in names_in_use for node in nodes_of(sharing))
+        trial = trial_entry(first.job, slurm_user)
+        if trial is not None:
+            alone, entries = True, (trial,) if 0 < trial <= len(nodeset.fallback) else ()
         key = (tuple(its_labels.items()), entries, waits, first.nodes if alone else policies.pop())
-        alike.setdefault(key, Group(nodeset, (), its_labels, entries))
+        alike.setdefault(key, Group(nodeset, (), its_labels, entries, trial_entry=trial))
         members.setdefault(key, []).extend(sharing)
     order = {job.id: place for place, job in enumerate(jobs)}
     return [
@@ -145,6 +151,12 @@ def linked(parts: Sequence[Part], ties: Callable[[Part], Iterable[Hashable]]) ->
         for other in {first_with.setdefault(tie, number) for tie in ties(part)}:
             parents[root(number)] = root(other)
     return list(map_reduce(range(len(parts)), root, parts.__getitem__).values())
+
+
+def trial_entry(job: Job | None, slurm_user: str) -> int | None:
+    """Return the entry that a job of `doctor --launch` asks for. Anybody can name a job so."""
+    trusted = job and job.user in ("root", slurm_user)
+    return slurm_texts.trial_entry(job.name) if job and trusted else None
 
 
 def job_ties(jobs: Iterable[Job]) -> list[int]:

@@ -70,7 +70,15 @@ class BulkInsert:
             clock.sleep(back_off(tries))
             have = {vm.name for vm in made}
             request = replace(request, nodes=tuple(n for n in request.nodes if n not in have))
+        if request.offering.alternatives:
+            self._label_choices(request.offering, made)
         return replace(result, made=made)
+
+    def _label_choices(self, offering: Offering, made: Collection[Instance]) -> None:
+        for used, alike in offering.sort_out(made):
+            labels = requests.choice_labels(used)
+            for error in self._site.cloud.instances.add_labels(alike, labels)[:1]:
+                log.warning("Some new %s VMs lack the label for their type: %s", used.kind, error)
 
     def _insert(self, request: CreateRequest) -> CreateResult:
         site, deadlines = self._site, request.deadlines

@@ -68,7 +68,19 @@ def bulk_insert(request: CreateRequest) -> Json:
             "targetShape": "ANY_SINGLE_ZONE" if request.placement else nodeset.zone_target_shape,
             "zones": [{"zone": f"zones/{zone}"} for zone in offering.zones],
         }
+    if offering.alternatives:
+        selections = {
+            f"choice-{rank}": {"machineTypes": [choice.machine_type], "rank": rank}
+            for rank, choice in enumerate((offering, *offering.alternatives), 1)
+        }
+        body["instanceFlexibilityPolicy"] = {"instanceSelections": selections}
     return body
+
+
+def choice_labels(offering: Offering) -> dict[str, str]:
+    """Return the labels that say which machine type and fallback entry a VM came from."""
+    entry = {label.FALLBACK: str(offering.entry)} if offering.entry else {}
+    return {label.MACHINE_TYPE: offering.machine_type, **entry}
 
 
 def group_template(request: CreateRequest, name: str, signature: str) -> Json:
@@ -137,9 +149,10 @@ def _identity(request: CreateRequest) -> Identity:
 def _labels(request: CreateRequest) -> dict[str, str]:
     """Add to the group's labels what was used."""
     offering = request.offering
-    used = {label.MACHINE_TYPE: offering.machine_type, label.MODEL: offering.model.lower()}
-    if offering.entry:
-        used[label.FALLBACK] = str(offering.entry)
+    used = {label.MODEL: offering.model.lower()}
+    # Where the cloud chooses, these are added once it has.
+    if not offering.alternatives:
+        used |= choice_labels(offering)
     if offering.reservation:
         used[label.RESERVATION] = offering.reservation.short_name
     if request.placement:

@@ -178,11 +178,12 @@ class Creator:
             "model": offering.model,
             "operation": result.operation,
         }
-        for zone, names in map_reduce(result.made, lambda vm: vm.zone, lambda vm: vm.name).items():
-            message = (
-                f"created {counted(len(names), 'VM')}, {offering.kind} in {zone} ({seconds:.1f}s)"
-            )
-            self.site.record("created", names, message, jobs, zones=[zone], **detail)
+        alike = map_reduce(result.made, lambda vm: (vm.zone, vm.machine_type), lambda vm: vm.name)
+        for (zone, machine_type), names in alike.items():
+            used = offering.of_type(machine_type)
+            message = f"created {counted(len(names), 'VM')}, {used.kind} in {zone} ({seconds:.1f}s)"
+            own: Json = detail | {"machine_type": used.machine_type, "zones": [zone]}
+            self.site.record("created", names, message, jobs, **own)
         made = {vm.name for vm in result.made}
         rest = [node for node in request.nodes if node not in made]
         if error and error.zone in offering.zones:

@@ -11,7 +11,7 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import AlreadyExists, OutOfTime
 from slurm_gcp.model.launch import Failure, Outcome, Scope, failure_of
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.policy import failover, failure_message
+from slurm_gcp.policy import failover, failure_message, flexibility
 from slurm_gcp.policy.deletion import Purpose
 from slurm_gcp.policy.failover import FailedTry, Progress, Step, Try, TryKey
 from slurm_gcp.policy.launch_plan import Group, JobNodes, batches, nodes_of
@@ -163,20 +163,32 @@ class Launch:
             untried_entries={0, *self._group.entries} - {entry for entry, _, _ in tried},
             tries_left=self._deadlines.tries_left(),
         )
-        return failover.next_try(self._steps(state, wanted), progress)
+        attempt = failover.next_try(self._steps(state, wanted), progress)
+        # A limit charges by machine type, so the type must be known before the call.
+        may_mix = not (self._site.config.has_limits or any(job.constrained for job in wanted))
+        if attempt and may_mix and self._group.nodeset.fallback_order == "listed":
+            return attempt._replace(
+                offering=flexibility.widened(attempt.offering, self._offerings())
+            )
+        return attempt
+
+    def _offerings(self) -> Iterator[Offering]:
+        only = self._group.trial_entry
+        offerings = self._prepared.offerings.in_order(self._group.entries)
+        return (offering for offering in offerings if only in (None, offering.entry))
 
     def _steps(self, state: _Failover, wanted: Sequence[JobNodes]) -> Iterator[Step]:
         if state.only:
             yield Step(state.only)
             return
-        offerings, first = self._prepared.offerings, self._prepared.offerings.first
-        yield from (
-            Step(replace(first, zones=(z,))) for z in first.zones if z in self._policies.zones
-        )
+        first = self._prepared.offerings.first
+        if not self._group.trial_entry:
+            zones = (zone for zone in first.zones if zone in self._policies.zones)
+            yield from (Step(replace(first, zones=(zone,))) for zone in zones)
         # Calls that go side by side must be told the zone, or each would choose its own.
         one_call = self._creator.needs_one_call(first, nodes_of(wanted))
         yield from failover.steps(
-            offerings.in_order(self._group.entries),
+            self._offerings(),
             state.size,
             self._prepared.known_shortages,
             self._prepared.silent_zones,
@@ -205,8 +217,9 @@ class Launch:
         if result.unsure:
             outcome.unsure.update(dict.fromkeys(missing, str(error)))
         elif error is None:
-            state.served_by = offering
-            shortages.forget_disproved(site, offering, result.made)
+            state.served_by = offering.of_type(result.made[-1].machine_type if result.made else "")
+            for used, made in offering.sort_out(result.made):
+                shortages.forget_disproved(site, used, made)
         elif isinstance(error, AlreadyExists) and self._clear_namesakes(missing, offering.zones):
             state.tried.discard(attempt.key)
         else:

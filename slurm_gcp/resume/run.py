@@ -119,6 +119,7 @@ class _Round:
                 jobs,
                 found.offerings.policy_size,
                 names_in_use=found.existing.keys(),
+                slurm_user=self._slurm_user,
             )
         ]
         tied = launch_plan.linked(groups, lambda group: launch_plan.job_ties(group.jobs))
@@ -171,7 +172,8 @@ class _Round:
         with suppress(SlurmError):  # Sync would clear these too.
             comments.tell(site, {"": served})
         if outcome.failures:
-            live = live_jobs(site, _HOLDING_NODES)
+            failures = after_failure.with_trials(outcome.failures, planned, self._slurm_user)
+            outcome, live = replace(outcome, failures=failures), live_jobs(site, _HOLDING_NODES)
             outcome = self._fail(self._delay(outcome, live or ()), planned, live)
         # Other groups may go on for minutes, and must not keep sync off these nodes.
         done = [*outcome.made, *outcome.failures, *outcome.queued, *outcome.kept, *outcome.unsure]
@@ -233,6 +235,10 @@ class _Round:
     def pause(self) -> float:
         """Return the longest wait before the next round."""
         return min(30.0, 2.0 ** min(self.number + 1, 5))
+
+    @property
+    def _slurm_user(self) -> str:
+        return self.site.slurm.conf.get("SlurmUser") or "root"
 
     def _deadlines(self, nodeset: Nodeset) -> Deadlines:
         timeout, inserts = self.site.resume_timeout(nodeset), self.inserts[nodeset.nodeset_name]

@@ -234,6 +234,18 @@ class Slurm:
         for some in _job_lists(map(str, jobs)):
             self._change("requeue", "Incomplete", some, harmless=harmless)
 
+    def submit(self, *options: str) -> int:
+        if self._read_only:
+            raise ReadOnly("sbatch")
+        # In a federation, the cluster's name follows the id.
+        return int(self.commands.run("sbatch", "--parsable", *options).split()[-1].split(";")[0])
+
+    def cancel(self, jobs: Iterable[Job]) -> None:
+        if handles := [job.handle for job in jobs]:
+            if self._read_only:
+                raise ReadOnly("scancel")
+            self.commands.run("scancel", *handles, harmless="already completing or completed")
+
     def reserve(
         self,
         name: str,

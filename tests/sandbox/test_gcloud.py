@@ -1,8 +1,12 @@
 """A second real client, gcloud, agrees with the emulator."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
+from pathlib import Path
+from string import Template
 
 import pytest
 
@@ -65,3 +69,24 @@ def test_gcloud_creates_lists_and_deletes_vms(tmp_path):
 
         instances("delete", "n-0", "n-1", "--zone=us-central1-b")
         assert cloud.names() == ["other"]
+
+
+@pytest.mark.slow
+def test_the_docs_lead_from_an_empty_project_to_a_node(world):
+    page = (Path(__file__).parents[2] / "docs/new-project.md").read_text().replace("\\\n", "")
+    names = {"PROJECT": "demo", "REGION": "us-central1", "ZONE": "us-central1-a"}
+    environment = loopback_environment(world.cloud, world.folder)
+    world.cloud.add_subnetwork(name="nodes")
+    for line in re.findall(r"^gcloud compute .*", page, re.MULTILINE):
+        command, calls = shlex.split(Template(line).substitute(names)), world.cloud.count()
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        # gcloud makes no call until it has accepted the flags.
+        assert world.cloud.count() > calls, result.stderr
+    assert result.returncode == 0, result.stderr
+
+    subnetwork = "projects/demo/regions/us-central1/subnetworks/nodes"
+    world.setup(instance_template="hpc-cpu", subnetwork=subnetwork)
+    assert world.resume("c-n-0").status == 0
+    vm = world.cloud.instance("c-n-0")
+    assert vm["machineType"].endswith("/n2-standard-4") and vm["tags"]["items"] == ["slurm-node"]
+    assert "serviceAccounts" not in vm and "accessConfigs" not in vm["networkInterfaces"][0]

@@ -13,7 +13,7 @@ from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.slurm_user import SlurmUser
 from slurm_gcp.slurm import generated, site_conf
 
-_LOGS = ("resume.log", "suspend.log", "slurmsync.log", "slurm-gcp.log")
+LOGS = ("resume.log", "suspend.log", "slurmsync.log", "slurm-gcp.log")
 _STATE = ("state.db", "state.db-wal", "state.db-shm", "claims", "consoles", "locks", "locks/*")
 
 
@@ -62,7 +62,7 @@ def denied(check: Check, user: SlurmUser, verb: str, path: Path, obstacle: Path)
 
 
 def folders(config: Config, slurm_conf: Path, user: SlurmUser) -> Iterator[Finding]:
-    yield _folder(user, "slurm_log_dir", Path(config.slurm_log_dir), _LOGS)
+    yield _folder(user, "slurm_log_dir", Path(config.slurm_log_dir), LOGS)
     yield _folder(user, "slurm_state_dir", Path(config.slurm_state_dir), _STATE)
     if config.metrics_file and Path(config.metrics_file).parent != Path(config.slurm_state_dir):
         yield _folder(user, "metrics_file", Path(config.metrics_file).parent)

@@ -18,6 +18,8 @@ class Finding:
     fix: str = ""
     # Checks that depend on this one, and were left out so as not to repeat it.
     not_checked: tuple[str, ...] = ()
+    # The last lines of a VM that did not boot.
+    console: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from tests.simulation.slurm.records import ACTIVE, Job, Refused
 
 _LONG = (
     "wrap=", "parsable", "exclusive", "no-requeue", "requeue", "expedite", "priority=",
-    "nice=", "uid=", "comment=",
+    "nice=", "uid=", "comment=", "chdir=", "deadline=",
 )  # fmt: skip
 _SHORT = {
     "N": "nodes=", "c": "cpus-per-task=", "p": "partition=", "A": "account=", "q": "qos=",

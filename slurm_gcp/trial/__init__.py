@@ -1,0 +1,1 @@
+"""`doctor --launch`: one real node at a time, through Slurm and the hooks."""
