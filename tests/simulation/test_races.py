@@ -246,7 +246,14 @@ def test_suspend_by_hand_spares_a_job_that_starts_after_its_first_look(sim):
     sim.start(sync_every=None)
     idle_node(sim)
     late = []
-    sim.before(CLOSES_THE_NODE, lambda: late.append(running(sim, "-w", "c-n-0")), by="suspend")
+
+    def start_at_once():
+        late.append(sim.submit("-w", "c-n-0", script="sleep 3000"))
+        sim.advance(0.7)
+
+    # Slurm schedules on the second, and a look that is over a second old is repeated anyway.
+    sim.advance(10.5 - sim.now % 1)
+    sim.before(CLOSES_THE_NODE, start_at_once, by="suspend")
     assert sim.cli("suspend", "c-n-0").status == 1
     assert is_unharmed(sim, late[0]) and not deletes(sim)
 
@@ -353,7 +360,7 @@ def test_a_request_that_is_filled_before_it_is_cancelled_keeps_its_vms(sim):
     sim.cluster.run("scancel", job)
     sim.advance(5)
     sim.after("show node c-n-", lambda: sim.cloud.restock() or sim.advance(20), by="sync")
-    sim.sync()
+    assert sim.sync().status == 0
     assert len(sim.cloud.names()) == 2 and not sim.cloud.count("*GroupManagers.delete")
 
 
@@ -371,6 +378,7 @@ def test_a_request_whose_answer_is_lost_is_queued_once(sim, can_look):
     sim.cloud.clear_faults()
     sim.advance(120)
     assert len(queued(sim)) == 1 and not sim.cluster.runs_of(job)
+    assert sim.cloud.count("*GroupManagers.insert") == 1
 
 
 def test_a_silent_zone_casts_no_doubt_on_a_vm_that_was_in_another(sim):
