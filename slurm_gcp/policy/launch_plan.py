@@ -93,7 +93,7 @@ def plan_nodeset(
     # Jobs on one node are in one group, and may use only what all of them may.
     for sharing in linked(parts, lambda part: part.nodes):
         first, policies = sharing[0], {placements.get(node) for node in nodes_of(sharing)}
-        its_labels, entries = _labels(config, nodeset, first.job), _entries(nodeset, sharing)
+        its_labels, entries = labels_for(config, nodeset, first.job), _entries(nodeset, sharing)
         # A job that needs several calls can only be all or nothing by itself.
         alone = len(policies) > 1 or nodeset.queues_for_capacity
         waits = any(node in names_in_use for node in nodes_of(sharing))
@@ -227,7 +227,7 @@ def _only(placements: Mapping[str, Placement], nodes: Iterable[str]) -> dict[str
     return {node: placements[node] for node in nodes if node in placements}
 
 
-def _labels(config: Config, nodeset: Nodeset, job: Job | None) -> dict[str, str]:
+def labels_for(config: Config, nodeset: Nodeset, job: Job | None) -> dict[str, str]:
     partitions = [each.partition_name for each in config.partitions_of(nodeset.nodeset_name)]
     found = {labels.PARTITION: partitions[0]} if len(partitions) == 1 else {}
     if job and is_exclusive(config, nodeset, job):

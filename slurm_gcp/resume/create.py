@@ -21,7 +21,7 @@ from slurm_gcp.model.errors import CloudError, Invalid, StateError
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
 from slurm_gcp.policy.failover import Try
-from slurm_gcp.policy.launch_plan import Group
+from slurm_gcp.policy.launch_plan import Group, labels_for
 from slurm_gcp.provision.boot_metadata import boot_metadata
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import Identity
@@ -135,6 +135,7 @@ class Creator:
 
     def _send(self, payers: Payers, request: CreateRequest) -> CreateResult:
         provisioner = provisioner_for(self.site, request.nodeset, request.offering)
+        request = replace(request, labels=self._labels_of(payers[request.nodes[0]]))
         policy, started = request.placement, clock.monotonic()
         try:
             if policy:
@@ -149,7 +150,25 @@ class Creator:
         with suppress(StateError), self.site.state.database.transaction():
             self._count(request, result, payers)
         self._record(request, result, clock.monotonic() - started)
+        with self.site.best_effort("label the VMs with who pays for them"):
+            self._relabel(request, result, payers)
         return result
+
+    def _labels_of(self, payer: Job | None) -> Mapping[str, str]:
+        """Of jobs that share a node, it is not always the first that has room to pay for it."""
+        config = self.site.config
+        if config.has_limits and payer:
+            return labels_for(config, self.group.nodeset, payer)
+        return self.group.labels
+
+    def _relabel(self, request: CreateRequest, result: CreateResult, payers: Payers) -> None:
+        """One call has one set of labels, and a lost ledger is rebuilt from the labels."""
+        for made in map_reduce(
+            result.made, lambda vm: (job := payers[vm.name]) and job.id
+        ).values():
+            wanted = self._labels_of(payers[made[0].name])
+            for vm in made if wanted != request.labels else ():
+                self.site.cloud.instances.relabel(vm, {**dict.fromkeys(request.labels), **wanted})
 
     def _count(self, request: CreateRequest, result: CreateResult, payers: Payers) -> None:
         site, nodeset = self.site, request.nodeset.nodeset_name

@@ -154,3 +154,15 @@ def test_a_plugin_that_refuses_our_updates_harms_no_other_account(sim, version):
         "NODE_FAIL" if version == "22.05" else "REQUEUED"
     }
     assert sim.cli("status").status == 1
+
+
+@pytest.mark.parametrize("nodes_of_y", [1, 3])
+def test_a_vm_that_two_accounts_share_is_labelled_with_the_one_that_pays(sim, version, nodes_of_y):
+    limits = {"accounts": {"x": {"max_nodes": 1}, "y": {"max_nodes": 9}}}
+    sim.setup(node_conf={"CPUs": 2}, top={"limits": limits})
+    sim.start(version=version)
+    jobs = [sim.submit("-A", "x", "-w", f"c-n-{number}") for number in (0, 1)]
+    jobs.append(sim.submit("-A", "y", "-w", f"c-n-[1-{nodes_of_y}]"))
+    sim.until(lambda: {*map(sim.cluster.job_state, jobs)} == {"RUNNING"}, timeout=SOON)
+    payers = [vm["labels"]["slurm_charged_account"] for vm in sim.cloud.instances()]
+    assert payers == ["x", *["y"] * nodes_of_y]
