@@ -42,7 +42,8 @@ def fail_nodes(
     impact = after_failure.impact(failures, jobs)
     siblings = after_failure.siblings_to_take_down(site.config, impact.sibling_nodes, outcome)
     _record(site, failures, jobs)
-    plan = _Plan(site, failures, [job for job in jobs if job.id in impact.failed_jobs])
+    failed_jobs = [job for job in jobs if job.id in impact.failed_jobs]
+    plan = _Plan(site, failures, failed_jobs, going={*failures, *siblings})
     targets = {
         node: Target(
             VmState.NOT_MADE
@@ -85,8 +86,10 @@ def _roll_back(site: Site, unused: Sequence[Instance], jobs: Sequence[Job]) -> N
 class _Plan:
     """The cooldowns, which are put in place at once, and from them each job's next start."""
 
-    def __init__(self, site: Site, failures: Mapping[str, Failure], jobs: Sequence[Job]) -> None:
-        self._site, self._failures, self._now = site, failures, clock.now()
+    def __init__(
+        self, site: Site, failures: Mapping[str, Failure], jobs: Sequence[Job], going: set[str]
+    ) -> None:
+        self._site, self._failures, self._going, self._now = site, failures, going, clock.now()
         nodesets = site.config.nodeset
         self._by_nodeset = [
             (nodesets[name], {node: failures[node] for node in nodes})
@@ -140,7 +143,9 @@ class _Plan:
         why, nodeset = self._failure_of(job)
         if nodeset is None:
             return None
-        elsewhere, looping = self._has_elsewhere(job), self._is_looping(job)
+        # Without the older VMs that tied it to one zone, it is free to go to any.
+        is_untied = why.pinned and self._going.issuperset(job.nodes)
+        elsewhere, looping = is_untied or self._has_elsewhere(job), self._is_looping(job)
         return after_failure.next_start(
             why, nodeset, elsewhere=elsewhere, looping=looping, now=self._now
         )

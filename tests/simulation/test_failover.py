@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import A, B, C, F
+from tests.simulation.world import ON_AN_EMPTY_CLUSTER
 
 SPOT_TYPES = ("c2d-standard-8", "n2-standard-8", "n2d-standard-8")
 
@@ -71,3 +72,14 @@ def test_no_vm_is_made_too_late_to_boot(sim):
     sim.until(lambda: {*map(sim.cluster.job_state, jobs)} == {"RUNNING"}, timeout=700)
     assert "resumefailprogram" not in dict(sim.cluster.hook_calls)
     assert len(sim.cloud.created) == 100
+
+
+def test_a_job_that_an_idle_vm_ties_to_a_dry_zone_starts_elsewhere_at_once(sim):
+    sim.start()
+    first = sim.submit(script="sleep 1")
+    sim.until_job(first, "COMPLETED")
+    (zone,) = sim.cloud.vms_by_zone()
+    sim.cloud.exhaust(zone)
+    job = sim.submit("-N3")
+    sim.until_job(job, "RUNNING", timeout=20 + ON_AN_EMPTY_CLUSTER)
+    assert zone not in zones_of(sim, job)
