@@ -34,7 +34,7 @@ from slurm_gcp.model.text import counted, one_line, some_of
 from slurm_gcp.report import bundle
 from slurm_gcp.report.doctor.finding import STATUSES, Finding, any_failed
 from slurm_gcp.report.doctor.run import examine
-from slurm_gcp.report.doctor.trials import LAST_LAUNCH
+from slurm_gcp.report.doctor.trials import LAST_LAUNCH, dated
 
 EXAMPLE = """\
 sudo -u slurm slurm-gcp doctor
@@ -77,7 +77,7 @@ def run(context: Context) -> int:
         findings += launched
     _print(arguments, findings, details)
     if arguments.bundle:
-        _write_bundle(arguments, _about(context, findings))
+        _write_bundle(arguments, _about(context, findings, details))
     return int(any_failed(findings))
 
 
@@ -110,12 +110,12 @@ def _check_bundle(context: Context, path: Path) -> None:
         raise
 
 
-def _about(context: Context, findings: Sequence[Finding]) -> Json:
+def _about(context: Context, findings: Sequence[Finding], details: Json) -> Json:
     # A site's own boot scripts may print anything.
     without_consoles = [asdict(replace(finding, console=())) for finding in findings]
     return {
         "findings": without_consoles,
-        "last_launch": context.state.notes.get(LAST_LAUNCH),
+        "last_launch": dated(details) if details else context.state.notes.get(LAST_LAUNCH),
         **bundle.about_site(context.config, context.slurm),
     }
 

@@ -49,7 +49,7 @@ def launch(context: Context, checked: Sequence[Finding]) -> tuple[list[Finding],
             log.info("Settling the emulator's assumptions")
             assumptions = settle(acting.site, results)
             details = _details(results, assumptions)
-            acting.state.notes.put(trials.LAST_LAUNCH, trials.for_bundle(details))
+            acting.state.notes.put(trials.LAST_LAUNCH, trials.dated(details))
     findings = [finding for result in results for finding in trials.findings(result)]
     return [*findings, *trials.assumed(assumptions)], _details(results, assumptions)
 

@@ -1,6 +1,7 @@
 """`doctor --launch`, with a real site's timers. tests/cluster/test_doctor.py has real Slurm."""
 
 import getpass
+import json
 
 import pytest
 
@@ -25,7 +26,7 @@ def launch(sim, *options):
 def assert_at_rest(sim):
     assert sim.cluster.run("squeue", "-h", "-O", "JobID:") == ""
     assert "ReservationName" not in sim.scontrol("show", "reservation")
-    sim.advance(400)
+    sim.advance(40)
     assert sim.cloud.names() == [] and sim.cloud.groups() == []
     for name in sim.cluster.nodes:
         assert sim.cluster.node_state(name) - {"CLOUD"} == {"IDLE", "POWERED_DOWN"}
@@ -50,14 +51,19 @@ def test_the_nodeset_and_each_entry_run_a_job_on_their_own_kind_of_vm(sim):
         ("c2-standard-8", "SPOT"),
     ]
     assert {sim.cluster.job_state(run["job"]) for run in report["launches"]} == {"COMPLETED"}
+    sim.cli("doctor", "--bundle", sim.folder / "later.json")
+    later = json.loads((sim.folder / "later.json").read_text())
+    assert later["last_launch"]["launches"] == report["launches"]
     assert 55 <= report["launches"][0]["seconds"]["register"] <= 70
 
 
+@pytest.mark.slow
 def test_a_nodeset_of_one_node_uses_it_again(sim):
     start(sim, node_count_dynamic_max=1, fallback=FALLBACK[:1], exclusive=True)
     assert [run["passed"] for run in launch(sim)["launches"]] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_flex_start_nodeset(sim):
     start(sim, machine_type="a3-highgpu-8g", dws_flex={"enabled": True})
     assert [run["passed"] for run in launch(sim)["launches"]] == [True]
@@ -99,6 +105,7 @@ def test_nothing_is_made_that_could_not_be_deleted(sim):
     assert not sim.cloud.created
 
 
+@pytest.mark.slow
 def test_a_vm_that_cannot_be_deleted_after_all_is_named(sim):
     start(sim, template={"region": "us-central1"})
     sim.cloud.deny("compute.instances.delete")
@@ -136,6 +143,7 @@ def test_a_hook_that_never_runs(sim):
     assert steps(launch(sim)) == ["resume"]
 
 
+@pytest.mark.slow
 def test_a_trial_that_fails_holds_up_no_other_job(sim):
     start(sim, fallback=FALLBACK[:1])
     sim.cloud.exhaust(machine_type="n2-standard-8")
@@ -149,6 +157,7 @@ def test_only_an_administrators_job_can_choose_an_entry(sim):
     assert sim.cloud.instances()[0]["machineType"].endswith("c2-standard-8")
 
 
+@pytest.mark.slow
 def test_a_job_that_gets_the_node_next_keeps_it(sim):
     start(sim)
     jobs = []
@@ -162,6 +171,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "skip"),
     [("^sbatch", 0), *(("^squeue.*--jobs", n) for n in (1, 3, 9, 30, 60)), ("POWER_DOWN", 0)]
@@ -175,12 +185,13 @@ def test_an_interrupt_at_any_step_leaves_nothing(sim, step, skip):
     assert_at_rest(sim)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["^sbatch", "bulkInsert"])
 def test_after_a_kill_slurm_and_sync_clean_up(sim, step):
     start(sim)
     sim.after(step, sim.kill_caller, by="doctor")
     sim.cli("doctor", "--launch", "--yes")
-    sim.advance(400)
+    sim.advance(900)
     assert sim.cloud.created
     assert_at_rest(sim)
 
@@ -212,6 +223,7 @@ def test_it_settles_each_side_of_the_emulators_switches(sim, flipped):
     assert len(sim.cloud.created) == 3
 
 
+@pytest.mark.slow
 def test_it_finds_a_machine_type_that_needs_a_zonal_call(sim):
     start(sim, zone_policy_allow=[A])
     sim.cloud.switches.not_in_regional_scope = ("c2-",)

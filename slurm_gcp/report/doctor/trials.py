@@ -101,7 +101,7 @@ def assumed(assumptions: Assumptions) -> Iterator[Finding]:
         )
 
 
-def for_bundle(details: Json) -> Json:
+def dated(details: Json) -> Json:
     return {"time": clock_time(clock.now()), **details}
 
 
