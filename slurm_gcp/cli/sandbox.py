@@ -45,7 +45,7 @@ slurm-gcp sandbox run -- srun -N2 hostname"""
 _USUAL_NODES, _MOST_NODES = 8, 100
 _HINTS = """\
 Try:  sbatch -N2 --wrap 'srun sleep 60'; slurm-gcp status; slurm-gcp why 1
-      slurm-gcp sandbox exhaust|restock|quota|preempt|break-boot|repair-boot"""
+      slurm-gcp sandbox exhaust|restock|quota|deny|allow|preempt|break-boot|repair-boot"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,6 +77,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     quota.add_argument("metric", type=str.upper, metavar="METRIC", help="such as N2_CPUS")
     quota.add_argument("limit", type=_count, metavar="LIMIT")
     quota.add_argument("--region", help="default: every region")
+
+    for name, words in (("deny", "take a permission away"), ("allow", "undo deny")):
+        action(name, words).add_argument("permission", help="such as compute.instances.create")
 
     nodes = "a hostlist or a nodeset"
     action("preempt", "take running VMs away").add_argument("target", metavar="NODES", help=nodes)
@@ -199,6 +202,8 @@ def _mishap(arguments: argparse.Namespace) -> faults.SandboxFault | None:
             return faults.Restock()
         case "quota":
             return faults.SetQuota(arguments.metric, arguments.limit, arguments.region)
+        case "deny" | "allow":
+            return faults.Permission(arguments.permission, granted=arguments.action == "allow")
         case "preempt":
             return faults.Preempt(arguments.target)
         case "break-boot" | "repair-boot":

@@ -44,10 +44,13 @@ class Probe:
         identity = properties.Identity(
             config.slurm_cluster_name, site.controller, config.universe_domain, _NO_SCRIPTS
         )
-        ours = properties.instance_properties(
-            identity, nodeset, offering.template, run_seconds=_LIFETIME
-        )
+        ours = properties.instance_properties(identity, nodeset, offering.template)
         ours = properties.with_fallback(ours, offering)
+        ours["scheduling"] = (ours.get("scheduling") or {}) | {
+            "maxRunDuration": {"seconds": str(_LIFETIME)},
+            "terminationTime": None,
+            "instanceTerminationAction": "DELETE",
+        }
         # The nodeset's own metadata may replace ours, and must not start slurmd here.
         ours["metadata"] = {"items": [{"key": key, "value": ""} for key in _NO_SCRIPTS]}
         self._source = properties.source_fields(offering.template, ours)

@@ -5,6 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from slurm_gcp.config.names import node_names, nodeset_of
+from slurm_gcp.gce.role import FEATURES
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import counted
 from slurm_gcp.sandbox import fixtures
@@ -30,6 +31,11 @@ class SetQuota(msgspec.Struct, tag=True):
     region: str | None = None
 
 
+class Permission(msgspec.Struct, tag=True):
+    name: str
+    granted: bool
+
+
 class Preempt(msgspec.Struct, tag=True):
     nodes: str
 
@@ -41,7 +47,7 @@ class Boot(msgspec.Struct, tag=True):
     nodes: str | None = None
 
 
-SandboxFault = Exhaust | Restock | SetQuota | Preempt | Boot
+SandboxFault = Exhaust | Restock | SetQuota | Permission | Preempt | Boot
 
 
 def inflict(fault: SandboxFault, environment: Environment, cluster: PrivateCluster) -> str:
@@ -53,6 +59,8 @@ def inflict(fault: SandboxFault, environment: Environment, cluster: PrivateClust
             return "Every zone has capacity again. `slurm-gcp reopen` ends a cooldown early."
         case SetQuota():
             return _quota(fault, environment)
+        case Permission():
+            return _permission(fault, environment)
         case Preempt():
             return _preempt(_nodes(fault.nodes, environment), environment)
         case Boot(broken=True):
@@ -96,6 +104,17 @@ def _quota(order: SetQuota, environment: Environment) -> str:
         except ValueError as error:
             raise UsageError(str(error)) from None
     return f"The quota {order.metric} is {order.limit:,} in {', '.join(chosen)}."
+
+
+def _permission(change: Permission, environment: Environment) -> str:
+    if not any(change.name in feature.permissions for feature in FEATURES):
+        raise UsageError(f"{change.name!r} is not in the role; see `slurm-gcp doctor --role`.")
+    if not change.granted:
+        environment.cloud.deny(change.name)
+        return f"The controller's account lacks {change.name}."
+    with suppress(KeyError):  # It was never denied.
+        environment.cloud.allow(change.name)
+    return f"The controller's account has {change.name}."
 
 
 def _preempt(nodes: list[str], environment: Environment) -> str:

@@ -158,6 +158,11 @@ def test_a_user_rehearses_mishaps_from_another_shell(slurm_install):
         inside(*sandbox, "quota", "n2d_cpus", "0")
         assert "N2D_CPUS" in inside("slurm-gcp", "resume", "demo-cpu-7", status=1)
         inside(*sandbox, "restock")
+        assert "not in the role" in inside(*sandbox, "deny", "everything", status=2)
+        inside(*sandbox, "deny", "compute.instances.create")
+        trial = inside("slurm-gcp", "doctor", "--launch", "--yes", status=1)
+        assert "lacks compute.instances.create" in trial and "Nothing was launched" in trial
+        inside(*sandbox, "allow", "compute.instances.create")
         inside(*sandbox, "break-boot", "cpu")
         inside(*sandbox, "repair-boot")
         inside("slurm-gcp", "reopen")

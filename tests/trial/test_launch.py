@@ -225,6 +225,6 @@ def test_it_settles_each_side_of_the_emulators_switches(sim, flipped):
 
 @pytest.mark.slow
 def test_it_finds_a_machine_type_that_needs_a_zonal_call(sim):
-    start(sim, zone_policy_allow=[A])
-    sim.cloud.switches.not_in_regional_scope = ("c2-",)
+    start(sim, machine_type="e2-standard-8", zone_policy_allow=[A])
+    sim.cloud.switches.not_in_regional_scope = ("e2-",)
     assert launch(sim)["assumptions"]["not_in_regional_scope"] is True
