@@ -1,13 +1,17 @@
 """Limits that could never take effect, or never be worked out."""
 
+import os
 from collections.abc import Iterator
+from itertools import islice
 
 from slurm_gcp.config.problem import KeyPath, Problem, dotted, quoted, suggestion
 from slurm_gcp.config.schema import Config, Limits, Maxima, Nodeset
 from slurm_gcp.model.cloud import last_segment
 
+_FETCH = "run `slurm-gcp prices --update`"
 
-def check_limits(config: Config) -> None:
+
+def check_limits(config: Config, warnings: list[Problem]) -> None:
     for name in config.limits.partitions:
         if name not in config.partitions:
             remedy = suggestion(name, config.partitions, otherwise="Add it there, or remove it.")
@@ -19,9 +23,10 @@ def check_limits(config: Config) -> None:
         # A level is held by each level that its path passes through.
         for parent in (path[:length] for length in range(1, len(path), 2)):
             _check_within(maxima, path, levels[parent], parent)
-    _check_prices(
-        config, [path for path, each in levels.items() if each.max_hourly_cost is not None]
-    )
+    cost_limits = [path for path, level in levels.items() if level.max_hourly_cost is not None]
+    # Once prices have been fetched, only doctor can tell which are missing.
+    if cost_limits and not os.path.exists(f"{config.slurm_state_dir}/prices.json"):  # noqa: PTH110
+        warnings.extend(islice(_missing_prices(config, cost_limits), 1))
 
 
 def _levels(limits: Limits) -> Iterator[tuple[KeyPath, Maxima]]:
@@ -48,12 +53,10 @@ def _check_within(child: Maxima, path: KeyPath, parent: Maxima, parent_path: Key
             )
 
 
-def _check_prices(config: Config, cost_limits: list[KeyPath]) -> None:
-    if not cost_limits:
-        return
+def _missing_prices(config: Config, cost_limits: list[KeyPath]) -> Iterator[Problem]:
     if not config.prices:
-        problem = "cannot be worked out with no prices. Add each machine type under prices."
-        raise Problem((*cost_limits[0], "max_hourly_cost"), problem)
+        problem = f"cannot be worked out with no prices. Set prices, or {_FETCH}."
+        yield Problem((*cost_limits[0], "max_hourly_cost"), problem)
     limited: set[str] = set()
     for scope in {path[1:3] if "partitions" in path[1:2] else () for path in cost_limits}:
         limited.update(
@@ -65,7 +68,7 @@ def _check_prices(config: Config, cost_limits: list[KeyPath]) -> None:
             if not known or (model and model not in known):
                 key = dotted(("prices", machine_type, *filter(None, [model])))
                 problem = f"{quoted(machine_type)} has no price, which max_hourly_cost needs."
-                raise Problem(path, f"{problem} Set {key}.")
+                yield Problem(path, f"{problem} Set {key}, or {_FETCH}.")
 
 
 def _named_machine_types(nodeset: Nodeset) -> Iterator[tuple[str, str | None, KeyPath]]:

@@ -63,7 +63,7 @@ def load(path: Path) -> tuple[Config, list[str]]:
         check_names(config, warnings)
         for nodeset in config.nodeset.values():
             check_nodeset(nodeset, warnings)
-        check_limits(config)
+        check_limits(config, warnings)
         check_budgets(config)
     except Problem as problem:
         raise ConfigError(_located(problem, root) + _likely_cause(problem, warnings)) from None

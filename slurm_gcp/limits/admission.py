@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset, price_key
-from slurm_gcp.limits import charging, kept_room, reconcile
+from slurm_gcp.limits import accounts, charging, kept_room, prices, reconcile
+from slurm_gcp.limits.budget_gate import LaunchGate
 from slurm_gcp.limits.reservations import resize_pool
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cluster import Job
@@ -33,23 +34,24 @@ class Admission:
 
 def admit(site: Site, nodeset: str, wanted: Sequence[JobNodes], offering: Offering) -> Admission:
     """Charge the nodes at this offering's size, a job's all or none, in one transaction."""
+    gate = LaunchGate(site, jobs_of(wanted), offering)
     try:
         elsewhere, kept = {}, []
         if site.config.has_limits:
+            accounts.refresh_for_limits(site, (job.account for job in jobs_of(wanted)))
             reconcile.rebuild_if_new(site)
             elsewhere = {job.id: _other_parts(site, nodeset, job) for job in jobs_of(wanted)}
             kept = kept_room.read(site, jobs_of(wanted))
-        admission = _admit(site, nodeset, wanted, offering, elsewhere, kept)
+        admission = _admit(site, nodeset, wanted, offering, gate, elsewhere, kept)
     except (StateError, CloudError) as error:
         if not site.config.has_limits:
-            first_job = {node: part.job for part in reversed(wanted) for node in part.nodes}
-            return Admission({node: first_job[node] for node in nodes_of(wanted)})
+            return _without_ledger(wanted, gate, error)
         failure = Failure(Cause.TRANSIENT, f"limits are set and cannot be checked: {error}")
         return Admission(refusals=dict.fromkeys(nodes_of(wanted), failure))
     if admission.refusals or admission.full_reservation:
         with suppress(StateError, CloudError):
             reconcile.forget_deleted(site)
-            return _admit(site, nodeset, wanted, offering, elsewhere, kept)
+            return _admit(site, nodeset, wanted, offering, gate, elsewhere, kept)
     return admission
 
 
@@ -65,7 +67,7 @@ def refuse_at_once(
     return {
         node: why
         for node, why in admission.refusals.items()
-        if why.cause is Cause.LIMIT and (node in admission.too_many or not nodeset.fallback)
+        if why.cause.kind == "limit" and (node in admission.too_many or not nodeset.fallback)
     }
 
 
@@ -74,6 +76,7 @@ def give_back(site: Site, nodes: Collection[str]) -> None:
     if nodes:
         with suppress(StateError), site.state.ledger({}) as ledger:
             ledger.remove_keys(nodes)
+            site.state.commitments.drop_nodes(nodes)
 
 
 def drop_placeholders(site: Site, nodes: Collection[str]) -> None:
@@ -83,29 +86,49 @@ def drop_placeholders(site: Site, nodes: Collection[str]) -> None:
             ledger.remove_placeholders(nodes)
 
 
+def _without_ledger(wanted: Sequence[JobNodes], gate: LaunchGate, error: Exception) -> Admission:
+    result = Admission()
+    unsure = Failure(Cause.TRANSIENT, f"a budget is safe and cannot be checked: {error}")
+    for part in wanted:
+        if why := gate.refusal(part.job) or (unsure if gate.is_safe(part.job) else None):
+            result.refusals |= dict.fromkeys(part.nodes, why)
+        else:
+            result.payers |= {node: part.job for node in part.nodes if node not in result.payers}
+    result.refusals = {n: why for n, why in result.refusals.items() if n not in result.payers}
+    return result
+
+
 def _admit(
     site: Site,
     nodeset: str,
     wanted: Sequence[JobNodes],
     offering: Offering,
+    gate: LaunchGate,
     elsewhere: Mapping[int, Sequence[Entry]],
     kept: Sequence[kept_room.KeptCharge],
 ) -> Admission:
     state, result = site.state, Admission()
+    hourly = prices.of_offering(site, offering).hourly
     with state.ledger(charges.maxima(site.config)) as ledger:
         if offering.reservation:
             resize_pool(ledger, offering.reservation, offering.zones[0])
         for part in wanted:
             nodes = [node for node in part.nodes if node not in result.payers]
+            held = (*part.nodes, *part.nodes_already_up)
+            if over_budget := gate.refusal(part.job) or gate.unaffordable(part.job, held):
+                result.refusals |= dict.fromkeys(nodes, over_budget)
+                continue
             others = elsewhere.get(part.job.id, ()) if part.job else ()
             for_jobs_ahead = kept_room.placeholders(ledger, kept, part.job)
             ledger.add_placeholders(for_jobs_ahead)
-            fitting, why = _admit_job(site, ledger, nodeset, part, nodes, offering, others)
+            fitting, why = _admit_job(site, ledger, nodeset, part, nodes, offering, hourly, others)
             ledger.remove_placeholders([entry.key for entry in for_jobs_ahead])
             result.payers |= dict.fromkeys(nodes[:fitting], part.job)
-            if isinstance(why, Stockout):
+            if not why:
+                gate.commit(part.job, held)
+            elif isinstance(why, Stockout):
                 result.full_reservation = why
-            elif why:
+            else:
                 failure = why if isinstance(why, Failure) else _words(why, for_jobs_ahead, offering)
                 result.refusals |= dict.fromkeys(nodes[fitting:], failure)
                 if isinstance(why, Refusal) and why.resource == "nodes":
@@ -143,16 +166,15 @@ def _admit_job(
     part: JobNodes,
     nodes: list[str],
     offering: Offering,
+    hourly: float | None,
     others: Sequence[Entry],
 ) -> tuple[int, Refusal | Failure | Stockout | None]:
     """Return how many of the nodes were admitted, and why the rest were not."""
     config, job = site.config, part.job
     scope = charging.scope_for(site, nodeset, job)
-    if config.has_limits and (unknown := _cannot_be_charged(site, scope, job, offering)):
+    if config.has_limits and (unknown := _cannot_be_charged(site, scope, job, offering, hourly)):
         return 0, unknown
-    charge = charges.charge(
-        config, offering.machine_type, offering.model, offering.vcpus, offering.gpus
-    )
+    charge = charges.charge(hourly, offering.vcpus, offering.gpus)
     reservation = offering.reservation
     pool = charges.pool_of(reservation.name if reservation else "", offering.zones[0])
     owner = charging.owner_of(job.handle if job else "", scope)
@@ -186,15 +208,16 @@ def _refusal_of_whole(ledger: Ledger, entries: Sequence[Entry]) -> Refusal | Non
 
 
 def _cannot_be_charged(
-    site: Site, scope: LimitScope, job: Job | None, offering: Offering
+    site: Site, scope: LimitScope, job: Job | None, offering: Offering, hourly: float | None
 ) -> Failure | None:
     config = site.config
     limited = charges.limited_resources(config, scope)
-    if "cost" in limited and config.price(offering.machine_type, offering.model) is None:
+    if "cost" in limited and hourly is None:
         key = price_key(offering.machine_type, offering.model)
         return Failure(
             Cause.INVALID,
-            f"max_hourly_cost is set, but {key} is missing. Add it to the configuration.",
+            f"max_hourly_cost is set, but {key} is missing. "
+            "Add it to the configuration, or run `slurm-gcp prices --update`.",
             # Jobs that no cost limit covers can still use the nodeset.
             "nodeset" if config.limits.max_hourly_cost is not None else "job",
         )

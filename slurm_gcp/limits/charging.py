@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.limits import accounts, prices
 from slurm_gcp.model import labels
 from slurm_gcp.model.capacity_request import CapacityRequest, queued_nodes
 from slurm_gcp.model.cloud import Instance, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, Transient
 from slurm_gcp.model.history import Usage
-from slurm_gcp.model.limit_scopes import LimitScope, scope_of
+from slurm_gcp.model.limit_scopes import LimitScope
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import charges
 from slurm_gcp.site import Site
@@ -19,7 +20,7 @@ from slurm_gcp.state.ledger import Entry
 
 def scope_for(site: Site, nodeset: str, job: Job | None) -> LimitScope:
     partition = (job and job.partition) or _standing_partition(site, nodeset)
-    return scope_of(partition, job.account if job else "")
+    return accounts.scope(site, partition, job.account if job else "")
 
 
 def owner_of(job: str, queue: LimitScope) -> str:
@@ -30,7 +31,9 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
     """Work out each VM's charge. This may ask the cloud, so call it outside a transaction."""
     found: dict[str, Entry] = {}
     sizes: dict[tuple[object, ...], dict[str, int]] = {}
+    accounts.refresh_for_limits(site)
     limited = [queue[2] for queue in charges.maxima(site.config) if len(queue) > 2]
+    limited += accounts.known(site)
     account_of = {labels.label_value(account): account for account in limited}
     # Thousands of VMs have a few kinds of charge between them.
     terms: dict[tuple[object, ...], tuple[str, LimitScope, str, dict[str, int]]] = {}
@@ -42,7 +45,7 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
         if kind not in terms:
             nodeset = site.config.nodeset.get(life.nodeset)
             partition = life.partition or _standing_partition(site, life.nodeset)
-            queue = scope_of(partition, account_of.get(life.account, life.account))
+            queue = accounts.scope(site, partition, account_of.get(life.account, life.account))
             if nodeset and unsigned:
                 reservation = nodeset.reservation_name  # Google's scripts do not label it.
             if size not in sizes:
@@ -81,7 +84,7 @@ def usual_charge(site: Site, nodeset: Nodeset) -> dict[str, int]:
         template = _configured(site, nodeset, nodeset.instance_template)
         machine = site.machine_type(site.allowed_zones(nodeset), template.machine_type)
         gpus = machine.gpus or template.attached_gpus[1]
-        return charges.charge(site.config, machine.name, template.model, machine.vcpus, gpus)
+        return charges.charge(prices.of_nodeset(site, nodeset).hourly, machine.vcpus, gpus)
     return {"nodes": 1}
 
 
@@ -99,7 +102,8 @@ def _charge(site: Site, vm: Instance, nodeset: Nodeset | None) -> dict[str, int]
         by_size = any({"vcpus", "gpus"} & e.keys() for e in charges.maxima(site.config).values())
         if by_size and isinstance(error, Transient):
             raise
-    return charges.charge(site.config, vm.machine_type, vm.model, vcpus, gpus)
+    kind = (vm.machine_type, vm.model, vm.zone, vm.labels.get(labels.FALLBACK, ""))
+    return charges.charge(prices.of_vm(site, site.nodeset_name(vm.name), *kind).hourly, vcpus, gpus)
 
 
 def _configured(site: Site, nodeset: Nodeset, link: str) -> Template:

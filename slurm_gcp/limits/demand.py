@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import node_number
-from slurm_gcp.limits import charging, quota_ceilings
+from slurm_gcp.limits import accounts, charging, quota_ceilings
+from slurm_gcp.limits.budget_gate import QueueGate
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import ABOUT_NODES, HOLDING_NODES, Job, Node
 from slurm_gcp.model.launch import Failure
@@ -42,6 +43,8 @@ def read(site: Site, refused: Mapping[int, int]) -> tuple[list[Pending], Supply]
         for name, free in supply.free.items()
     }
     ceilings = quota_ceilings.current(site)
+    accounts.refresh_for_limits(site, {job.account for job, _, _ in records})
+    gate = QueueGate(site, (job for job, _, _ in records))
     woken = {deferral.job: deferral for deferral in site.state.deferrals.all() if deferral.need}
     hosts = cache(lambda text: frozenset(output.hosts(text)))
 
@@ -81,6 +84,7 @@ def read(site: Site, refused: Mapping[int, int]) -> tuple[list[Pending], Supply]
             for name, _, count in choices
             if name in ceilings and count > ceilings[name].most_vms
         }
+        barred |= gate.barred(job, {name: count for name, _, count in choices})
         demand = Demand(
             job,
             tuple(choices),

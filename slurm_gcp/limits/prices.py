@@ -1,11 +1,11 @@
 """The price of a VM: as typed in the configuration, or else from the fetched catalogue."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Config, Nodeset
-from slurm_gcp.model.cloud import Template, region_of
+from slurm_gcp.model.cloud import Instance, Template, region_of
 from slurm_gcp.model.errors import CloudError, Invalid
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.prices import Price, PriceList
@@ -33,6 +33,12 @@ def covers(prices: PriceList, config: Config) -> bool:
 
 def of_offering(site: Site, offering: Offering) -> Price:
     return _price(site, offering.machine_type, offering.model, offering.zones, offering.configured)
+
+
+def record(site: Site, offering: Offering, made: Iterable[Instance]) -> None:
+    """Keep the price of new VMs, which may be gone before sync sees them."""
+    if (hourly := of_offering(site, offering).hourly) is not None:
+        site.state.shares.price([(vm.id, hourly) for vm in made])
 
 
 def of_nodeset(site: Site, nodeset: Nodeset) -> Price:

@@ -36,7 +36,7 @@ class Waiting(NamedTuple):
 def may_apply(site: Site, jobs: Collection[Job]) -> bool:
     """Whether any of these jobs could need a restriction, or need one lifted."""
     pending = [job for job in jobs if job.state == "PENDING"]
-    if pending and (site.config.has_limits or quota_ceilings.current(site)):
+    if pending and (site.config.has_limits or site.config.budgets or quota_ceilings.current(site)):
         return True
     old = {deferral.job for deferral in site.state.deferrals.all() if deferral.need}
     return any(job.saved.checksum or job.saved.start or job.id in old for job in pending)

@@ -10,6 +10,7 @@ class Cause(str, Enum):
     STOCKOUT = "stockout"
     QUOTA = "quota"
     LIMIT = "limit"
+    BUDGET = "budget"
     INVALID = "invalid"
     PERMISSION = "permission"
     CONFLICT = "conflict"
@@ -43,6 +44,7 @@ CAUSES = {cause.value: cause for cause in Cause}
 CLOSED_NODESET = (Cause.PAUSE, Cause.STOPPED, Cause.WINDOW)
 
 _KINDS = {
+    Cause.BUDGET: "limit",
     Cause.PERMISSION: "invalid",
     Cause.OUT_OF_TIME: "transient",
     **dict.fromkeys((*CLOSED_NODESET, Cause.CANCELLED), "closed"),

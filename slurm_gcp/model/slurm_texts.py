@@ -18,6 +18,7 @@ LAUNCH_ERROR = "GCP Error: "
 CLOSED = f"{OUR_MARK}closed: "
 HELD = f"{OUR_MARK}held for debugging"
 RECLAIMED = f"{OUR_MARK}reclaimed"
+OVER_BUDGET = f"{OUR_MARK}taken by a job whose budget is spent"
 MAKING_ROOM = f"{OUR_MARK}making room under a limit"
 TRIAL_OVER = f"{OUR_MARK}the trial of doctor --launch is over"
 # Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
@@ -152,6 +153,8 @@ def waits_for(text: str) -> str | None:
     stated = read(text) if STARTS_AS_SOON in text else None
     if stated is None:
         return None
+    if stated.cause is Cause.BUDGET:
+        return stated.message.partition(" has ")[0]
     limit = re.search(r"over (limits\..+?) by ", stated.message)
     return " ".join(
         filter(None, (stated.cause, limit and limit[1], NEVER_FITS * stated.never_fits))

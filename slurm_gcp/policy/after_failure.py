@@ -87,7 +87,7 @@ def with_trials(
 
 def waits_for_room(failure: Failure) -> bool:
     """Whether the job is to be kept off new nodes until a limit or a quota has room for it."""
-    return bool(failure.quotas) or (failure.cause is Cause.LIMIT and not failure.retryable)
+    return bool(failure.quotas) or (failure.cause.kind == "limit" and not failure.retryable)
 
 
 def needs_cooldown(failure: Failure) -> bool:
@@ -146,7 +146,7 @@ def next_start(
     """
     if waits_for_room(failure) or failure.cause is Cause.OUT_OF_TIME:
         return None if looping else now
-    if failure.cause is Cause.LIMIT:
+    if failure.cause.kind == "limit":
         # Only a fallback was refused, and what ran out before it may be back by then.
         return now + cooldown_seconds(nodeset)
     if not needs_cooldown(failure):
@@ -159,7 +159,7 @@ def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None,
     """Tell a job why it lost its nodes, and what happens next."""
     if not job.requeueable:
         then = slurm_texts.ENDS
-    elif why.cause is Cause.LIMIT or waits_for_room(why):
+    elif why.cause.kind == "limit" or waits_for_room(why):
         then = when_there_is_room(why)
     elif start is None or nodeset is None:
         then = f"{slurm_texts.TRIED_AGAIN} in about two minutes"
@@ -173,6 +173,8 @@ def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None,
 
 
 def when_there_is_room(why: Failure) -> str:
+    if why.cause is Cause.BUDGET:
+        return f"{slurm_texts.STARTS_AS_SOON} the budget allows"
     condition = f"the {why.cause} is raised" if why.never_fits else "there is room"
     return f"{slurm_texts.STARTS_AS_SOON} {condition}"
 

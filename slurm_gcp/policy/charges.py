@@ -51,6 +51,9 @@ def limited_resources(config: Config, queue: LimitScope) -> set[str]:
 
 
 def has_account_limit(config: Config, partition: str, account: str) -> bool:
+    """Any account may turn out to be under one whose limit covers sub-accounts."""
+    if config.limits.with_sub_accounts():
+        return True
     inside = config.limits.partitions.get(partition)
     named = [*config.limits.accounts, *(inside.accounts if inside else ())]
     return account.lower() in map(str.lower, named)
@@ -63,9 +66,9 @@ def total(amounts: Iterable[Mapping[str, int]]) -> dict[str, int]:
     return dict(summed)
 
 
-def charge(config: Config, machine_type: str, model: str, vcpus: int, gpus: int) -> dict[str, int]:
+def charge(hourly: float | None, vcpus: int, gpus: int) -> dict[str, int]:
     """Return what one VM counts for."""
-    cost = round((config.price(machine_type, model) or 0) * MILLION)
+    cost = round((hourly or 0) * MILLION)
     return {"nodes": 1, "vcpus": vcpus, "gpus": gpus, "cost": cost}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 
 from slurm_gcp import clock
+from slurm_gcp.limits import prices
 from slurm_gcp.limits.admission import admit, give_back
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import AlreadyExists, OutOfTime
@@ -164,8 +165,9 @@ class Launch:
             tries_left=self._deadlines.tries_left(),
         )
         attempt = failover.next_try(self._steps(state, wanted), progress)
-        # A limit charges by machine type, so the type must be known before the call.
-        may_mix = not (self._site.config.has_limits or any(job.constrained for job in wanted))
+        # Limits and budgets charge by machine type, so the type must be known before the call.
+        is_charged = self._site.config.has_limits or self._site.config.budgets
+        may_mix = not (is_charged or any(job.constrained for job in wanted))
         if attempt and may_mix and self._group.nodeset.fallback_order == "listed":
             return attempt._replace(
                 offering=flexibility.widened(attempt.offering, self._offerings())
@@ -212,6 +214,8 @@ class Launch:
         result = self._creator.create(attempt, payers, self._old_ids)
         outcome.made.update({vm.name: vm for vm in result.made})
         outcome.queued.update(result.queued)
+        for used, made in offering.sort_out(result.made):
+            prices.record(site, used, made)
         self._policies.joined_by(result.made if offering.compact else ())
         missing, error = list(filter(outcome.is_open, payers)), result.error
         if result.unsure:

@@ -136,7 +136,7 @@ class _Round:
         self, prepared: Prepared, nodes: Sequence[str], jobs: Sequence[Job]
     ) -> dict[str, Failure]:
         site = self.site
-        if not site.config.has_limits:
+        if not (site.config.has_limits or site.config.budgets):
             return {}
         nodeset, taken = (
             site.config.nodeset[site.nodeset_name(nodes[0])],

@@ -40,7 +40,7 @@ class State:
         self.folder = Path(config.slurm_state_dir)
         self.files = files
         # Under limits no launch happens without the database, so it is worth a longer wait.
-        timeout = 20 if config.has_limits else 5
+        timeout = 20 if config.has_limits or config.budgets else 5
         self.database = Database(
             self.folder / "state.db", files, lock_timeout=timeout, dry_run=dry_run
         )

@@ -111,28 +111,34 @@ def test_a_mistake_in_a_nodeset_is_refused(file, keys, message):
             },
             "above limits.partitions.batch.max_nodes",
         ),
-        ({"limits": "{accounts: {a: {max_hourly_cost: 1}}}"}, "with no prices"),
-        (
-            {
-                "limits": "{max_hourly_cost: 1}",
-                "prices": "{a: 1}",
-                "n": {"fallback": "{machine_type: b}"},
-            },
-            "Set prices.b.",
-        ),
-        (
-            {
-                "limits": "{max_hourly_cost: 1}",
-                "prices": "{a: 1}",
-                "n": {"fallback": "{machine_type: a, provisioning_model: SPOT}"},
-            },
-            "Set prices.a.SPOT.",
-        ),
+        ({"currency": "dollars"}, "is not a code"),
+        ({"price_discount": "100%"}, "every VM free"),
+        ({"billing_endpoint": "http://127.0.0.1:1"}, "in the clear"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_mistake_elsewhere_is_refused(file, keys, message):
     assert message in file.refusal(**keys)
+
+
+@pytest.mark.parametrize(
+    ("prices", "fallback", "message"),
+    [
+        ("{}", "{machine_type: a}", "with no prices"),
+        ("{a: 1}", "{machine_type: b}", "Set prices.b,"),
+        ("{a: 1}", "{machine_type: a, provisioning_model: SPOT}", "Set prices.a.SPOT,"),
+    ],
+)
+def test_a_cost_limit_warns_of_a_missing_price_until_prices_are_fetched(
+    file, prices, fallback, message
+):
+    keys = {"limits": "{max_hourly_cost: 1}", "prices": prices, "slurm_state_dir": "."}
+    file.top(n={"fallback": fallback}, **keys)
+    (warning,) = file.warnings
+    assert message in warning and "prices --update" in warning
+    file.path.with_name("prices.json").touch()
+    file.top(n={"fallback": fallback}, **keys)
+    assert file.warnings == []
 
 
 def test_what_only_looks_like_a_mistake_loads(file):

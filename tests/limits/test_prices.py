@@ -226,3 +226,22 @@ def test_a_reservation_is_paid_for_so_it_comes_before_anything_cheaper(world):
     prices(world, "--update")
     made = [world.resume(node, "--json").json["created"][0] for node in ("c-n-0", "c-n-1")]
     assert [vm["provisioning_model"] for vm in made] == ["STANDARD", "SPOT"]
+
+
+def test_a_cost_limit_counts_fetched_prices(world):
+    world.setup(machine_type="n2-standard-8", top={"limits": {"max_hourly_cost": 1}})
+    assert world.resume("c-n-0").status == 1
+    prices(world, "--update")
+    assert world.resume("c-n-[1-2]").status == 0
+    for path in world.state_dir.glob("state.db*"):
+        path.unlink()
+    assert "max_hourly_cost" in world.resume("c-n-3", "--json").json["failed"][0]["reason"]
+
+
+def test_a_vm_that_no_sync_saw_keeps_the_price_of_its_time(sim):
+    sim.setup(top={"prices": {"c2-standard-8": 3600}})
+    sim.resume("c-n-0")
+    sim.advance(100)
+    sim.cli("suspend", "c-n-0")
+    sim.setup(top={"prices": {"c2-standard-8": 1}})
+    assert sim.cli("cost", "--json").json["total"]["estimated_cost"] == pytest.approx(105, abs=6)

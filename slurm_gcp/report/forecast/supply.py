@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.limits import reconcile
+from slurm_gcp.limits import prices, reconcile
 from slurm_gcp.model.cloud import Json, last_segment
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.errors import Closed, CloudError, StateError
@@ -82,7 +82,7 @@ class Supply:
                     gpu_count=offering.gpus,
                     resources=resources(pool) | ({"fallback": str(entry)} if entry else {}),
                     draws=first | draws | last,
-                    hourly_cost=self._site.config.price(machine_type, offering.model),
+                    hourly_cost=prices.of_offering(self._site, offering).hourly,
                     **common,
                 )
             )
@@ -142,9 +142,9 @@ class Supply:
         return self._limit(name, ForecastQuota(reservation.capacity, reservation.in_use), 1)
 
     def _charges(self, offering: Offering) -> dict[str, float]:
-        config, kind = self._site.config, offering.machine_type
-        each = charges.charge(config, kind, offering.model, offering.vcpus, offering.gpus)
-        if "cost" in self._ours.values() and config.price(kind, offering.model) is None:
+        hourly = prices.of_offering(self._site, offering).hourly
+        each = charges.charge(hourly, offering.vcpus, offering.gpus)
+        if "cost" in self._ours.values() and hourly is None:
             self.warnings.append(f"{offering.kind} has no price, so max_hourly_cost refuses it.")
         return {
             name: charges.as_configured(resource, each[resource])

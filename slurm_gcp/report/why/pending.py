@@ -91,6 +91,8 @@ def _restricted(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
     if not (job.saved.checksum and is_due and (about_nodes or not job.reason)):
         return None
     if slurm_texts.waits_for(comment) and (why := causes.from_text(comment)):
+        if why.cause is Cause.BUDGET:
+            return _waiting(job, why, "It starts as soon as the budget allows.")
         raised = f"It starts as soon as the {why.cause} is raised."
         then = _OVER_THE_LIMIT if why.cause is Cause.LIMIT else raised
         return _waiting(job, why, then if why.never_fits else "It starts as soon as there is room.")

@@ -53,6 +53,10 @@ WORDS = {
         "it would go over one of this cluster's limits",
         "Wait for other VMs to end, ask for fewer nodes, or have an administrator raise the limit.",
     ),
+    Cause.BUDGET: (
+        "a budget does not cover it",
+        "Wait for the budget's next period, or have an administrator raise its amount.",
+    ),
     Cause.INVALID: (
         "the request for VMs is invalid",
         f"An administrator must fix what the message names (see `slurm-gcp doctor`), {_REOPEN}.",

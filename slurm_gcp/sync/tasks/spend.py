@@ -4,9 +4,12 @@ import logging
 from collections.abc import Sequence
 
 from slurm_gcp import clock
-from slurm_gcp.limits import budgets, metering, prices, spending
+from slurm_gcp.config.names import node_number
+from slurm_gcp.limits import budget_upkeep, budgets, metering, prices, spending
 from slurm_gcp.model.errors import CloudError
+from slurm_gcp.model.slurm_texts import OVER_BUDGET
 from slurm_gcp.model.text import clock_time
+from slurm_gcp.nodes import service
 from slurm_gcp.site import Site
 from slurm_gcp.sync.snapshot import Snapshot
 from slurm_gcp.sync.tasks.task import Step, Task, every_pass
@@ -19,10 +22,26 @@ _TRIED = "prices_tried"
 
 
 def update(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> None:
-    if not snapshot.slurm_error:
-        metering.update(site, snapshot.all_instances())
+    began, settled = clock.now(), site.state.shares.settled()
+    jobs = None if snapshot.slurm_error else metering.update(site, snapshot.all_instances())
     spending.sum_days(site.config, site.state)
     budgets.keep_readings(site)
+    if site.config.budgets and jobs is not None:
+        standings = budgets.standings(site)
+        budget_upkeep.renew_commitments(site, standings, jobs, began)
+        taken = budget_upkeep.nodes_slipped_onto(site, standings, jobs, settled or began)
+        _retire(site, [name for name in taken if _may_retire(site, snapshot, name)])
+
+
+def _may_retire(site: Site, snapshot: Snapshot, name: str) -> bool:
+    node, nodeset = snapshot.nodes.get(name), site.config.nodeset.get(site.nodeset_name(name))
+    dynamic = nodeset and node_number(name) >= nodeset.node_count_static
+    return bool(dynamic and node and node.up and not (node.told_to_go or node.drained))
+
+
+def _retire(site: Site, names: list[str]) -> None:
+    if names and (marked := service.power_down_when_idle(site, names, OVER_BUDGET)):
+        site.record("retire", marked, "to power down, since a job with a spent budget got onto it")
 
 
 def plan_prices(site: Site, snapshot: Snapshot) -> list[Step[float]]:
