@@ -131,6 +131,10 @@ class _Sharing:
                     self._used[level].update(vm.resources)
         self._free = {nodeset: dict.fromkeys(nodes) for nodeset, nodes in supply.free.items()}
         self._unclaimed = {name: dict(charged) for name, charged in supply.charged.items()}
+        self._idle = {
+            name: [node for node, vm in charged.items() if vm.idle]
+            for name, charged in supply.charged.items()
+        }
         # Levels whose remaining room is kept for one job, and the nodes that later jobs must leave.
         self._closed: set[LimitScope] = set()
         self._set_aside: list[_SetAside] = []
@@ -260,17 +264,20 @@ class _Sharing:
     ) -> list[str]:
         """Take VMs that no earlier job counts on."""
         unclaimed = self._unclaimed[option.nodeset]
+        idle = self._idle[option.nodeset]
         if idle_only and (option.nodeset, levels) in self._waiting:
             return []
         usable = (
             node
-            for node, vm in unclaimed.items()
-            if (vm.idle or not idle_only) and demand.may_use(node, option)
+            for node in (idle if idle_only else unclaimed)
+            if (vm := unclaimed.get(node)) and demand.may_use(node, option)
             if vm.open_to_all or levels.issubset(ancestors(vm.scope))
         )
         found = list(islice(usable, count))
         for node in found:
             del unclaimed[node]
+        if found:
+            idle[:] = filter(unclaimed.__contains__, idle)
         return found
 
     def _grant(self, option: Option, nodes: Iterable[str]) -> list[str]:
