@@ -158,11 +158,6 @@ def test_a_user_rehearses_mishaps_from_another_shell(slurm_install):
         inside(*sandbox, "quota", "n2d_cpus", "0")
         assert "N2D_CPUS" in inside("slurm-gcp", "resume", "demo-cpu-7", status=1)
         inside(*sandbox, "restock")
-        assert "not in the role" in inside(*sandbox, "deny", "everything", status=2)
-        inside(*sandbox, "deny", "compute.instances.create")
-        trial = inside("slurm-gcp", "doctor", "--launch", "--yes", status=1)
-        assert "lacks compute.instances.create" in trial and "Nothing was launched" in trial
-        inside(*sandbox, "allow", "compute.instances.create")
         inside(*sandbox, "break-boot", "cpu")
         inside(*sandbox, "repair-boot")
         inside("slurm-gcp", "reopen")
@@ -178,6 +173,11 @@ def test_a_user_rehearses_mishaps_from_another_shell(slurm_install):
         inside("slurm-gcp", "doctor")
         assert '"missing_prices": []' in inside("slurm-gcp", "cost", "--json")
         assert "n2-standard-8" in inside("slurm-gcp", "why", "1")
+        assert "not in the role" in inside(*sandbox, "deny", "everything", status=2)
+        inside(*sandbox, "deny", "compute.instances.create")
+        trial = inside("slurm-gcp", "doctor", "--launch", "--yes", status=1)
+        assert "lacks compute.instances.create" in trial and "Nothing was launched" in trial
+        inside(*sandbox, "allow", "compute.instances.create")
         inside(*sandbox, "preempt", inside("squeue", "-ho", "%N").strip())
         inside.until("Restarts=1", "scontrol", "show", "job", "1")
 
