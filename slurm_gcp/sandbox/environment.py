@@ -80,7 +80,8 @@ class Environment:
     @property
     def accounts(self) -> list[str]:
         """Return the accounts that accounting gives the user, the default one first."""
-        limited = (account for _, account, _ in self.config.limits.levels() if account)
+        limited = [account for _, account, _ in self.config.limits.levels() if account]
+        limited += [name for budget in self.config.budgets.values() for name in budget.accounts]
         return list(dict.fromkeys([DEFAULT_ACCOUNT, *limited]))
 
     def start_slurm(

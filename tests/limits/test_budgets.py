@@ -89,6 +89,7 @@ def test_a_grant_binds_from_its_first_day_to_its_last(sim):
     assert states == [(False, 0), (True, 1), (True, 1), (False, 0)]
 
 
+@pytest.mark.slow
 def test_a_spent_account_cannot_keep_a_node_by_slipping_jobs_onto_it(sim):
     configure(sim, bio=BIO | {"amount": 50})
     sim.start()
@@ -199,3 +200,14 @@ def test_a_mistake_is_named(world, budget, words):
     world.setup(top={"budgets": {"x": budget}})
     result = world.cli("budget")
     assert result.status == 2 and words in result.err
+
+
+@pytest.mark.slow
+def test_safe_holds_an_array_within_the_amount_and_its_boots(sim):
+    configure(sim, nodes=6, cpus=2, bio=BIO | {"amount": 1500, "safe": True})
+    sim.start()
+    sim.submit("-A", "bio", "--array=1-40", "-t5", script="sleep 280")
+    sim.advance(1500)
+    total = sim.cli("cost", "--account", "bio", "--json").json["total"]
+    assert 1200 <= standing(sim)["spent"] <= 1500 + total["booting_hours"] * 3600
+    assert sim.cli("status", "--json").json["waiting"][0]["cause"] == "budget"

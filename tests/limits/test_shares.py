@@ -165,6 +165,7 @@ def test_shares_do_not_depend_on_when_sync_looks_and_never_exceed_the_vm(runs, p
         assert math.isclose(paid, fair)
 
 
+@pytest.mark.slow
 def test_summing_past_days_changes_no_figure(sim):
     one_node(sim, {})
     sim.start(sync_every=None, MinJobAge=0)
