@@ -4,7 +4,7 @@ import logging
 import re
 import socket
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
@@ -19,9 +19,9 @@ from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.gce.cloud import Cloud
 from slurm_gcp.gce.shared_reads import SharedReads
 from slurm_gcp.model import labels
-from slurm_gcp.model.cloud import MachineType, is_ai_zone, region_of
-from slurm_gcp.model.cluster import Job
-from slurm_gcp.model.errors import CloudError, SlurmGcpError, Transient
+from slurm_gcp.model.cloud import Instance, MachineType, is_ai_zone, region_of
+from slurm_gcp.model.cluster import Job, Node
+from slurm_gcp.model.errors import CloudError, SlurmError, SlurmGcpError, Transient
 from slurm_gcp.model.history import Event
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.controller import Slurm
@@ -89,6 +89,17 @@ class Site:
             last_good=None,
             former_controller=renamed,
         )
+
+    def has_heard_from(self, vm: Instance) -> bool:
+        """Whether this VM's slurmd has registered with this slurmctld."""
+        node = self._nodes.get(vm.name)
+        return node is not None and node.started_on(vm)
+
+    @cached_property
+    def _nodes(self) -> dict[str, Node]:
+        with suppress(SlurmError):
+            return self.slurm.nodes()
+        return {}
 
     @contextmanager
     def best_effort(self, what: str) -> Iterator[None]:

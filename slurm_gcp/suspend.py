@@ -12,9 +12,9 @@ from slurm_gcp.model.capacity_request import CapacityRequest
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import SIGNAL_LINGERS, Node
 from slurm_gcp.model.errors import SlurmError, SlurmGcpError
-from slurm_gcp.model.slurm_texts import OUR_MARK, RESUME_TIMEOUT
+from slurm_gcp.model.slurm_texts import OUR_MARK
 from slurm_gcp.nodes import boot_failures, service
-from slurm_gcp.policy import deletion
+from slurm_gcp.policy import boots, deletion
 from slurm_gcp.policy.deletion import Purpose, SlurmView
 from slurm_gcp.provision import delete, vms
 from slurm_gcp.provision.delete import Deletion
@@ -34,10 +34,21 @@ class Suspension:
 
 
 def suspend(
-    site: Site, nodes: Sequence[str], *, by_slurm: bool, force: bool = False, wait: bool = False
+    site: Site,
+    nodes: Sequence[str],
+    *,
+    by_slurm: bool,
+    force: bool = False,
+    wait: bool = False,
+    others: Sequence[str] = (),
 ) -> Suspension:
+    """`others` are in no nodeset now, but may be nodes of an earlier cluster name."""
     purpose = Purpose.FORCED if force else Purpose.POWERED_DOWN if by_slurm else Purpose.BY_HAND
+    patience = _LONGEST_DELETE if wait else None
+    earlier = _delete_former(site, [*nodes, *others], purpose, patience)
     found, unknown = vms.of_nodes(site, nodes)
+    done = {vm.id for vm in earlier.deleted}
+    found = [vm for vm in found if vm.id not in done]
     seen_at: float | None = clock.monotonic()
     # Slurm is read after the cloud. A VM of a later resume then shows as a node powering up.
     views = _ask_slurm(site, nodes if by_slurm else [vm.name for vm in found], found)
@@ -46,19 +57,37 @@ def suspend(
         _note_boots(site, going, views)
         if purpose is Purpose.BY_HAND and _close_to_jobs(site, going, views):
             seen_at = None
-    patience = _LONGEST_DELETE if wait else None
     deleted = delete.delete(site, found, purpose, wait=patience, seen_at=seen_at, views=views)
-    deleted.failures |= unknown
+    deleted.deleted += earlier.deleted
+    deleted.left_alone |= earlier.left_alone
+    deleted.failures |= unknown | earlier.failures
     result = Suspension(deleted, _cancel_requests(site, nodes, purpose, deleted))
     if not site.dry_run:
         delete.record(site, deleted)
     if by_slurm and not site.dry_run:
         with_vm = {vm.name for vm in found if vms.is_ours(site, vm)}
+        with_vm |= {vm.name for vm in earlier.deleted} | {*earlier.left_alone, *earlier.failures}
         with_vm |= unknown.keys() & site.state.usage.nodes_besides(()) if unknown else set()
         nodes_now = (view.node for view in views.values() if view.node)
         result.going_down = [node for node in nodes_now if node.going_down]
         with site.best_effort("make the nodes usable again"):
             _restore(site, [n for n in result.going_down if n.name not in with_vm and not n.down])
+    return result
+
+
+def _delete_former(
+    site: Site, names: Sequence[str], purpose: Purpose, wait: float | None
+) -> Deletion:
+    """Delete the VMs that were made before the project, cluster or controller was changed."""
+    result = Deletion()
+    for old in map(site.as_before, site.former):
+        # Sync reports a project that cannot be read.
+        found, _ = vms.of_nodes(old, [name for name in names if nodeset_of(old.config, name)])
+        theirs = [vm for vm in found if vms.is_ours(old, vm)]
+        some = delete.delete(old, theirs, purpose, wait=wait)
+        result.deleted += some.deleted
+        result.left_alone |= some.left_alone
+        result.failures |= some.failures
     return result
 
 
@@ -130,11 +159,10 @@ def _note_boots(site: Site, instances: Sequence[Instance], views: Mapping[str, S
     """A VM may come and go between two syncs, so this is the last chance to see how it booted."""
     known = [(vm, node) for vm in instances if (node := views[vm.name].node)]
     now = clock.now()
-    moments = {vm.id: at for vm, node in known if (at := boot_failures.registration(node, vm, now))}
+    moments = {vm.id: at for vm, node in known if (at := boots.registration(node, vm, now))}
     usage = site.state.usage.of(moments)
     boot_failures.note_successes(site, {key: moments[key] for key in usage}, usage)
-    if late := [vm for vm, node in known if node.timed_out]:
-        boot_failures.note_failures(site, late, RESUME_TIMEOUT)
+    boot_failures.note_failures(site, known)
 
 
 def _close_to_jobs(site: Site, going: Sequence[Instance], views: Mapping[str, SlurmView]) -> bool:

@@ -42,14 +42,18 @@ class OurResources:
 def inventory(site: Site) -> OurResources:
     site.state.notes.put(SWEPT_ZONES, None)
     snapshot = observe(site)
-    instances = snapshot.all_instances()
+    instances = [
+        *snapshot.all_instances(),
+        *(vm for old in snapshot.former for vm in old.instances),
+    ]
+    names = {vm.name for vm in instances}
     with_job = {node for job in snapshot.jobs if job.holds_nodes for node in job.nodes}
     with_job |= {name for name, node in snapshot.nodes.items() if node.working}
     return OurResources(
         snapshot,
         instances,
         held=[vm for vm in instances if ownership.held_until(vm, snapshot.now)],
-        busy=[n for n in with_job if n in snapshot.instances or nodeset_of(site.config, n)],
+        busy=[n for n in with_job if n in names or nodeset_of(site.config, n)],
         policies=[
             policy
             for policy in snapshot.policies
@@ -82,17 +86,25 @@ def _delete(site: Site, found: OurResources, *, force: bool) -> OurResources:
     held = set() if force else {vm.name for vm in found.held}
     with site.best_effort("power the nodes down"):
         _power_down(site, found.snapshot, held, force=force)
-    result = delete.delete(site, found.instances, purpose, wait=_LONGEST_WAIT)
+    for former in found.snapshot.former:
+        _delete_vms(site.as_before(former.settings), former.instances, former.requests, purpose)
+    _delete_vms(site, found.snapshot.all_instances(), found.requests, purpose)
+    with site.best_effort("delete the placement policies"):
+        site.cloud.policies.delete(found.policies, wait=True)
+    return inventory(site)
+
+
+def _delete_vms(
+    site: Site, instances: list[Instance], requests: list[CapacityRequest], purpose: Purpose
+) -> None:
+    result = delete.delete(site, instances, purpose, wait=_LONGEST_WAIT)
     site.record("deleted", [vm.name for vm in result.deleted], "deleted by teardown")
     site.problems += {f"Could not delete a VM: {why}" for why in result.failures.values()}
-    for request in found.requests:
+    for request in requests:
         # To cancel a request that has been filled would delete its VMs.
         if (result.left_alone | result.failures).keys().isdisjoint(request.nodes):
             with site.best_effort(f"cancel {request}"):
                 delete.cancel(site, request, purpose, wait=_LONGEST_WAIT)
-    with site.best_effort("delete the placement policies"):
-        site.cloud.policies.delete(found.policies, wait=True)
-    return inventory(site)
 
 
 def _power_down(site: Site, snapshot: Snapshot, held: set[str], *, force: bool) -> None:

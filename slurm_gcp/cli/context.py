@@ -70,7 +70,8 @@ class Context:
         try:
             return self._load()
         except ConfigError as error:
-            if self.arguments.command not in _OUTLIVE_A_BAD_EDIT:
+            # A resume that Slurm started must at least give its nodes back.
+            if self.arguments.command not in _OUTLIVE_A_BAD_EDIT and not self.start.by_slurm:
                 raise
             from slurm_gcp.cli import broken_config
 
@@ -107,7 +108,8 @@ class Context:
     @cached_property
     def slurm(self) -> Slurm:
         commands = self.start.commands or Commands(self.loaded[0].slurm_bin_dir)
-        return Slurm(commands, read_only=not self.changes)
+        checks = self.loaded[0].health_check_reasons
+        return Slurm(commands, read_only=not self.changes, health_checks=checks)
 
     @cached_property
     def files(self) -> Files:

@@ -43,6 +43,9 @@ def run(context: Context) -> int:
         raise UsageError("Give the nodes as one argument: join them with commas, or quote them.")
     data = start.resume_file if start.command else read_resume_file()
     nodes, others = context.our_nodes(arguments.hostlist)
+    if others and (start.by_slurm or data is not None):
+        nodes += _left_the_configuration(context, others)
+        others = sorted(set(others).difference(nodes))
     hosts = hostlist.compress(nodes)
     claim = context.state.locks.claim(start.invocation, hosts)
     # The claim comes before the slow imports, so that sync does not think us dead.
@@ -61,6 +64,19 @@ def run(context: Context) -> int:
     report = _report(outcome, others, dry_run=arguments.dry_run)
     (output.print_json if arguments.json else _print)(report)
     return 1 if outcome.failures or outcome.unsure else 0
+
+
+def _left_the_configuration(context: Context, names: list[str]) -> list[str]:
+    """Return the nodes that Slurm waits for in vain, having closed others like them to jobs."""
+    from slurm_gcp.nodes import disagreements
+
+    site = context.site
+    gone = [name for name in names if disagreements.has_left(site, name)]
+    if gone and context.changes:
+        with site.best_effort("drain the nodes that have left the configuration"):
+            left = disagreements.left(site, site.slurm.nodes().values())
+            disagreements.keep_off(site, disagreements.open_to_jobs(left))
+    return gone
 
 
 def _jobs(data: bytes | OSError | None) -> list[Job]:

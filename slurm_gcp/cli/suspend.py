@@ -41,6 +41,7 @@ def _suspend(context: Context, nodes: list[str], others: list[str]) -> int:
             by_slurm=context.start.by_slurm,
             force=arguments.force,
             wait=arguments.wait,
+            others=others,
         )
     result = suspension.vms
     seen = {vm.name for vm in result.deleted} | result.left_alone.keys() | result.failures.keys()

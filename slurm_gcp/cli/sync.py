@@ -31,7 +31,11 @@ _RETRY_SECONDS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none of its own."""
+    parser.add_argument(
+        "--forget-old-vms",
+        action="store_true",
+        help="stop looking for the VMs of an earlier project, cluster name or controller",
+    )
 
 
 def run(context: Context) -> int:
@@ -64,6 +68,8 @@ def _one_pass(context: Context) -> "Pass":
     from slurm_gcp.sync.run import sync
 
     site = context.site
+    if context.arguments.forget_old_vms and site.last_good:
+        site.last_good.forget(settings.identity for settings in site.former)
     with ThreadPoolExecutor(1) as pool, output.progress("Comparing Slurm with the cloud"):
         # It loads while the pass waits for the cloud.
         metrics = pool.submit(import_module, "slurm_gcp.report.metrics")

@@ -1,24 +1,23 @@
 """What Slurm holds, as far as we care. Times are seconds since the epoch."""
 
-import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.slurm_texts import BYGONE, OUR_REASONS, RESUME_TIMEOUT
+from slurm_gcp.model import drains, slurm_texts
+from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.drains import Author
+from slurm_gcp.model.slurm_texts import BYGONE, RESUME_TIMEOUT
 
-_SLURMS_REASONS = (RESUME_TIMEOUT, "Not responding", "Node unexpectedly rebooted")
 RUNNING_ON_NODES = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 HOLDING_NODES = ("CONFIGURING", *RUNNING_ON_NODES)
 # A pending job with any other reason would wait even if it had nodes.
 ABOUT_NODES = ("Resources", "Priority", "ReqNodeNotAvail", "Nodes required", "NodeDown", "Cleaning")
 # Slurm resends the signal that ends a job for ten seconds, and it would hit the job's next run.
 SIGNAL_LINGERS = 15
-_FAULTY_REGISTRATION = re.compile(
-    r"$|Low |gres/|Invalid |Bad core|CoreSpec|Reported |ResumeTimeout|Not responding"
-)
+# Between the controller's clock and the cloud's.
+_CLOCK_SKEW = 5
 
 _NOTHING_SAVED = slurm_texts.Saved()
 
@@ -32,6 +31,8 @@ class Node(Struct, frozen=True):
     # False while Slurm would have to look its name up.
     has_address: bool = True
     instance_id: str = ""
+    # Whether its reason is one of health_check_reasons.
+    of_health_check: bool = False
 
     @property
     def off(self) -> bool:
@@ -84,21 +85,44 @@ class Node(Struct, frozen=True):
     def timed_out(self) -> bool:
         return self.down and RESUME_TIMEOUT in self.reason
 
+    def started_on(self, vm: Instance) -> bool:
+        """Whether the slurmd that last registered started after this VM was made."""
+        return (self.slurmd_started or 0) >= vm.created - _CLOCK_SKEW
+
+    @property
+    def marked_by(self) -> Author | None:
+        """Say who set it down or drained it, if anybody has."""
+        if not self.out_of_service:
+            return None
+        return drains.author_of(
+            self.reason,
+            drained=self.drained,
+            invalid=self.invalid,
+            of_health_check=self.of_health_check,
+        )
+
     @property
     def marked_by_us(self) -> bool:
-        return self.out_of_service and self.reason.startswith(OUR_REASONS)
+        return self.marked_by is Author.US
+
+    @property
+    def marked_by_administrator(self) -> bool:
+        return self.marked_by is Author.PERSON
 
     @property
     def taken_down_by_us(self) -> bool:
         """Whether we gave it back to Slurm, and have done nothing to it since."""
-        return self.reason.startswith(OUR_REASONS) and not self.reason.startswith(BYGONE)
+        return slurm_texts.is_our_reason(self.reason) and not self.reason.startswith(BYGONE)
 
     @property
-    def marked_by_administrator(self) -> bool:
-        """Whether it is down or drained by anyone but us and Slurm's own timers."""
-        if self.marked_by_us or (self.invalid and _FAULTY_REGISTRATION.match(self.reason)):
-            return False
-        return self.drained or (self.down and not self.reason.startswith(_SLURMS_REASONS))
+    def fault(self) -> str | None:
+        """Return what Slurm or a health check found wrong with its VM, if anything."""
+        # Under idle_on_node_suspend, a power-down takes the drain away and leaves its reason.
+        if not self.reason or not (self.out_of_service or self.going_down):
+            return None
+        if self.marked_by in (Author.US, Author.PERSON):
+            return None
+        return self.reason if self.of_health_check else drains.slurms_finding(self.reason)
 
 
 class NodeResources(Struct, frozen=True):
@@ -210,3 +234,11 @@ class Cooldown(NamedTuple):
     @property
     def name(self) -> str:
         return f"slurm-gcp-{self.kind}-{self.nodeset}"
+
+
+class ExpectedSize(NamedTuple):
+    """What Slurm expects a node's slurmd to find."""
+
+    cpus: int
+    memory_mb: int
+    gpus: int

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import Job
 
 EVERYWHERE = "*"
@@ -35,7 +36,7 @@ class Attempt(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """No launches in a nodeset, or EVERYWHERE, until somebody reopens it."""
+    """No launches in a nodeset, or EVERYWHERE, until it is reopened."""
 
     nodeset: str
     kind: Literal["pause", "boot_failures"]
@@ -48,8 +49,8 @@ class Stop(NamedTuple):
 
     @property
     def explanation(self) -> str:
-        which = "" if self.nodeset == EVERYWHERE else f" {self.nodeset}"
-        return f"{self.reason}; launches wait for `slurm-gcp reopen{which}`"
+        which = None if self.nodeset == EVERYWHERE else self.nodeset
+        return slurm_texts.stop_explanation(self.reason, which, has_trials=self.kind != "pause")
 
 
 class Need(NamedTuple):

@@ -17,6 +17,7 @@ OUR_MARK = "slurm-gcp: "
 LAUNCH_ERROR = "GCP Error: "
 CLOSED = f"{OUR_MARK}closed: "
 HELD = f"{OUR_MARK}held for debugging"
+NOT_CONFIGURED = f"{OUR_MARK}it has left the configuration"
 RECLAIMED = f"{OUR_MARK}reclaimed"
 OVER_BUDGET = f"{OUR_MARK}taken by a job whose budget is spent"
 MAKING_ROOM = f"{OUR_MARK}making room under a limit"
@@ -24,13 +25,9 @@ TRIAL_OVER = f"{OUR_MARK}the trial of doctor --launch is over"
 # Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
 BYGONE = f"{OUR_MARK}was: "
 # Sites that come from Google's scripts watch for these words, and have nodes down with them.
-OUR_REASONS = (
-    OUR_MARK,
-    LAUNCH_ERROR,
-    "Preempted instance",
-    "Instance terminated",
-    "Unbacked instance",
-    "Instance stopped/deleted",
+_OUR_REASON = re.compile(
+    f"{OUR_MARK}|{LAUNCH_ERROR}|(Preempted instance|Instance terminated|Unbacked instance"
+    "|Instance stopped/deleted)($|: | : )"
 )
 # Slurm's own words.
 RESUME_TIMEOUT = "ResumeTimeout reached"
@@ -53,7 +50,7 @@ _LOSSES = {
 }
 
 # Parts of why a nodeset is closed.
-BOOT_FAILURES = "boot failures in a row"
+BOOT_FAILURES = "boot failures"
 WINDOW = "future reservation"
 
 # Parts of a job's comment.
@@ -70,8 +67,9 @@ ENDS = "The job cannot be requeued, so it ends"
 _LEAD_IN = re.compile(rf"(?:{OUR_MARK}|{LAUNCH_ERROR}|nodeset \S+: |{LOST_A_NODE})?")
 _WHAT_NEXT = re.compile(
     rf" (?:{TRIED_AGAIN}|{STARTS_AS_SOON}|{ENDS}|{TRYING_UNTIL})[^.]*\.$"
-    r"|; launches wait for `[^`]*`"
+    r"|; launches wait for [^`]*`[^`]*`"
 )
+_STOP = re.compile(rf"{CLOSED}(.*); launches wait for [^`]*`slurm-gcp reopen(?: (\S+))?`")
 _OURS = re.compile(r" ?\[slurm-gcp: ([^\[\]]*)\]")
 _SAVED = re.compile(r" ?\[slurm-gcp-saved: ([^\[\]]*)\]")
 _TO_PARENTHESES, _TO_BRACKETS = str.maketrans("[]", "()"), str.maketrans("()", "[]")
@@ -119,8 +117,33 @@ def failure_notice(nodeset: str | None, cause: Cause, message: str, then: str) -
     return f"{f'nodeset {nodeset}: ' if nodeset else ''}{failure(cause, message)} {then}."
 
 
+def stop_reason(failures: int, vms: int, cause: str) -> str:
+    return f"{failures} {BOOT_FAILURES} among {vms} new VMs ({one_line(cause, 150)})"
+
+
+def stop_explanation(reason: str, nodeset: str | None, *, has_trials: bool) -> str:
+    trial = "a trial VM to boot, or for " if has_trials else ""
+    return (
+        f"{reason}; launches wait for {trial}`slurm-gcp reopen{f' {nodeset}' if nodeset else ''}`"
+    )
+
+
+def read_stop(node_reason: str) -> tuple[Cause, str, str | None] | None:
+    """Return the cause, reason and nodeset of the pause or stop for which a node is drained.
+
+    >>> read_stop(CLOSED + stop_explanation("paused: new image", "gpu", has_trials=False))[1:]
+    ('paused: new image', 'gpu')
+    """
+    parts = _STOP.fullmatch(node_reason)
+    return (_cause_of_closing(parts[1]), parts[1], parts[2]) if parts else None
+
+
+def is_our_reason(reason: str) -> bool:
+    return bool(_OUR_REASON.match(reason))
+
+
 def marked_as_ours(reason: str) -> str:
-    return reason if reason.startswith(OUR_REASONS) else OUR_MARK + reason
+    return reason if is_our_reason(reason) else OUR_MARK + reason
 
 
 def cause_of_loss(words: str) -> Cause | None:

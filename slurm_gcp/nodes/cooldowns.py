@@ -15,9 +15,9 @@ from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller import Slurm
 
 # cooldown: the nodeset has no capacity. detour: a moment, to send one job elsewhere.
-# blocked: these nodes' names are taken.
-Kind = Literal["cooldown", "detour", "blocked"]
-_NAME = re.compile(r"slurm-gcp-(cooldown|detour|blocked)-(.+)")
+# blocked: these nodes' names are taken. trial: the node is for a stopped nodeset's trial VM.
+Kind = Literal["cooldown", "detour", "blocked", "trial"]
+_NAME = re.compile(r"slurm-gcp-(cooldown|detour|blocked|trial)-(.+)")
 _LOCK = "cooldowns"
 
 

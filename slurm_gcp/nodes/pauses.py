@@ -1,23 +1,30 @@
 """Nodesets in which nothing may be launched: paused, stopped, or outside their reserved window."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets, nodeset_of
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model import slurm_texts
+from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import FutureReservation
 from slurm_gcp.model.cluster import Job, Node
+from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.model.slurm_texts import CLOSED, CLOSED_NOTICE, EARLIER, HELD, WINDOW
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.nodes import comments
 from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller import as_reason
+from slurm_gcp.state.handover import SHARED
 
 log = logging.getLogger(__name__)
+
+_STOPS_KNOWN = f"{SHARED}stops_known"
 
 
 def by_stops(config: Config, stops: Iterable[Stop]) -> dict[str, str]:
@@ -97,7 +104,7 @@ def close(site: Site, stop: Stop) -> list[str]:
             e for e in off if not (e.marked_by_administrator or (e.drained and e.reason == HELD))
         )
         for name, nodes in _by_nodeset(site, idle).items():
-            if name in closed_reasons:
+            if name in closed_reasons and stop.nodeset in (name, EVERYWHERE):
                 drained += nodes
                 if not site.dry_run:
                     site.slurm.set_state(nodes, "DRAIN", node_reason(closed_reasons[name]))
@@ -105,6 +112,22 @@ def close(site: Site, stop: Stop) -> list[str]:
         site.record("closed", drained, stop.explanation, level=level)
         tell_waiting_jobs(site, closed_reasons, site.slurm.jobs(states="PENDING"))
     return drained
+
+
+def recover_from_reasons(site: Site, nodes: Callable[[], Iterable[Node]]) -> None:
+    """Give a new database that was handed nothing the pauses and stops that the nodes show."""
+    state = site.state
+    if state.notes.get(_STOPS_KNOWN) or state.database.trouble:
+        return
+    reasons = {node.reason for node in nodes() if node.drained}
+    with suppress(StateError), state.database.transaction():
+        known = {(stop.nodeset, stop.kind) for stop in state.stops.all()}
+        for cause, reason, nodeset in filter(None, map(slurm_texts.read_stop, reasons)):
+            stop = Stop(nodeset or EVERYWHERE, "pause", reason, clock.now())
+            stop = stop._replace(kind="boot_failures") if cause is Cause.STOPPED else stop
+            if (stop.nodeset, stop.kind) not in known:
+                state.stops.add(stop)
+        state.notes.put(_STOPS_KNOWN, True)
 
 
 def tell_waiting_jobs(site: Site, closed_reasons: Mapping[str, str], jobs: Collection[Job]) -> None:

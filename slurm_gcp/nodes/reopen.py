@@ -1,15 +1,19 @@
 """Ending a pause, a stop or a cooldown, and everything that came with it."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
+from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import region_of
 from slurm_gcp.model.cluster import Cooldown, Job
+from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import EVERYWHERE, Stop
-from slurm_gcp.nodes import boot_failures, cooldowns, pauses, service
+from slurm_gcp.nodes import cooldowns, pauses, service
 from slurm_gcp.site import Site
+from slurm_gcp.state.boots import Image
 
 
 @dataclass(slots=True)
@@ -20,13 +24,23 @@ class Reopening:
     jobs: list[Job] = field(default_factory=list)
 
 
-def reopen(site: Site, nodesets: Collection[str]) -> Reopening:
-    """Reopen these nodesets, or with EVERYWHERE among them all. A rehearsal forgets on a copy."""
+def reopen(site: Site, nodesets: Collection[str], *, after_trial: bool = False) -> Reopening:
+    """Reopen these nodesets, or with EVERYWHERE among them all. A dry run forgets on a copy.
+
+    `after_trial` says that no person asked for it, so a nodeset that is paused too stays closed.
+    """
     result = Reopening()
     every = {each.nodeset_name for each in managed_nodesets(site.config)}
     names = every if EVERYWHERE in nodesets else set(nodesets)
-    with site.best_effort("end the pause"):
+    with suppress(SlurmError):
+        pauses.recover_from_reasons(site, lambda: site.slurm.nodes().values())
+    with site.best_effort("end the pause"), site.state.database.transaction():
+        paused = {stop.nodeset for stop in site.state.stops.all() if stop.kind == "pause"}
+        if after_trial and not paused.isdisjoint((*names, EVERYWHERE)):
+            return result
         result.stops = _forget(site, names, every)
+        for name in names:
+            _start_afresh(site, name, after_trial=after_trial)
     # Before any node is free, while the jobs are still waiting.
     with site.best_effort("let the waiting jobs start"):
         result.jobs = _wake(site, names)
@@ -36,11 +50,11 @@ def reopen(site: Site, nodesets: Collection[str]) -> Reopening:
             site.slurm.unreserve(cooldown.name)
     with site.best_effort("put the nodes back into scheduling"):
         # A future reservation's window is not for us to open.
-        marks = {pauses.node_reason(each.explanation) for each in result.stops}
         nodes = [
             node
             for node in site.slurm.nodes().values()
-            if node.drained and node.reason in marks and site.nodeset_name(node.name) in names
+            if node.drained and site.nodeset_name(node.name) in names
+            if result.stops and slurm_texts.read_stop(node.reason)
         ]
         result.nodes = [each.name for each in nodes]
         if not site.dry_run:
@@ -59,12 +73,18 @@ def _forget(site: Site, names: set[str], every: set[str]) -> list[Stop]:
             # The nodesets that were not named stay paused.
             for name in every - names if stop.nodeset == EVERYWHERE else ():
                 state.stops.add(stop._replace(nodeset=name))
-        for name in names:
-            state.counters.reset(boot_failures.FAILURES_IN_A_ROW, nodeset=name)
         regions = {site.config.nodeset[name].region for name in names}
         current = state.shortages.current(clock.now())
         state.shortages.forget(e for e in current if region_of(e.stock.zone) in regions)
     return ended
+
+
+def _start_afresh(site: Site, nodeset: str, *, after_trial: bool) -> None:
+    """Forget the failures so far. Only a person's word also ends the growth of the pauses."""
+    old = site.state.boots.image(nodeset)
+    trials, began = (old.trials, old.trial_began) if after_trial else (0, 0)
+    image = Image(old.fingerprint, since=clock.now(), trials=trials, trial_began=began)
+    site.state.boots.set_image(nodeset, image)
 
 
 def _wake(site: Site, names: set[str]) -> list[Job]:

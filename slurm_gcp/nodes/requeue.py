@@ -53,6 +53,11 @@ def start_now(site: Site, jobs: Collection[Job]) -> None:
     site.slurm.set_start(jobs, None)
 
 
+def release_held(site: Site, jobs: Collection[Job]) -> None:
+    site.slurm.release(jobs)
+    start_now(site, jobs)
+
+
 def needs_requeue_flag_back(job: Job) -> bool:
     return bool(job.saved.no_requeue) and job.state != "CONFIGURING"
 

@@ -40,6 +40,15 @@ def restore(site: Site, seen: Collection[Node], *, vms_are_gone: bool) -> list[s
     return [node.name for node in nodes]
 
 
+def make_ready(site: Site, name: str) -> bool:
+    """Leave a node that has no VM idle and powered down, and say whether it is."""
+    for node in _unmarked(site, [name]):
+        if node.off or node.going_down:
+            site.slurm.set_state([name], "IDLE")
+            site.slurm.set_state([name] if node.going_down else [], "RESUME")
+    return any(node.off and not node.out_of_service for node in _unmarked(site, [name]))
+
+
 def mark_failure_as_over(site: Site, names: Collection[str]) -> list[str]:
     nodes = [node for node in _unmarked(site, names) if node.off and not node.out_of_service]
     for reason, alike in _by_reason(nodes).items():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import MachineType, Template
+from slurm_gcp.model.cluster import ExpectedSize
 
 _ONE_THREAD_FAMILIES = frozenset({"t2a", "t2d", "h3", "h4d", "c4a", "n4a", "a4x"})
 # By family: above this many vCPUs, this many sockets. The last match counts.
@@ -95,4 +96,23 @@ def shortfall(offered: NodeSize, promised: NodeSize) -> str | None:
     ):
         if has < needs:
             return f"it gives {has} {unit}, and the node needs {needs}"
+    return None
+
+
+def too_small_for(
+    expected: ExpectedSize, nodeset: Nodeset, machine: MachineType, template: Template
+) -> str | None:
+    """Say why Slurm would find the template's VM too small, if it would.
+
+    A size that `node_conf` itself asks for is the site's own choice, as under config_overrides.
+    """
+    real = node_size(machine, template)
+    promised = promised_size(nodeset, real)
+    for unit, needs, has, asked_for in (
+        ("CPUs", expected.cpus, real.cpus, promised.cpus),
+        ("MB of memory", expected.memory_mb, machine.memory_mb, promised.memory_mb),
+        ("GPUs", expected.gpus, real.gpus, expected.gpus * bool(nodeset.node_setting("gres"))),
+    ):
+        if needs > max(has, asked_for):
+            return f"Slurm expects {needs} {unit}, and the template's {machine.name} has {has}"
     return None

@@ -18,6 +18,12 @@ _INSERTS_REMEMBERED, _REMEMBERED_FOR = 5, 86400
 _TRY_PER_INSERT = 1.15
 
 
+def boot_allowance(nodeset: Nodeset, resume_timeout: int) -> int:
+    if nodeset.boot_allowance is None:
+        return min(120, resume_timeout // 2)
+    return nodeset.boot_allowance
+
+
 class InsertTimes:
     """How long a nodeset's inserts take. Resumes share what they measure through a note."""
 
@@ -52,9 +58,7 @@ class Deadlines(NamedTuple):
     def of(
         cls, nodeset: Nodeset, resume_timeout: int, started: float, inserts: InsertTimes
     ) -> "Deadlines":
-        allowance = nodeset.boot_allowance
-        if allowance is None:
-            allowance = min(120, resume_timeout // 2)
+        allowance = boot_allowance(nodeset, resume_timeout)
         return cls(started, started + resume_timeout, allowance, inserts)
 
     def left_to_launch(self) -> float:

@@ -15,7 +15,9 @@ _MOST_LOOKUPS = 200
 
 
 def is_ours(site: Site, instance: Instance) -> bool:
-    return ownership.is_ours(site.config, site.controller, instance)
+    ours = ownership.is_ours(site.config, site.controller, instance)
+    # A controller that seems renamed may be a copy of one that still runs, with that one's VMs.
+    return ours and (not site.former_controller or site.has_heard_from(instance))
 
 
 def cluster_label(site: Site) -> tuple[str, str]:

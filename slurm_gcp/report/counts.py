@@ -41,7 +41,9 @@ class LimitUse(NamedTuple):
 
 def phase(node: Node) -> str:
     """Put a node in one of PHASES. A drained one counts as up for as long as it has a job."""
-    if node.invalid or (node.down and not node.marked_by_administrator):
+    if node.invalid or (
+        (node.down or (node.drained and node.fault)) and not node.marked_by_administrator
+    ):
         return "failed"
     if node.down or (node.drained and not node.busy and not node.going_down):
         return "drained"

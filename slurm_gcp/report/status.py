@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 from more_itertools import map_reduce
 
@@ -15,6 +16,7 @@ from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import counted, duration
 from slurm_gcp.policy import ownership
 from slurm_gcp.report import budget, counts
+from slurm_gcp.report.broken_promises import broken_promises
 from slurm_gcp.report.sync_health import SyncHealth, left_to
 from slurm_gcp.report.waiting import waiting_jobs
 from slurm_gcp.site import Site
@@ -75,6 +77,8 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
             if names
         ]
     problems = [*_unread(site, snapshot), *_sync_trouble(site, snapshot.now), *_faults(report)]
+    snapshot.last_pass = report["last_sync"]
+    problems += starmap(_problem, broken_promises(site, snapshot))
     problems += [_problem("limit", text) for text in warnings if isinstance(text, IgnoredLimit)]
     return {"ok": not problems, "problems": problems} | report
 

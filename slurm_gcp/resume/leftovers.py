@@ -8,6 +8,7 @@ from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.launch import Failure, Outcome
 from slurm_gcp.model.text import clock_time
+from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import ownership
 from slurm_gcp.policy.deletion import Purpose, SlurmView
 from slurm_gcp.provision import delete, vms
@@ -33,6 +34,8 @@ def clear(site: Site, instances: Sequence[Instance], caller: Caller) -> Outcome:
         else:
             unwanted.append(vm)
     site.record("kept", kept, "has a VM that may be at work, so it is left alone")
+    known = [(vm, seen) for vm in unwanted if (seen := views[vm.name].node)]
+    boot_failures.note_failures(site, known)
     result = delete.delete(site, unwanted, Purpose.LEFTOVER)
     site.record("replaced", [vm.name for vm in result.deleted], "replacing a leftover VM")
     for node, why in (result.left_alone | result.failures).items():

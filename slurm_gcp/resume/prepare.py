@@ -16,9 +16,10 @@ from slurm_gcp.model.capacity_request import queued_nodes
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Job
-from slurm_gcp.model.errors import SlurmError, StateError
+from slurm_gcp.model.errors import Invalid, SlurmError, StateError
 from slurm_gcp.model.launch import Failure, failure_of
 from slurm_gcp.model.offering import Shortage
+from slurm_gcp.nodes import disagreements, stops
 from slurm_gcp.policy.failover import FailedTry
 from slurm_gcp.provision import vms
 from slurm_gcp.provision.in_flight import claimed, other_resumes
@@ -26,6 +27,7 @@ from slurm_gcp.provision.properties import Identity
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.resume.offerings import Offerings
 from slurm_gcp.site import Site
+from slurm_gcp.slurm import hostlist
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +54,19 @@ class Prepared:
 def prepare(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> Prepared | Failure:
     """Look at one nodeset. `jobs` waits for Slurm's answer, so that it and the cloud's overlap."""
     name, nodeset = site.nodeset_name(nodes[0]), nodeset_of(site.config, nodes[0])
+    if site.config_error:
+        why = "config.yaml does not load, so no VM is created. `slurm-gcp status` has the error."
+        return Failure(Cause.INVALID, why)
+    if nodeset is None:
+        why = f"Slurm has {hostlist.fold(nodes)}, which the configuration does not."
+        return Failure(Cause.INVALID, f"{why} {disagreements.REGENERATE}", "node")
     if not isinstance(nodeset, Nodeset):
         return Failure(Cause.INVALID, f"nodeset_tpu.{name}: TPU nodesets are not supported.")
-    if stop := site.state.stops.on(name):
+    if stop := stops.against_launch(site, name, nodes):
         return Failure(Cause(stop.cause), stop.explanation)
     try:
         with ThreadPoolExecutor(1) as pool:
-            offerings = pool.submit(Offerings, site, nodeset)
+            offerings = pool.submit(_offerings, site, nodeset)
             zones = site.region_zones(nodeset.region)
             peers = (node for job in jobs_on(nodes, jobs()) for node in job.nodes)
             names = {*nodes, *(node for node in peers if site.nodeset_name(node) == name)}
@@ -76,6 +84,14 @@ def prepare(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> 
             )
     except Exception as error:
         return failure_of(error)
+
+
+def _offerings(site: Site, nodeset: Nodeset) -> Offerings:
+    offerings = Offerings(site, nodeset)
+    if why := disagreements.too_small(site, nodeset):
+        raise Invalid(why)
+    stops.note_image(site, nodeset)
+    return offerings
 
 
 def waiting_jobs(site: Site, nodes: Collection[str], listed: Sequence[Job]) -> list[Job]:

@@ -11,6 +11,7 @@ from functools import partial
 from more_itertools import map_reduce
 
 from slurm_gcp import clock
+from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fan_out import as_finished, side_by_side
 from slurm_gcp.limits import admission, waiting
@@ -19,7 +20,7 @@ from slurm_gcp.model.cluster import HOLDING_NODES, Job
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.launch import Failure, Outcome, merged
 from slurm_gcp.model.text import clock_time
-from slurm_gcp.nodes import comments
+from slurm_gcp.nodes import boot_failures, comments
 from slurm_gcp.nodes.fail import fail_nodes
 from slurm_gcp.policy import after_failure, launch_plan
 from slurm_gcp.policy.launch_plan import Group
@@ -67,7 +68,11 @@ class _Round:
     number: int = 0
 
     def run(self, nodes: Sequence[str]) -> Outcome:
-        site, nodes_by_nodeset = self.site, map_reduce(nodes, self.site.nodeset_name)
+        site = self.site
+        # Nodes that have left the configuration are in no nodeset, and fail together.
+        nodes_by_nodeset = map_reduce(
+            nodes, lambda node: site.nodeset_name(node) if nodeset_of(site.config, node) else ""
+        )
         with ThreadPoolExecutor(len(nodes_by_nodeset) + 1) as pool:
             asking = pool.submit(waiting_jobs, site, nodes, self.listed)
             preparing = {
@@ -77,6 +82,7 @@ class _Round:
             jobs = asking.result()
             if not self.number:
                 site.record("resume", nodes, "asked to power up", jobs)
+                boot_failures.note_waits(site, jobs)
 
             def serve(names: list[str]) -> Outcome:
                 prepared = {name: preparing[name].result() for name in names}

@@ -5,8 +5,10 @@ import os
 import re
 import socket
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 from more_itertools import chunked, constrained_batches, map_reduce
@@ -15,7 +17,7 @@ from msgspec.structs import replace
 from slurm_gcp.config.names import short_name
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Instance
-from slurm_gcp.model.cluster import Job, Node, NodeResources, SlurmReservation
+from slurm_gcp.model.cluster import ExpectedSize, Job, Node, NodeResources, SlurmReservation
 from slurm_gcp.model.errors import ReadOnly, SlurmError, SlurmMissing
 from slurm_gcp.model.text import one_line
 from slurm_gcp.slurm import conf_file, hostlist, output
@@ -29,10 +31,14 @@ log = logging.getLogger(__name__)
 _LONGEST_ARGUMENT = 120_000
 _NAMES_A_CALL = 5000
 _LONGEST_REASON = 400
+_SLURMD_PORT = 6818
 
 
 class Slurm:
-    def __init__(self, commands: Commands, *, read_only: bool = False) -> None:
+    def __init__(
+        self, commands: Commands, *, read_only: bool = False, health_checks: Iterable[str] = ()
+    ) -> None:
+        self._health_checks = tuple(filter(None, health_checks))
         self.commands = commands
         self._read_only = read_only
 
@@ -68,11 +74,11 @@ class Slurm:
     def nodes(self, names: Collection[str] | None = None) -> dict[str, Node]:
         """Return these nodes, less those that Slurm does not know, or else every node."""
         if names is None:
-            return output.nodes(self.show("node"))
+            return self._with_health_checks(output.nodes(self.show("node")))
         found: dict[str, Node] = {}
         for hosts in _hostlists(names):
             found |= output.nodes(self.show("node", hosts, harmless=r"^Node \S+ not found"))
-        return found
+        return self._with_health_checks(found)
 
     def states(self, names: Collection[str]) -> dict[str, Node]:
         """As `nodes`, but only the states and reasons can be relied on.
@@ -85,12 +91,39 @@ class Slurm:
                 answer = self.commands.run("sinfo", "-ha", "-n", name, "-O", output.STATE_LAYOUT)
                 # It leaves out a node that is in no partition.
                 if answer:
-                    return {name: output.node_state(name, answer)}
+                    return self._with_health_checks({name: output.node_state(name, answer)})
         return self.nodes(names)
 
     def nodes_with_resources(self) -> tuple[dict[str, Node], dict[str, NodeResources]]:
         answer = self.show_nodes_in_detail()
-        return output.nodes(answer), output.node_resources(answer)
+        return self._with_health_checks(output.nodes(answer)), output.node_resources(answer)
+
+    def expected_size(self, name: str) -> ExpectedSize | None:
+        """Return a node's size in the running controller, or None if it is in no partition."""
+        answer = self.commands.run("sinfo", "-ha", "-n", name, "-O", "CPUs:|,Memory:|,Gres:")
+        if parts := re.match(r"(\d+)\|(\d+)\|(\S*)", answer):
+            gpus = output.node_gres(parts[3]).get("gpu", 0)
+            return ExpectedSize(int(parts[1]), int(parts[2]), gpus)
+        return None
+
+    def answering(self, names: Collection[str]) -> list[str]:
+        """Return those of a few nodes whose slurmd takes a connection now."""
+        usual = output.whole(self.conf.get("SlurmdPort") or "") or _SLURMD_PORT
+        answer = self.show("node", hostlist.fold(names), harmless=r"^Node \S+ not found")
+        places = {
+            name: (
+                output.value(fields, "NodeAddr") or name,
+                output.whole(output.value(fields, "Port")) or usual,
+            )
+            for name, fields, _ in output.node_records(answer)
+        }
+        with ThreadPoolExecutor(len(names)) as pool:
+            reached = pool.map(lambda place: self.commands.reaches(*place), places.values())
+            return list(compress(places, reached))
+
+    def started(self) -> int:
+        """Return when the running slurmctld started."""
+        return output.whole(self.settings().get("boot_time", ""))
 
     def show_nodes_in_detail(self) -> str:
         # Only this tells the GPUs in use, unless accounting tracks them.
@@ -246,6 +279,10 @@ class Slurm:
                 raise ReadOnly("scancel")
             self.commands.run("scancel", *handles, harmless="already completing or completed")
 
+    def release(self, jobs: Iterable[Job]) -> None:
+        for some in _job_lists(job.handle for job in jobs):
+            self._change("release", some, harmless="no longer pending|already finished|Invalid job")
+
     def reserve(
         self,
         name: str,
@@ -293,6 +330,12 @@ class Slurm:
             for some in chunked(without, _NAMES_A_CALL):
                 loopback = ",".join(["127.0.0.1"] * len(some))
                 self._update(f"nodename={hostlist.fold(some)}", f"nodeaddr={loopback}")
+
+    def _with_health_checks(self, nodes: dict[str, Node]) -> dict[str, Node]:
+        for name, node in nodes.items() if self._health_checks else ():
+            if node.reason.startswith(self._health_checks):
+                nodes[name] = replace(node, of_health_check=True)
+        return nodes
 
     def _update(self, *terms: str, harmless: str | None = None) -> None:
         self._change("update", *terms, harmless=harmless)

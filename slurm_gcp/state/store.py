@@ -9,6 +9,7 @@ from slurm_gcp.model.budgets import Reading
 from slurm_gcp.model.limit_scopes import LimitScope
 from slurm_gcp.model.prices import PriceList
 from slurm_gcp.state import backups
+from slurm_gcp.state.boots import Boots
 from slurm_gcp.state.commitments import Commitments
 from slurm_gcp.state.consoles import Consoles
 from slurm_gcp.state.database import Database
@@ -45,6 +46,7 @@ class State:
             self.folder / "state.db", files, lock_timeout=timeout, dry_run=dry_run
         )
         self.attempts = Attempts(self.database)
+        self.boots = Boots(self.database)
         self.counters = Counters(self.database)
         self.deferrals = Deferrals(self.database)
         self.events = Events(self.database)

@@ -9,14 +9,14 @@ from slurm_gcp import clock
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.cluster import Job, JobsByNode
-from slurm_gcp.nodes import boot_failures, requeue, service
+from slurm_gcp.nodes import requeue, service
 from slurm_gcp.nodes.take_down import take_down
 from slurm_gcp.policy.deletion import Purpose
 from slurm_gcp.policy.take_down import Target, VmState
 from slurm_gcp.provision import delete
 from slurm_gcp.site import Site
 from slurm_gcp.sync.decide import Decision
-from slurm_gcp.sync.rules import VM_IS_GONE, Action, Rule
+from slurm_gcp.sync.rules import FAULTY, VM_IS_GONE, Action, Rule
 from slurm_gcp.sync.snapshot import Snapshot
 
 _TAKING_DOWN = (Action.TAKE_DOWN, Action.FAIL_BOOT, Action.END_JOBS, Action.RELEASE)
@@ -40,15 +40,6 @@ def apply(site: Site, snapshot: Snapshot, decisions: Sequence[Decision]) -> None
 
 
 def _take_down(site: Site, decisions: Sequence[Decision]) -> None:
-    failed_boots = (d for d in decisions if d.rule.action is Action.FAIL_BOOT and d.facts.vm)
-    for (rule, words), some in map_reduce(
-        failed_boots, lambda d: (d.rule, d.facts.node.reason)
-    ).items():
-        with site.best_effort("note a boot failure"):
-            instances = [facts.vm for facts, _ in some if facts.vm]
-            boot_failures.note_failures(
-                site, instances, ": ".join(filter(None, (rule.reason, words)))
-            )
     rules = {facts.name: rule for facts, rule in decisions}
     targets = {
         facts.name: Target(
@@ -85,6 +76,13 @@ def _change_state(site: Site, rule: Rule, some: Sequence[Decision]) -> list[str]
         ]
     if action is Action.REFRESH:
         return service.mark_failure_as_over(site, names)
+    if rule is FAULTY:
+        by_fault = map_reduce(some, lambda d: d.facts.node.fault, lambda d: d.facts.name)
+        return [
+            name
+            for fault, alike in by_fault.items()
+            for name in service.power_down_when_idle(site, alike, f"{reason}: {fault}")
+        ]
     if action is Action.RETIRE:
         return service.power_down_when_idle(site, names, reason)
     # Slurm 24.11 adds its own reason to an old one, which must not be an administrator's.
@@ -92,9 +90,6 @@ def _change_state(site: Site, rule: Rule, some: Sequence[Decision]) -> list[str]
 
 
 def _delete(site: Site, rule: Rule, some: Sequence[Decision]) -> None:
-    if late := [d.target for d in some if d.target and d.facts.node.timed_out]:
-        with site.best_effort("note a boot failure"):
-            boot_failures.note_failures(site, late, slurm_texts.RESUME_TIMEOUT)
     # Slurm may still know a node that the configuration does not, and must give it no more jobs.
     listening = [f.name for f, _ in some if not f.configured and f.node.name and f.node.up]
     service.power_down_when_idle(site, listening, slurm_texts.marked_as_ours(rule.reason))

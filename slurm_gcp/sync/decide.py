@@ -19,6 +19,7 @@ from slurm_gcp.sync.snapshot import Snapshot
 
 # A resume that Slurm has just started takes a moment to stake its claim.
 _LONGEST_TO_CLAIM = 20
+_JUST_DELETED = 60
 _STUCK_AFTER = 600
 _MOST_RELAUNCHES = 2
 _CLOCK_SKEW = 30
@@ -28,7 +29,7 @@ _CLOCK_SKEW = 30
 class PassMemory:
     """What earlier passes saw, by node."""
 
-    # Since when it has been powering up with no VM, or down with one.
+    # Since when it has been powering up with no VM, or down or powering down with one.
     suspect_since: Mapping[str, float] = field(default_factory=dict)
     relaunches: Mapping[str, int] = field(default_factory=dict)
     # When it was taken down under a job.
@@ -76,7 +77,8 @@ def memory_after(decisions: Sequence[Decision], past: PassMemory, now: float) ->
         if node.booting and (count := past.relaunches.get(name, 0) + again):
             relaunches[name] = count
         no_resume = node.booting and facts.lost and not facts.launching and not again
-        if no_resume or (node.down and node.up):
+        no_suspend = node.going_down and facts.vm and not facts.vm.stopping
+        if no_resume or no_suspend or (node.down and node.up):
             suspects[name] = min(now, past.suspect_since.get(name, now))
     return PassMemory(suspects, relaunches, lost)
 
@@ -95,6 +97,8 @@ def _facts(
     orphaned = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
     cooling = {node for cooldown in snapshot.cooldowns for node in cooldown.nodes}
     lives = {each.node: each for each in snapshot.usage.values() if each.ended is None}
+    recently = now - min(_JUST_DELETED, config.orphan_grace)
+    just_deleted = {key for key, life in snapshot.usage.items() if (life.ended or 0) > recently}
     marks = {name: pauses.node_reason(why) for name, why in snapshot.closed_reasons.items()}
 
     for name in {**snapshot.nodes, **snapshot.instances} if names is None else names:
@@ -109,6 +113,7 @@ def _facts(
         vm, duplicate = _pair(namesakes)
         life, held = lives.get(name), name in held_nodes
         mark = marks.get(nodeset) if marks and (node.off or node.going_down) else None
+        mark = None if name in snapshot.trial_nodes else mark
         suspect_for = now - past.suspect_since.get(name, now)
         in_doubt = bool(snapshot.silent) and snapshot.may_hide_vm(config, name, life)
         yield NodeFacts(
@@ -124,7 +129,7 @@ def _facts(
             ),
             vm_unknown=(
                 not (vm and life and vm.id == life.instance_id)
-                and (name in snapshot.foreign_vms or in_doubt)
+                and (name in snapshot.foreign_vms or name in snapshot.unlisted or in_doubt)
             ),
             slurm_complete=snapshot.slurm_complete,
             young=vm is not None and now - vm.created < config.orphan_grace,
@@ -138,6 +143,10 @@ def _facts(
             may_relaunch=(
                 past.relaunches.get(name, 0) < _MOST_RELAUNCHES
                 and not (node.out_of_service or nodeset in marks)
+            ),
+            being_suspended=(
+                (node.going_down and suspect_for < min(_LONGEST_TO_CLAIM, config.orphan_grace))
+                or (vm is not None and vm.id in just_deleted)
             ),
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,

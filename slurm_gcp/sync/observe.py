@@ -18,6 +18,7 @@ from slurm_gcp.provision import vms
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
+from slurm_gcp.sync import unlisted
 from slurm_gcp.sync.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def observe(site: Site) -> Snapshot:
     # Launches are read first and last, so that one which ends or starts meanwhile is not missed.
     before = _launches(site, snapshot)
     with ThreadPoolExecutor(8) as pool:
-        tasks = [pool.submit(read, site, snapshot) for read in (_slurm, _closed_nodesets)]
+        tasks = [pool.submit(read, site, snapshot) for read in (_slurm, _closed_windows)]
         listed = pool.submit(_usual_zones, site, snapshot)
         swept = pool.submit(_sweep, site, snapshot)
         snapshot.usage = site.state.usage.live()
@@ -44,8 +45,19 @@ def observe(site: Site) -> Snapshot:
         _absorb(site, snapshot, vms.in_zones(site, (known | swept.result()) - listed.result()))
     for task in tasks:
         task.result()
+    if not snapshot.slurm_error:
+        pauses.recover_from_reasons(site, snapshot.nodes.values)
+    stops = site.state.stops.all()
+    snapshot.closed_reasons |= pauses.by_stops(site.config, stops)
+    if site.state.database.trouble:
+        snapshot.maybe_closed.update(site.config.nodeset)
+    snapshot.trial_nodes = {
+        site.state.boots.image(stop.nodeset).trial_node for stop in stops if stop.kind != "pause"
+    }
+    unlisted.find_former(site, snapshot)
     _confirm_missing(site, snapshot)
     _preemptions(site, snapshot)
+    unlisted.doubt_mass_loss(site, snapshot)
     after = _live_claims(site)
     snapshot.launching = None if before is None or after is None else before | after
     return snapshot
@@ -170,10 +182,7 @@ def _policies(site: Site, snapshot: Snapshot, with_vms: set[str]) -> None:
                 snapshot.gaps.append(f"the placement policies of {region}: {error}")
 
 
-def _closed_nodesets(site: Site, snapshot: Snapshot) -> None:
-    stops = pauses.by_stops(site.config, site.state.stops.all())
-    if site.state.database.trouble:
-        snapshot.maybe_closed.update(site.config.nodeset)
+def _closed_windows(site: Site, snapshot: Snapshot) -> None:
     for nodeset in managed_nodesets(site.config):
         name = nodeset.nodeset_name
         try:
@@ -185,7 +194,6 @@ def _closed_nodesets(site: Site, snapshot: Snapshot) -> None:
         except CloudError as error:
             snapshot.maybe_closed.add(name)
             snapshot.gaps.append(f"the future reservation of nodeset {name}: {error}")
-    snapshot.closed_reasons |= stops
 
 
 def _preemptions(site: Site, snapshot: Snapshot) -> None:

@@ -66,6 +66,8 @@ class NodeFacts(Struct, frozen=True):
     # Its resume is known to have died, or it has been powering up with none for a while.
     abandoned: bool = False
     may_relaunch: bool = True
+    # Suspend has only just been called for it, or has asked for its VM's deletion.
+    being_suspended: bool = False
     # It has been down with a running VM for a long while.
     stuck: bool = False
     cooling: bool = False
@@ -92,6 +94,11 @@ class NodeFacts(Struct, frozen=True):
         return "power_down" in self.node.state and self.node.drained
 
     @property
+    def faulty(self) -> bool:
+        """Whether Slurm or a health check has taken it out of service, and its VM is still up."""
+        return self.node.fault is not None and self.node.up and not self.held
+
+    @property
     def unwanted(self) -> bool:
         return self.vm is not None and (self.node.off or self.node.going_down) and not self.held
 
@@ -113,6 +120,7 @@ VM_IS_GONE = Rule(
     lambda c: c.node.going_down and c.vm is None and not (
         c.mark or c.mark_unknown or c.has_job or c.just_lost),
     A.RESTORE, "its VM is gone, so it need not wait for SuspendTimeout")
+FAULTY = Rule(lambda c: c.faulty, A.RETIRE, "its VM was found faulty")
 RULES = (
     Rule(lambda c: c.launching,
          A.NONE, "a launch is under way"),
@@ -130,6 +138,8 @@ RULES = (
 
     Rule(lambda c: c.unwanted and c.vm and c.vm.stopping,
          A.NONE, "its VM is shutting down"),
+    Rule(lambda c: c.unwanted and c.being_suspended,
+         A.NONE, "suspend is deleting its VM"),
     Rule(lambda c: c.unwanted and (c.young or c.has_job),
          A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
     Rule(lambda c: c.unwanted,
@@ -167,6 +177,9 @@ RULES = (
     VM_IS_GONE,
     Rule(lambda c: c.node.told_to_go or c.retiring or (c.node.going_down and not c.mark),
          A.NONE, "it is powering down"),
+    Rule(lambda c: c.faulty and (c.node.busy or c.has_job),
+         A.WAIT, "its VM was found faulty, and is replaced when its jobs have ended"),
+    FAULTY,
     Rule(lambda c: c.duplicate and not (c.duplicate.stopped or c.held),
          A.RETIRE, "two VMs have its name, and either may be at work"),
     Rule(lambda c: c.window_closed and c.node.up and not c.held,
@@ -182,7 +195,7 @@ RULES = (
          A.NONE, "Slurm may still be trying to end its last job"),
     Rule(lambda c: c.node.off and c.node.down,
          A.RESTORE, "what took it down is over"),
-    Rule(lambda c: c.node.drained and c.node.marked_by_us,
+    Rule(lambda c: c.node.drained and (c.node.marked_by_us or (c.node.off and not c.node.invalid)),
          A.UNDRAIN, "what kept it out of scheduling is over"),
     Rule(lambda c: c.static and c.node.off and not (c.cooling or c.vm_unknown),
          A.POWER_UP, "it is a static node"),

@@ -8,10 +8,11 @@ from typing import Any
 from more_itertools import map_reduce
 
 from slurm_gcp import clock
+from slurm_gcp.nodes import boot_failures
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
-from slurm_gcp.sync import safeguards
+from slurm_gcp.sync import backup, safeguards
 from slurm_gcp.sync.apply import apply, describe
 from slurm_gcp.sync.decide import Decision, PassMemory, decide, memory_after
 from slurm_gcp.sync.observe import observe
@@ -20,6 +21,8 @@ from slurm_gcp.sync.snapshot import Snapshot
 from slurm_gcp.sync.tasks import (
     capacity_requests,
     cooldowns,
+    former_vms,
+    held_jobs,
     instance_ids,
     maintenance,
     notices,
@@ -27,6 +30,8 @@ from slurm_gcp.sync.tasks import (
     records,
     spend,
     topology,
+    trials,
+    unconfigured,
     waiting_jobs,
 )
 from slurm_gcp.sync.tasks.task import Step, Task
@@ -42,6 +47,11 @@ TASKS: Sequence[Task[Any]] = (
     notices.REQUEUE_FLAGS,
     records.USAGE,
     records.LEDGER,
+    trials.STOPS,
+    trials.TASK,
+    held_jobs.TASK,
+    unconfigured.TASK,
+    former_vms.TASK,
     spend.SHARES,
     waiting_jobs.TASK,
     maintenance.TASK,
@@ -72,7 +82,7 @@ def recall(site: Site) -> PassMemory:
 def sync(site: Site) -> Pass:
     """Make Slurm and the cloud agree. Whatever fails is left in `site.problems`."""
     state, config = site.state, site.config
-    state.database.set_aside_if_corrupt()
+    backup.repair(state)
     past, snapshot = recall(site), observe(site)
     snapshot.last_pass = state.notes.get(LAST_PASS)
     _note_gaps(site, snapshot)
@@ -88,7 +98,10 @@ def sync(site: Site) -> Pass:
     state.notes.put(LAST_PASS, snapshot.now)
     if not site.problems:
         state.notes.put(LAST_GOOD_PASS, clock.now())
-    state.database.set_aside_if_corrupt()
+    if not site.dry_run:
+        with site.best_effort("keep a copy of the database"):
+            backup.save_if_due(state)
+    backup.repair(state)
     return result
 
 
@@ -105,6 +118,10 @@ def run_task(site: Site, snapshot: Snapshot, task: Task[Any]) -> list[Step[Any]]
 
 
 def _note_gaps(site: Site, snapshot: Snapshot) -> None:
+    if site.config_error:
+        site.problems.append(site.config_error)
+    if snapshot.slurm_error:
+        site.state.notes.put(boot_failures.SLURM_SILENT, snapshot.now)
     gaps = [f"Slurm, so nothing is changed: {snapshot.slurm_error}"] if snapshot.slurm_error else []
     gaps += [f"all of {region}: {why}" for region, why in snapshot.unreachable.items()]
     for gap in (*gaps, *snapshot.gaps):
@@ -113,6 +130,11 @@ def _note_gaps(site: Site, snapshot: Snapshot) -> None:
 
 
 def _act(site: Site, snapshot: Snapshot, decisions: Sequence[Decision]) -> None:
+    with site.best_effort("note the VMs that have failed"):
+        launching = snapshot.launching or ()
+        settled = (vm for vm in snapshot.all_instances() if vm.name not in launching)
+        seen = ((vm, node) for vm in settled if (node := snapshot.nodes.get(vm.name)))
+        boot_failures.note_failures(site, seen)
     apply(site, snapshot, [d for d in decisions if d.rule.action is not Action.WAIT])
     waiting = (d for d in decisions if d.rule.action is Action.WAIT)
     for rule, names in map_reduce(waiting, lambda d: d.rule, lambda d: d.facts.name).items():

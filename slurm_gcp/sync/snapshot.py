@@ -9,7 +9,22 @@ from slurm_gcp.model.cloud import Instance, Policy, region_of
 from slurm_gcp.model.cluster import Cooldown, Job, Node
 from slurm_gcp.model.history import Attempt, Usage
 from slurm_gcp.policy.ownership import may_be_in
+from slurm_gcp.state.last_good import Settings
 from slurm_gcp.state.locks import Claim
+
+
+@dataclass
+class FormerVms:
+    """What is left of an earlier project, cluster name or controller name."""
+
+    settings: Settings
+    instances: list[Instance] = field(default_factory=list)
+    requests: list[CapacityRequest] = field(default_factory=list)
+    # VMs of an earlier controller name that have not registered with this controller.
+    unproven: list[Instance] = field(default_factory=list)
+    # Why they could not all be listed, and whether our records have VMs that this may hide.
+    error: str | None = None
+    may_have_more: bool = False
 
 
 @dataclass
@@ -31,6 +46,9 @@ class Snapshot:
     # Our VMs by name, and VMs with our label or a node's name that are somebody else's.
     instances: dict[str, list[Instance]] = field(default_factory=dict)
     foreign_vms: dict[str, Instance] = field(default_factory=dict)
+    former: list[FormerVms] = field(default_factory=list)
+    # Nodes that have a VM, or may have, which is not among `instances`.
+    unlisted: set[str] = field(default_factory=set)
     # By region, why a VM that was not listed there may exist all the same.
     unreachable: dict[str, str] = field(default_factory=dict)
     # The zones at fault, or the region's name if the doubt covers all of it.
@@ -47,6 +65,8 @@ class Snapshot:
     # By nodeset: why it is closed. A closed window concerns nodes that are up, too.
     closed_reasons: dict[str, str] = field(default_factory=dict)
     closed_windows: set[str] = field(default_factory=set)
+    # Nodes that stay open in a stopped nodeset, to try a VM.
+    trial_nodes: set[str] = field(default_factory=set)
     maybe_closed: set[str] = field(default_factory=set)
     # Lesser things that could not be read.
     gaps: list[str] = field(default_factory=list)

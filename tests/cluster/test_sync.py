@@ -239,10 +239,10 @@ def test_an_invalid_registration_counts_as_a_boot_failure(world):
     fail_once()
     assert "DRAIN" not in world.cluster.node_state("c-n-0")
     fail_once()
-    assert "2 boot failures in a row" in world.reason("c-n-0")
+    assert "2 boot failures among 2 new VMs" in world.reason("c-n-0")
 
 
-def test_a_success_starts_the_count_of_boot_failures_afresh(world):
+def test_boots_that_only_suspend_saw_count_against_a_stop(world):
     world.setup(max_boot_failures=2)
     world.start().break_boot("c-n-[0-1]")
 
@@ -253,8 +253,8 @@ def test_a_success_starts_the_count_of_boot_failures_afresh(world):
         world.until(lambda: f"{node}: failed to boot" in world.log("slurmsync"), syncing=True)
 
     stop_while_booting("c-n-0")
-    world.until_job(world.submit("-w", "c-n-5", script="true"), "COMPLETED")
-    world.until(lambda: "c-n-5: deleting" in world.log("suspend"), "it comes and goes")
+    world.until_job(world.submit("-w", "c-n-[5-6]", script="true"), "COMPLETED")
+    world.until(lambda: len(world.cloud.deleted) == 3, "they come and go")
     stop_while_booting("c-n-1")
     assert "DRAIN" not in world.cluster.node_state("c-n-9")
 

@@ -1,5 +1,8 @@
 """The cost history through a backup, a restore and a damaged database."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 
@@ -62,3 +65,31 @@ def test_a_backup_overwrites_nothing_but_a_backup(world):
     for _ in range(2):
         assert world.cli("backup", world.folder / "copy.db").status == 0
     assert world.cli("suspend", "c-n-0").status == 0
+
+
+def overwrite(path):
+    for side_file in path.parent.glob("state.db-*"):
+        side_file.unlink()
+    path.write_bytes(b"x" * 8192)
+
+
+def spoil_another_table(path):
+    path.with_name("state.db.backup").unlink()
+    with closing(sqlite3.connect(path)) as database:
+        (size,) = database.execute("PRAGMA page_size").fetchone()
+        (page,) = database.execute(
+            "SELECT rootpage FROM sqlite_master WHERE name = 'stops'"
+        ).fetchone()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"x" * size)
+
+
+@pytest.mark.parametrize("damage", [overwrite, spoil_another_table])
+def test_a_damaged_database_keeps_its_history_and_its_pause(used, damage):
+    before = cost(used)
+    used.cli("pause")
+    damage(used.state_dir / "state.db")
+    used.sync()
+    assert (used.state_dir / "state.db.corrupt").exists() and cost(used) == before
+    assert used.sync().status == 0 and "DRAIN" in used.cluster.node_state("c-n-0")

@@ -28,6 +28,7 @@ KNOWLEDGE = (
     {"duplicate": replace(VM, id="2"), "duplicate_is_surplus": True},
     {"abandoned": True},
     {"may_relaunch": False},
+    {"being_suspended": True},
     {"stuck": True},
     {"cooling": True},
     {"just_lost": True},

@@ -20,7 +20,7 @@ def memory(site: Site, now: float) -> Iterator[Finding]:
             if site.config.has_limits
             else "Launches go on, with no memory of shortages or pauses."
         )
-        fix = "If it is damaged, move it away. Sync makes a new one; pauses and history are lost."
+        fix = "If it is damaged, move it away. Sync makes a new one from state.db.backup."
         words = str(trouble)
         yield check.failed(f"{words[0].upper()}{words[1:]}. {effect}", fix, ("sync", "pauses"))
         return

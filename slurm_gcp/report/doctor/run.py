@@ -9,6 +9,7 @@ from more_itertools import unique_everseen
 
 from slurm_gcp import clock
 from slurm_gcp.config.problem import IgnoredLimit
+from slurm_gcp.nodes import disagreements
 from slurm_gcp.report.doctor import (
     address,
     controller,
@@ -23,6 +24,7 @@ from slurm_gcp.report.doctor.finding import Check, Finding, any_failed
 from slurm_gcp.report.doctor.project import examine_project
 from slurm_gcp.report.doctor.slurm_user import CannotTell, SlurmUser
 from slurm_gcp.site import Site
+from slurm_gcp.slurm import hostlist
 
 _NEED_STATE = ("state", "sync", "pauses")
 _NEED_USER = ("config-file", "key-file", "folders", "hooks", "hook-python", "hook-config")
@@ -47,6 +49,10 @@ def examine(site: Site, config_file: Path, warnings: Sequence[str]) -> list[Find
     findings += [*in_slurm.result(), *address.controller_address(config, conf)]
     findings += [*money.budgets(site), *money.named_accounts(site)] if conf_is_sound else []
     findings += cloud_findings
+    if slurm.held and (left := disagreements.left(site, slurm.held.states.values())):
+        check = Check("nodes", hostlist.fold([node.name for node in left]))
+        words = "Slurm has these nodes, and the configuration does not."
+        findings.append(check.failed(words, disagreements.REGENERATE))
     for exam in exams:
         if slurm.held and exam.machine and exam.template:
             findings += nodes.node_size(

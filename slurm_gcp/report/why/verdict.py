@@ -86,7 +86,7 @@ WORDS = {
         "An administrator ends the pause with `slurm-gcp reopen`.",
     ),
     Cause.STOPPED: (
-        "too many VMs in a row failed to boot",
+        "most of the nodeset's new VMs failed",
         f"An administrator must read a saved console, fix the image or startup script, {_REOPEN}.",
     ),
     Cause.WINDOW: ("the nodeset is outside its reserved window", "Wait, or use another partition."),

@@ -8,7 +8,7 @@ from slurm_gcp.limits.reservations import named_reservations, resize_pool
 from slurm_gcp.model.cloud import Instance, Reservation
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.nodes import boot_failures
-from slurm_gcp.policy import charges
+from slurm_gcp.policy import boots, charges
 from slurm_gcp.provision import vms
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.site import Site
@@ -53,10 +53,9 @@ def update_usage(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> Non
             if (seconds := now - max(since, node.slurmd_started or vm.created)) > 0
         )
     unregistered = [(vm, node) for vm, node in nodes if usage[vm.id].registered is None]
-    moments = {
-        vm.id: at for vm, node in unregistered if (at := boot_failures.registration(node, vm, now))
-    }
+    moments = {vm.id: at for vm, node in unregistered if (at := boots.registration(node, vm, now))}
     boot_failures.note_successes(site, moments, usage)
+    boot_failures.note_waits(site, snapshot.jobs)
 
 
 def update_ledger(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> None:
