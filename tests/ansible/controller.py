@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import pwd
 import re
+import sqlite3
 import subprocess
 import sys
 import sysconfig
@@ -15,18 +17,19 @@ import yaml
 
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.sandbox.cluster import Nodes
-from slurm_gcp.sandbox.slurm_conf import user_name
+from slurm_gcp.sandbox.lab import PROGRAMS
 
 ROOT = Path(__file__).parents[2]
+ROLES = ROOT / "ansible/roles"
 TOOLS = Path(sysconfig.get_path("scripts"))
 
 
-def ansible_environment(folder):
+def ansible_environment(folder, roles=ROLES):
     return os.environ | {
         "PATH": f"{Path(__file__).parent}:{TOOLS}:{os.environ['PATH']}",
         "ANSIBLE_HOME": str(folder / "ansible-home"),
         "ANSIBLE_REMOTE_TMP": str(folder / "ansible-home/remote"),
-        "ANSIBLE_ROLES_PATH": str(ROOT / "ansible/roles"),
+        "ANSIBLE_ROLES_PATH": str(roles),
         "ANSIBLE_PIPELINING": "1",
         "ANSIBLE_PYTHON_INTERPRETER": sys.executable,
         "ANSIBLE_NOCOLOR": "1",
@@ -46,10 +49,18 @@ class Run(NamedTuple):
         assert self.status == 0, self.out
         return int(re.search(r"changed=(\d+)", self.out)[1])
 
+    @property
+    def failure(self):
+        assert self.status, self.out
+        return self.out.rpartition("FAILED! =>")[2]
+
 
 class Controller:
-    def __init__(self, world):
+    """`slurm_user` is an entry of passwd. Only root can name another than itself."""
+
+    def __init__(self, world, slurm_user=None):
         self.world, self.prefix = world, world.folder / "root"
+        self.slurm_user = slurm_user or pwd.getpwuid(os.getuid())
         self.units = world.folder / "units"
         for each in ("bin", "systemd"):
             (self.prefix / each).mkdir(parents=True)
@@ -67,7 +78,7 @@ class Controller:
         self.variables = {
             "slurm_gcp_config": self.config,
             "slurm_gcp_credentials_file": str(world.folder / "key.json"),
-            "slurm_gcp_user": user_name(),
+            "slurm_gcp_user": self.slurm_user.pw_name,
             "slurm_gcp_python": sys.executable,
             "slurm_gcp_slurm_conf": str(self.cluster.conf),
             "slurm_gcp_venv": str(self.prefix / "venv"),
@@ -84,8 +95,30 @@ class Controller:
         lines = [line for line in text.splitlines() if not line.startswith(cloudy)]
         self.cluster.stop_controller()
         self.cluster.conf.write_text("\n".join([*lines, "PartitionName=local Nodes=rack1\n"]))
+        if self.slurm_user.pw_uid != os.getuid():
+            self._hand_the_controller_over()
         self.cluster.start_controller()
+        self.cluster.boot("rack1")
         return re.search(r"NodeName=c-n.* Port=(\S+)", text)[1]
+
+    def _hand_the_controller_over(self):
+        """As at a site: slurmctld runs as SlurmUser, and slurmd and slurm.conf stay root's."""
+        text, user = self.cluster.conf.read_text(), self.slurm_user
+        self.cluster.halt("rack1")
+        self.cluster.conf.write_text(text.replace("SlurmUser=root", f"SlurmUser={user.pw_name}"))
+        state = Path(re.search(r"StateSaveLocation=(\S+)", text)[1])
+        gate = Path(re.search(r"PrologSlurmctld=(\S+)", text)[1]).parent
+        self.cluster.run("chown", "-R", user.pw_name, state, gate, self.cluster.controller_log)
+        for folder in (self.cluster.folder, state.parent):
+            os.chown(folder, -1, user.pw_gid)
+            folder.chmod(0o750)
+
+    def as_slurm_user(self, *argv):
+        """Run one of the installed programs, which must succeed, and return its output."""
+        user = self.slurm_user
+        become = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
+        become = become if user.pw_uid != os.getuid() else []
+        return self.cluster.run(*become, self.prefix / "venv/bin" / argv[0], *argv[1:])
 
     def add_lookalikes(self):
         """Give the site files of its own whose names resemble ours."""
@@ -101,12 +134,32 @@ class Controller:
         """Put this environment's programs where the role would have installed them."""
         venv = self.prefix / "venv"
         (venv / "bin").mkdir(parents=True)
-        for name in ("slurm-gcp", "resume.py", "suspend.py", "slurmsync.py"):
+        for name in PROGRAMS:
             (venv / "bin" / name).symlink_to(TOOLS / name)
         (venv / "slurm-gcp.source").write_text(str(ROOT))
         self.variables["slurm_gcp_package"] = str(ROOT)
 
-    def play(self, *options, **variables):
+    def commands_with_a_fatal_reconfigure(self):
+        """Return a slurm_bin_dir. Its first reconfigure lets sync run, and ends the controller."""
+        real, folder = self.cluster.install, self.world.folder / "fatal/bin"
+        folder.mkdir(parents=True)
+        folder.with_name("sbin").symlink_to(real.sbin_dir)
+        for program in real.bin_dir.glob("s*"):
+            if program.name != "scontrol":
+                (folder / program.name).symlink_to(program)
+        (folder / "scontrol").write_text(
+            f"""#!/bin/sh
+            if [ "$1" = reconfigure ] && mkdir {folder}/once; then
+                {self.prefix}/venv/bin/slurmsync.py
+                set -- shutdown slurmctld
+            fi
+            exec {real.bin_dir}/scontrol "$@"
+            """
+        )
+        (folder / "scontrol").chmod(0o755)
+        return folder
+
+    def play(self, *options, roles=ROLES, **variables):
         folder = self.world.folder
         play = {"hosts": "all", "gather_facts": False, "roles": ["slurm_gcp"]}
         (folder / "play.yml").write_text(json.dumps([play | {"vars": self.variables | variables}]))
@@ -114,7 +167,8 @@ class Controller:
         with (folder / "play.out").open("w+") as out:
             process = subprocess.Popen(
                 [*argv, *options],
-                env=ansible_environment(folder) | {"UNITS": str(self.units)},
+                env=ansible_environment(folder, roles) | {"UNITS": str(self.units)},
+                umask=0o077,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=out,
@@ -140,6 +194,20 @@ class Controller:
         """Return the content of all that the role configures."""
         paths = [*self.cluster.folder.glob("*.conf"), *self.prefix.glob("etc/*")]
         return {path.name: path.read_text() for path in paths}
+
+    def installation(self):
+        """Return the content, owner and mode of all that a failed upgrade must put back."""
+        paths = [*self.cluster.folder.glob("*.conf"), *self.prefix.glob("etc/*")]
+        paths += [self.prefix / "venv/bin" / name for name in PROGRAMS]
+        return {
+            path: (path.read_text(), path.owner(), path.group(), path.stat().st_mode)
+            for path in [*paths, self.prefix / "venv/slurm-gcp.source"]
+        }
+
+    def schema(self):
+        database = f"file:{self.prefix}/state/state.db?mode=ro"
+        with contextlib.closing(sqlite3.connect(database, uri=True)) as connection:
+            return connection.execute("PRAGMA user_version").fetchone()[0]
 
     def systemctl_calls(self):
         return (self.units / "calls").read_text().splitlines()

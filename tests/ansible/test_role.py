@@ -1,14 +1,23 @@
 """ansible-playbook on localhost, under a temporary prefix. Only systemd is a stand-in."""
 
+import json
+import os
+import pwd
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.ansible.controller import ROOT, Controller
-from tests.harness import OURS
+from slurm_gcp.sandbox.install import find_slurm
+from slurm_gcp.sandbox.lab import PROGRAMS
+from slurm_gcp.state.migrations import STEPS
+from tests.ansible import sources
+from tests.ansible.controller import Controller
+from tests.harness import OURS, World
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -21,12 +30,28 @@ def site(world):
 
 
 @pytest.fixture
+def unprivileged_site(monkeypatch, slurm_install):
+    """Under root, SlurmUser is nobody, who cannot reach root's own Slurm, Python or tmp_path."""
+    user = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder = Path(name)
+        if not os.getuid():
+            os.chown(folder, -1, user.pw_gid)
+            folder.chmod(0o750)
+            with monkeypatch.context() as patch:
+                patch.setenv("XDG_CACHE_HOME", name)
+                slurm_install = find_slurm()
+        with World(folder, monkeypatch, lambda: slurm_install) as world:
+            site = Controller(world, user)
+            if not os.getuid():
+                site.variables["slurm_gcp_python"] = "/usr/bin/python3"
+            yield site
+            print(*(log.read_text() for log in site.prefix.glob("log/*.log")))
+
+
+@pytest.fixture
 def wheel(tmp_path):
-    source = tmp_path / "source"
-    for name in ("slurm_gcp", "scripts", "templates"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
+    source = sources.copy_of_the_package(tmp_path / "source")
     pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps"]
     subprocess.run([*pip, "--wheel-dir", tmp_path / "dist", source], check=True)
     return next(tmp_path.glob("dist/*.whl"))
@@ -83,6 +108,61 @@ def test_from_a_wheel_to_a_job_on_cloud_nodes_and_back(world, site, wheel):
     assert world.field(local_job, "RestartCnt") == "0"
 
 
+def test_a_running_release_is_upgraded_from_git_or_else_put_back(unprivileged_site):
+    site, world = unprivileged_site, unprivileged_site.world
+    venv, repository = site.prefix / "venv", sources.Repository(world.folder / "repository")
+    later = repository.commit_with_migration("CREATE TABLE later (id)")
+    broken = repository.commit_with_migration("ALTER TABLE missing ADD id")
+    site.variables |= {"slurm_gcp_allow_restart": True, "slurm_gcp_controller_retries": 1}
+    sources.install_the_release(site)
+
+    local_job = world.submit("-p", "local", script="sleep 3600")
+    cloud_job = world.submit("-p", "main", script="until [ -e finish ]; do sleep 1; done")
+    for job in (local_job, cloud_job):
+        world.until_job(job, "RUNNING")
+    site.as_slurm_user("slurmsync.py")
+    (vm,) = world.cloud.instances()
+    before = site.installation(), site.schema()
+
+    def all_goes_on():
+        site.as_slurm_user("slurmsync.py")
+        world.until_job(world.submit("-p", "main", script="srun true"), "COMPLETED")
+        world.until(lambda: len(world.cloud.instances()) == 1, "that job's VM is deleted")
+        assert world.cloud.instances()[0]["id"] == vm["id"]
+        for job in (local_job, cloud_job):
+            assert (site.cluster.job_state(job), world.field(job, "RestartCnt")) == ("RUNNING", "0")
+        history = json.loads(site.as_slurm_user("slurm-gcp", "why", vm["name"], "--json"))
+        assert "created 1 VM" in str(history)
+        files = [*site.prefix.glob("state/**/*"), *site.prefix.glob("log/*")]
+        assert {path.owner() for path in files} == {site.slurm_user.pw_name}
+
+    site.config["partitions"]["main"]["partition_conf"]["MaxTime"] = "1:00:00"
+    fatal = site.config | {"slurm_bin_dir": str(site.commands_with_a_fatal_reconfigure())}
+    run = site.play(slurm_gcp_package=later, slurm_gcp_config=fatal)
+    assert "The package, the configuration and Slurm's files are as they were" in run.failure
+    assert "changed" in run.out.partition("Put the state database back")[2].partition("TASK")[0]
+    assert (site.installation(), site.schema()) == before
+    (failed_build,) = venv.glob("builds/*")
+    all_goes_on()
+
+    assert site.play(slurm_gcp_package=later).changes
+    assert "MaxTime=01:00:00" in world.scontrol("show", "partition", "main")
+    assert f"= {venv}/bin/resume.py" in world.scontrol("show", "config")
+    assert not failed_build.exists()
+    all_goes_on()
+    assert site.schema() == len(STEPS) + 1
+    upgraded = site.installation(), site.schema()
+
+    assert "no such table: missing" in site.play(slurm_gcp_package=broken).failure
+    assert (site.installation(), site.schema()) == upgraded
+    assert {path.name for path in venv.iterdir()} == {"bin", "builds", "slurm-gcp.source"}
+    assert {path.name for path in venv.glob("bin/*")} == {*PROGRAMS, "config.yaml"}
+
+    (site.cluster.folder / "finish").touch()
+    world.until_job(cloud_job, "COMPLETED")
+    world.until(lambda: not world.cloud.instances(), "the release's VM is deleted")
+
+
 def test_a_restart_waits_for_permission_and_a_rejected_change_is_undone(world, site, slurm_install):
     site.pretend_installed()
     for state in ("installed", "enabled", "active"):
@@ -118,9 +198,7 @@ def test_a_restart_waits_for_permission_and_a_rejected_change_is_undone(world, s
     good, nodeset = site.files(), site.config["nodeset"]["n"]
 
     def refused(words, *options):
-        run = site.play(*options)
-        assert run.status, run.out
-        assert words in run.out.rpartition("FAILED! =>")[2], run.out
+        assert words in site.play(*options).failure
         assert site.files() == good
         assert site.nodes() == EVERY_NODE
 

@@ -71,7 +71,7 @@ argument_specs:
       slurm_gcp_venv:
         type: path
         default: /opt/slurm-gcp
-        description: The virtual environment. The folder must hold nothing else.
+        description: Folder for the programs and their virtual environments. It must hold nothing else.
       slurm_gcp_config_dir:
         type: path
         default: /etc/slurm-gcp

@@ -22,6 +22,16 @@
       changed_when: false
       diff: false
 
+    - name: Have the new build do the checking
+      ansible.builtin.copy:
+        src: "{{ _slurm_gcp_build }}/bin/slurm-gcp"
+        dest: "{{ _slurm_gcp_new_command }}"
+        remote_src: true
+        mode: "0755"
+      changed_when: false
+      diff: false
+      when: _slurm_gcp_upgrading
+
     - name: Check the configuration as the slurm user, and plan Slurm's files
       ansible.builtin.command:
         argv: "{{ _slurm_gcp_plan_command + ['--config', _slurm_gcp_draft_path] }}"
@@ -32,6 +42,22 @@
       ansible.builtin.debug:
         msg: "{{ ((_slurm_gcp_plan.stdout | from_json).files | map(attribute='diff') | join).splitlines() }}"
       when: ansible_diff_mode and _slurm_gcp_plan is changed
+
+- name: Upgrade the package
+  when: _slurm_gcp_upgrading
+  block:
+    - name: Copy the state database, which the old package cannot read once the new one has migrated it
+      ansible.builtin.command:
+        argv: "{{ _slurm_gcp_as_user + _slurm_gcp_upgrade_command + ['save-state', _slurm_gcp_database] }}"
+        stdin: "{{ _slurm_gcp_upgrade_script }}"
+      changed_when: true
+
+    - name: Note that a rollback must see to the database
+      ansible.builtin.set_fact:
+        _slurm_gcp_switched: true
+
+    - name: Switch
+      ansible.builtin.import_tasks: switch.yml
 
 - name: Install the configuration
   ansible.builtin.copy:

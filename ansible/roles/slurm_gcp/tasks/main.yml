@@ -20,6 +20,10 @@
   register: _slurm_gcp_installed
   failed_when: false
 
+- name: Begin with no new build
+  ansible.builtin.set_fact:
+    _slurm_gcp_upgrading: false
+
 - name: Install or uninstall
   ansible.builtin.include_tasks:
     file: "{{ slurm_gcp_state }}.yml"

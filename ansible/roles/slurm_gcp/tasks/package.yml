@@ -24,13 +24,23 @@
   changed_when: false
   failed_when: false
 
-- name: Make the virtual environment and install into it
+- name: Look for git
+  ansible.builtin.command: # noqa: command-instead-of-module
+    argv: [git, --version]
+  register: _slurm_gcp_git
+  check_mode: false
+  changed_when: false
+  failed_when: false
+  when: slurm_gcp_package is search('git\+')
+
+- name: Install into a new virtual environment, beside the one in use
   vars:
+    _slurm_gcp_lacks_git: "{{ _slurm_gcp_git.rc | default(0) != 0 }}"
     _slurm_gcp_found: "{{ _slurm_gcp_pythons.results | selectattr('rc', 'eq', 0) | map(attribute='item') | list }}"
     _slurm_gcp_is_debian: "{{ ansible_facts.os_family == 'Debian' }}"
     _slurm_gcp_python: >-
       {{ _slurm_gcp_found[0] | default('/usr/bin/python3' if _slurm_gcp_is_debian else '/usr/bin/python3.11') }}
-    _slurm_gcp_requirement: "{{ slurm_gcp_package or slurm_gcp_venv ~ '/' ~ slurm_gcp_wheel | basename }}"
+    _slurm_gcp_requirement: "{{ slurm_gcp_package or _slurm_gcp_build ~ '/' ~ slurm_gcp_wheel | basename }}"
   block:
     - name: Check that there is such a Python, or a package of one
       ansible.builtin.assert:
@@ -43,7 +53,7 @@
     - name: Refresh apt's package lists
       ansible.builtin.apt:
         cache_valid_time: 3600
-      when: _slurm_gcp_is_debian and (_slurm_gcp_found == [] or slurm_gcp_package is match('git\+'))
+      when: _slurm_gcp_is_debian and (_slurm_gcp_found == [] or _slurm_gcp_lacks_git)
 
     - name: Install Python
       ansible.builtin.package:
@@ -53,9 +63,13 @@
     - name: Install git
       ansible.builtin.package:
         name: git
-      when: slurm_gcp_package is match('git\+')
+      when: _slurm_gcp_lacks_git
 
-    - name: Make the folder for the virtual environment
+    - name: Name the build
+      ansible.builtin.set_fact:
+        _slurm_gcp_build: "{{ slurm_gcp_venv | normpath }}/builds/{{ now(utc=true, fmt='%Y%m%dT%H%M%SZ') }}"
+
+    - name: Make the package's folder
       ansible.builtin.file:
         path: "{{ slurm_gcp_venv }}"
         state: directory
@@ -65,39 +79,16 @@
       ansible.builtin.copy:
         content: unfinished
         dest: "{{ _slurm_gcp_stamp }}"
-        mode: "0644"
+        mode: "0600"
+      when: _slurm_gcp_installed.content is undefined
 
-    - name: Make the virtual environment
-      ansible.builtin.command:
-        argv: ["{{ _slurm_gcp_python }}", -m, venv, "{{ slurm_gcp_venv }}"]
-        creates: "{{ _slurm_gcp_bin }}/pip"
+    - name: Make the folders for the programs and the build
+      ansible.builtin.file:
+        path: "{{ item }}"
+        state: directory
+        mode: "0755"
+      loop: ["{{ _slurm_gcp_bin }}", "{{ _slurm_gcp_build | dirname }}", "{{ _slurm_gcp_build }}"]
 
-    - name: Copy the wheel
-      ansible.builtin.copy:
-        src: "{{ _slurm_gcp_wheel.stat.path }}"
-        dest: "{{ _slurm_gcp_requirement }}"
-        mode: "0644"
-      when: slurm_gcp_wheel != ''
-
-    - name: Install slurm-gcp and what it needs
-      ansible.builtin.command:
-        argv: ["{{ _slurm_gcp_bin }}/pip", install, --, "{{ _slurm_gcp_requirement }}"]
-      changed_when: true
-
-    - name: Replace a build with the same version number
-      ansible.builtin.command:
-        argv: ["{{ _slurm_gcp_bin }}/pip", install, --force-reinstall, --no-deps, --, "{{ _slurm_gcp_requirement }}"]
-      changed_when: true
-      when: _slurm_gcp_installed.content is defined
-
-    # Whatever the umask. Slurm turns power saving off if others can write a hook.
-    - name: Let everybody run it, and only its owner change it
-      ansible.builtin.command:
-        argv: [chmod, -R, "go=rX", "{{ slurm_gcp_venv }}"]
-      changed_when: true
-
-    - name: Record what is installed
-      ansible.builtin.copy:
-        content: "{{ _slurm_gcp_source }}"
-        dest: "{{ _slurm_gcp_stamp }}"
-        mode: "0644"
+    - name: Build
+      ansible.builtin.include_tasks: build.yml
+      when: not ansible_check_mode

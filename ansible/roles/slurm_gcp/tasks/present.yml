@@ -31,8 +31,6 @@
     quiet: true
 
 - name: Install the package
-  vars:
-    _slurm_gcp_source: "{{ slurm_gcp_package or slurm_gcp_wheel | basename ~ ' ' ~ _slurm_gcp_wheel.stat.checksum }}"
   block:
     - name: Look at the wheel
       ansible.builtin.stat:

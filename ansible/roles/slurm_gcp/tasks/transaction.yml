@@ -5,6 +5,7 @@
     _slurm_gcp_slurm_changed: false
     _slurm_gcp_nodes_changed: false
     _slurm_gcp_told_controller: false
+    _slurm_gcp_switched: false
 
 - name: List the files that may change
   ansible.builtin.command:
@@ -24,7 +25,9 @@
 
 - name: Copy them
   ansible.builtin.command:
-    argv: "{{ ['cp', '-L', '--parents', '-t', _slurm_gcp_saved.path] + _slurm_gcp_existing.stdout_lines }}"
+    argv: "{{ ['cp', '-Lp', '--parents', '-t', _slurm_gcp_saved.path] + _slurm_gcp_existing.stdout_lines }}"
+    # cp 9.1 looks for the parents in the current folder.
+    chdir: /
   changed_when: false
   when: not ansible_check_mode
 
@@ -50,13 +53,18 @@
 
     - name: Report the cause
       ansible.builtin.fail:
-        msg: "The configuration and Slurm's files are as they were. {{ _slurm_gcp_cause }}"
+        msg: >-
+          The {{ 'package, the ' if _slurm_gcp_upgrading else '' }}configuration and Slurm's files are as they
+          were. {{ _slurm_gcp_cause }}
+          {{ '' if _slurm_gcp_restored.rc | default(0) == 0 else
+             'The state database was not put back from state.db.before-upgrade: ' ~ _slurm_gcp_restored.stderr }}
 
   always:
-    - name: Remove the draft
+    - name: Remove the drafts
       ansible.builtin.file:
-        path: "{{ _slurm_gcp_draft_path }}"
+        path: "{{ item }}"
         state: absent
+      loop: "{{ [_slurm_gcp_draft_path] + ([_slurm_gcp_new_command] if _slurm_gcp_upgrading else []) }}"
       check_mode: false
       changed_when: false
 

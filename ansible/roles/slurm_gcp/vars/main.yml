@@ -2,6 +2,16 @@
 _slurm_gcp_bin: "{{ slurm_gcp_venv }}/bin"
 # Names what is installed, and marks the folder as this role's.
 _slurm_gcp_stamp: "{{ slurm_gcp_venv }}/slurm-gcp.source"
+_slurm_gcp_source: "{{ slurm_gcp_package or slurm_gcp_wheel | basename ~ ' ' ~ _slurm_gcp_wheel.stat.checksum }}"
+_slurm_gcp_programs:
+  - "{{ _slurm_gcp_bin }}/resume.py"
+  - "{{ _slurm_gcp_bin }}/suspend.py"
+  - "{{ _slurm_gcp_bin }}/slurmsync.py"
+  - "{{ _slurm_gcp_bin }}/slurm-gcp"
+# Beside the hooks, because `conf` names those that it finds beside itself.
+_slurm_gcp_new_command: "{{ _slurm_gcp_bin }}/slurm-gcp.new"
+_slurm_gcp_upgrade_command: ["{{ _slurm_gcp_build }}/bin/python", -I, "-"]
+_slurm_gcp_upgrade_script: "{{ lookup('ansible.builtin.file', role_path ~ '/files/upgrade.py') }}"
 _slurm_gcp_config_path: "{{ slurm_gcp_config_dir }}/config.yaml"
 _slurm_gcp_draft_path: "{{ slurm_gcp_config_dir }}/config.new.yaml"
 _slurm_gcp_key_path: "{{ slurm_gcp_config_dir }}/key.json"
@@ -11,7 +21,9 @@ _slurm_gcp_as_user: >-
   {{ [] if ansible_facts.effective_user_id | string == ansible_facts.getent_passwd[slurm_gcp_user][1] else
      ['setpriv', '--reuid', slurm_gcp_user, '--regid', _slurm_gcp_gid, '--init-groups',
       'env', '--chdir=/', 'HOME=' ~ ansible_facts.getent_passwd[slurm_gcp_user][4]] }}
-_slurm_gcp_plan_command: "{{ _slurm_gcp_as_user + [_slurm_gcp_bin ~ '/slurm-gcp', 'conf', '--dry-run', '--json'] }}"
+_slurm_gcp_plan_command: >-
+  {{ _slurm_gcp_as_user + [_slurm_gcp_new_command if _slurm_gcp_upgrading else _slurm_gcp_bin ~ '/slurm-gcp']
+     + ['conf', '--dry-run', '--json'] }}
 _slurm_gcp_units: [slurm-gcp-sync.service, slurm-gcp-sync.timer]
 
 _slurm_gcp_config_text: >-
@@ -34,6 +46,7 @@ _slurm_gcp_log_dir: >-
 _slurm_gcp_scontrol: >-
   {{ [slurm_gcp_config_dir, _slurm_gcp_settings.slurm_bin_dir, 'scontrol'] | path_join
      if _slurm_gcp_settings.slurm_bin_dir | default('', true) else 'scontrol' }}
+_slurm_gcp_database: "{{ _slurm_gcp_state_dir }}/state.db"
 _slurm_gcp_restart_marker: "{{ _slurm_gcp_state_dir }}/restart-needed"
 
 # Slurm sends configless nodes only the files that are included by bare name.
@@ -49,8 +62,10 @@ _slurm_gcp_including:
   - "{{ slurm_gcp_slurm_conf }}"
   - "{{ _slurm_gcp_slurm_dir }}/gres.conf"
   - "{{ _slurm_gcp_slurm_dir }}/topology.conf"
+# A rollback goes in this order, since old programs may not read a new configuration.
 _slurm_gcp_touched: >-
-  {{ [_slurm_gcp_config_path, _slurm_gcp_key_path] + _slurm_gcp_generated + _slurm_gcp_including }}
+  {{ [_slurm_gcp_config_path, _slurm_gcp_key_path] + _slurm_gcp_generated + _slurm_gcp_including
+     + (_slurm_gcp_programs + [_slurm_gcp_stamp] if _slurm_gcp_upgrading else []) }}
 
 _slurm_gcp_environment:
   SLURM_CONF: "{{ slurm_gcp_slurm_conf }}"
