@@ -145,7 +145,9 @@ def test_a_running_release_is_upgraded_from_git_or_else_put_back(unprivileged_si
     (failed_build,) = venv.glob("builds/*")
     all_goes_on()
 
-    assert site.play(slurm_gcp_package=later).changes
+    run = site.play(slurm_gcp_package=later)
+    assert run.changes
+    assert "not tried" not in run.out
     assert "MaxTime=01:00:00" in world.scontrol("show", "partition", "main")
     assert f"= {venv}/bin/resume.py" in world.scontrol("show", "config")
     assert not failed_build.exists()
@@ -165,6 +167,9 @@ def test_a_running_release_is_upgraded_from_git_or_else_put_back(unprivileged_si
 
 def test_a_restart_waits_for_permission_and_a_rejected_change_is_undone(world, site, slurm_install):
     site.pretend_installed()
+    site.variables["slurm_gcp_config"]["enable_topology"] = True
+    topology = site.cluster.folder / "topology.conf"
+    topology.write_text("SwitchName=room Nodes=rack1\n")
     for state in ("installed", "enabled", "active"):
         (site.units / f"slurmcmd.timer.{state}").touch()
     shared_config = site.prefix / "etc"
@@ -174,6 +179,7 @@ def test_a_restart_waits_for_permission_and_a_rejected_change_is_undone(world, s
 
     first = site.play()
     assert first.changes
+    assert topology.read_text() == "SwitchName=room Nodes=rack1\nInclude cloud_topology.conf\n"
     assert shared_config.stat().st_mode & 0o777 == 0o755
     assert ("systemctl restart slurmctld" in first.out) == needs_restart
     assert [path.suffix for path in site.units.glob("slurmcmd.*")] == [".installed"]
@@ -207,12 +213,15 @@ def test_a_restart_waits_for_permission_and_a_rejected_change_is_undone(world, s
     del nodeset["node_count_static"]
 
     nodeset["node_conf"]["Colour"] = "red"
-    refused("Colour")
+    refused("unrecognized key: colour")
     del nodeset["node_conf"]["Colour"]
 
-    # Slurm's commands can parse this, and only the controller finds that there is no such node.
+    # Slurm's commands can parse this, and only a controller finds that there is no such node.
     site.config["partitions"]["main"]["partition_conf"]["Nodes"] = "ghost"
-    refused("are as they were")
+    log, calls = site.cluster.controller_log, site.systemctl_calls()
+    refused("trial slurmctld")
+    assert "ghost" not in log.read_text()
+    assert site.systemctl_calls() == calls
 
 
 def test_uninstalling_is_refused_while_there_is_a_vm(world, site):

@@ -11,6 +11,7 @@ slurm_gcp_credentials_file: ""
 slurm_gcp_user: slurm
 slurm_gcp_slurm_conf: /etc/slurm/slurm.conf
 slurm_gcp_manage_include: true
+slurm_gcp_trial: true
 slurm_gcp_allow_restart: false
 slurm_gcp_slurmctld_service: slurmctld
 slurm_gcp_controller_retries: 12

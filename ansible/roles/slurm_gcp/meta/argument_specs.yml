@@ -47,7 +47,11 @@ argument_specs:
       slurm_gcp_manage_include:
         type: bool
         default: true
-        description: Add the Include lines to slurm.conf and gres.conf. Turn off if you template those.
+        description: Add the Include lines to slurm.conf, gres.conf and topology.conf. Turn off if you template those.
+      slurm_gcp_trial:
+        type: bool
+        default: true
+        description: Try Slurm's files on a private slurmctld before yours is given them.
       slurm_gcp_allow_restart:
         type: bool
         default: false

@@ -32,7 +32,7 @@
       diff: false
       when: _slurm_gcp_upgrading
 
-    - name: Check the configuration as the slurm user, and plan Slurm's files
+    - name: Check the configuration as the slurm user, and plan and try Slurm's files
       ansible.builtin.command:
         argv: "{{ _slurm_gcp_plan_command + ['--config', _slurm_gcp_draft_path] }}"
       register: _slurm_gcp_plan
@@ -68,60 +68,39 @@
 
 - name: Write Slurm's files
   ansible.builtin.command:
-    argv: ["{{ _slurm_gcp_bin }}/slurm-gcp", conf, --config, "{{ _slurm_gcp_config_path }}"]
+    argv: "{{ [_slurm_gcp_bin ~ '/slurm-gcp'] + _slurm_gcp_conf + ['--config', _slurm_gcp_config_path] }}"
   changed_when: true
   when: _slurm_gcp_plan is changed and not ansible_check_mode
 
-- name: Include cloud.conf in slurm.conf
-  ansible.builtin.lineinfile:
-    path: "{{ slurm_gcp_slurm_conf }}"
+- name: Add the Include lines that lead to our files
+  vars:
     # Only a check before the package or the key is installed has no plan.
-    line: >-
-      {{ 'Include ' ~ _slurm_gcp_include_prefix ~ 'cloud.conf' if _slurm_gcp_plan is skipped else
-         (_slurm_gcp_plan.stdout | from_json).include.line }}
+    _slurm_gcp_planned: >-
+      {{ {'include': {'line': 'Include ' ~ _slurm_gcp_include_prefix ~ 'cloud.conf', 'present': false}}
+         if _slurm_gcp_plan is skipped else _slurm_gcp_plan.stdout | from_json }}
+    _slurm_gcp_missing: >-
+      {{ _slurm_gcp_planned.includes | default([_slurm_gcp_planned.include | combine({'file': slurm_gcp_slurm_conf})])
+         | rejectattr('present') | list }}
+    _slurm_gcp_site_lines: "{{ (_slurm_gcp_site_conf.content | b64decode).splitlines() }}"
+  ansible.builtin.lineinfile:
+    path: "{{ item.file }}"
+    line: "{{ item.line }}"
+    insertbefore: >-
+      {{ '^' ~ _slurm_gcp_site_lines[item.before_line - 1] | regex_escape if item.before_line | default(0) else omit }}
+    firstmatch: true
+    create: true
+    mode: "{{ omit if item.file | normpath in _slurm_gcp_existing.stdout_lines | map('normpath') else '0644' }}"
+  loop: "{{ _slurm_gcp_missing }}"
   register: _slurm_gcp_include
   when:
     - slurm_gcp_manage_include | bool
-    - _slurm_gcp_plan is skipped or not (_slurm_gcp_plan.stdout | from_json).include.present
-
-- name: Include cloud_gres.conf in a gres.conf that the site already has
-  vars:
-    _slurm_gcp_our_gres: "{{ _slurm_gcp_output_dir }}/cloud_gres.conf"
-  when:
-    - slurm_gcp_manage_include | bool
-    - (_slurm_gcp_slurm_dir ~ '/gres.conf') in _slurm_gcp_existing.stdout_lines
-  block:
-    - name: Read both
-      ansible.builtin.slurp:
-        src: "{{ item }}"
-      loop: ["{{ _slurm_gcp_slurm_dir }}/gres.conf", "{{ _slurm_gcp_our_gres }}"]
-      register: _slurm_gcp_gres
-      failed_when: false
-
-    - name: See whether it is, or includes, our file under any name
-      vars:
-        pattern: (?m){{ _slurm_gcp_include_start }}([^\s"#]+)
-        names: "{{ _slurm_gcp_gres.results[0].content | b64decode | regex_findall(pattern) }}"
-      ansible.builtin.command:
-        argv: "{{ ['find', '-L', 'gres.conf'] + names + ['-maxdepth', '0', '-samefile', _slurm_gcp_our_gres] }}"
-        chdir: "{{ _slurm_gcp_slurm_dir }}"
-      register: _slurm_gcp_gres_links
-      check_mode: false
-      changed_when: false
-      failed_when: false
-      when: _slurm_gcp_gres.results[1].content | default('') | b64decode is search('NodeName=')
-
-    - name: Add the line
-      ansible.builtin.lineinfile:
-        path: "{{ _slurm_gcp_slurm_dir }}/gres.conf"
-        line: Include {{ _slurm_gcp_include_prefix }}cloud_gres.conf
-      register: _slurm_gcp_gres_include
-      when: _slurm_gcp_gres_links is not skipped and _slurm_gcp_gres_links.stdout == ''
+    # A line that belongs in a nested file is left to the site, and the others with it.
+    - _slurm_gcp_missing | map(attribute='file') | map('normpath') | list
+      is subset(_slurm_gcp_including | map('normpath') | list)
 
 - name: Note what Slurm must load
   ansible.builtin.set_fact:
-    _slurm_gcp_slurm_changed: >-
-      {{ [_slurm_gcp_plan, _slurm_gcp_include, _slurm_gcp_gres_include] | select('changed') | list != [] }}
+    _slurm_gcp_slurm_changed: "{{ _slurm_gcp_plan is changed or _slurm_gcp_include is changed }}"
     _slurm_gcp_nodes_changed: >-
       {{ _slurm_gcp_include is changed
          or _slurm_gcp_plan is changed and (_slurm_gcp_plan.stdout | from_json).nodes_changed }}
@@ -132,6 +111,18 @@
   register: _slurm_gcp_replanned
   changed_when: false
   when: _slurm_gcp_slurm_changed and not ansible_check_mode
+
+- name: Try the files as they now are on a private slurmctld
+  vars:
+    # A package that predates the trial does not list them.
+    _slurm_gcp_includes: "{{ (_slurm_gcp_replanned.stdout | from_json).includes | default([]) }}"
+  ansible.builtin.command:
+    argv: >-
+      {{ _slurm_gcp_as_user + [_slurm_gcp_bin ~ '/slurm-gcp', 'conf', '--check', '--config', _slurm_gcp_config_path] }}
+  changed_when: false
+  when:
+    - slurm_gcp_trial | bool and _slurm_gcp_replanned is not skipped
+    - _slurm_gcp_includes != [] and _slurm_gcp_includes | map(attribute='present') is all
 
 - name: Show warnings and advice
   vars:

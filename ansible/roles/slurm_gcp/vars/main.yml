@@ -21,9 +21,10 @@ _slurm_gcp_as_user: >-
   {{ [] if ansible_facts.effective_user_id | string == ansible_facts.getent_passwd[slurm_gcp_user][1] else
      ['setpriv', '--reuid', slurm_gcp_user, '--regid', _slurm_gcp_gid, '--init-groups',
       'env', '--chdir=/', 'HOME=' ~ ansible_facts.getent_passwd[slurm_gcp_user][4]] }}
+_slurm_gcp_conf: "{{ ['conf'] if slurm_gcp_trial | bool else ['conf', '--no-trial'] }}"
 _slurm_gcp_plan_command: >-
   {{ _slurm_gcp_as_user + [_slurm_gcp_new_command if _slurm_gcp_upgrading else _slurm_gcp_bin ~ '/slurm-gcp']
-     + ['conf', '--dry-run', '--json'] }}
+     + _slurm_gcp_conf + ['--dry-run', '--json'] }}
 _slurm_gcp_units: [slurm-gcp-sync.service, slurm-gcp-sync.timer]
 
 _slurm_gcp_config_text: >-
