@@ -36,6 +36,7 @@ _CAUSES = {
     "invalid": "the cloud refuses the request",
     "conflict": "another VM has the name",
 }
+_PURPOSES = {"detour": "sending a job elsewhere", "trial": "trying one VM of a stopped nodeset"}
 _SYNC_WILL = {
     "wait": "sync waits",
     "delete": "sync will delete the VM",
@@ -164,7 +165,7 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
     for each in report["closed_windows"]:
         yield "Closed", f"{each['nodeset']}: {each['reason']}"
     for each in report["cooldowns"]:
-        cause = "sending a job elsewhere" if each["kind"] == "detour" else each["cause"]
+        cause = _PURPOSES.get(each["kind"], each["cause"])
         words = _CAUSES.get(cause, cause) or "a launch failed"
         yield "Cooldown", f"{nodes(each)}, {duration(each['until'] - now)} left: {words}"
     for text in _shortages(report["shortages"], now):
