@@ -20,7 +20,7 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import ExpectedSize, Job, Node, NodeResources, SlurmReservation
 from slurm_gcp.model.errors import ReadOnly, SlurmError, SlurmMissing
 from slurm_gcp.model.text import one_line
-from slurm_gcp.slurm import conf_file, hostlist, output
+from slurm_gcp.slurm import conf_file, hostlist, moved_controller, output
 from slurm_gcp.slurm.commands import Commands
 from slurm_gcp.slurm.version import Version
 from slurm_gcp.slurm.version import parse as parse_version
@@ -63,7 +63,7 @@ class Slurm:
     def standing_by(self) -> str | None:
         """Name the controller in charge, if there are several and it is not this host."""
         if len(self.conf.controllers) < 2:
-            return None
+            return moved_controller.runs_elsewhere(self.conf)
         answer = self.commands.run("scontrol", "ping", harmless=r"^Slurmctld\(")
         # They are listed in the order in which they take over.
         active = re.search(r"^Slurmctld\(\w+\) at (\S+) is UP", answer, re.MULTILINE)
