@@ -262,6 +262,7 @@ class Config(Settings, frozen=True, kw_only=True):
     reclaim: Reclaim = Reclaim()
     metrics_file: str | None = None
     enable_topology: bool = False
+    admin_comment: Literal["text", "json", "off"] = "text"
     site_resume_program: str | None = None
     site_suspend_program: str | None = None
     site_resume_fail_program: str | None = None

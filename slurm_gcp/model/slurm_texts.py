@@ -10,6 +10,7 @@ from string import digits
 from typing import NamedTuple
 
 from slurm_gcp.model.cause import CAUSES, Cause
+from slurm_gcp.model.comment_parts import part, with_part
 from slurm_gcp.model.text import clock_time, one_line
 
 # How a node's reason starts.
@@ -70,9 +71,8 @@ _WHAT_NEXT = re.compile(
     r"|; launches wait for [^`]*`[^`]*`"
 )
 _STOP = re.compile(rf"{CLOSED}(.*); launches wait for [^`]*`slurm-gcp reopen(?: (\S+))?`")
-_OURS = re.compile(r" ?\[slurm-gcp: ([^\[\]]*)\]")
-_SAVED = re.compile(r" ?\[slurm-gcp-saved: ([^\[\]]*)\]")
-_TO_PARENTHESES, _TO_BRACKETS = str.maketrans("[]", "()"), str.maketrans("()", "[]")
+_OURS, _SAVED = "slurm-gcp", "slurm-gcp-saved"
+_TO_BRACKETS = str.maketrans("()", "[]")
 _LONGEST_COMMENT = 900
 # What happens next follows a failure's message, and matters more than the end of a long one.
 _LONGEST_MESSAGE = 700
@@ -227,8 +227,7 @@ def names_moment(comment: str, moment: float) -> bool:
 
 def our_text(comment: str) -> str:
     """Return what we have told the job. The site may be using the rest of the comment."""
-    found = _OURS.search(comment)
-    return found[1] if found else ""
+    return part(comment, _OURS) or ""
 
 
 def with_our_text(comment: str, text: str) -> str:
@@ -239,14 +238,14 @@ def with_our_text(comment: str, text: str) -> str:
     >>> with_our_text("ticket 7 [slurm-gcp: old]", "")
     'ticket 7'
     """
-    return _with_part(_OURS.sub("", comment), "slurm-gcp", one_line(text, _LONGEST_COMMENT))
+    return with_part(comment, _OURS, one_line(text, _LONGEST_COMMENT))
 
 
 def saved(comment: str) -> Saved | None:
-    found = _SAVED.search(comment)
-    if not found:
+    found = part(comment, _SAVED)
+    if found is None:
         return None
-    terms = dict(term.partition("=")[::2] for term in found[1].translate(_TO_BRACKETS).split())
+    terms = dict(term.partition("=")[::2] for term in found.translate(_TO_BRACKETS).split())
     words = (terms.get(name, "") for name in Saved._fields[2:])
     numbers = (int(word) if word.isdecimal() and len(word) < 20 else 0 for word in words)
     return Saved(terms.get("checksum", ""), terms.get("exclude", ""), *numbers)
@@ -261,11 +260,4 @@ def with_saved(comment: str, values: Saved) -> str:
     ('n[0-1]', 'ticket 7')
     """
     terms = " ".join(f"{name}={value}" for name, value in values._asdict().items() if value)
-    return _with_part(_SAVED.sub("", comment), "slurm-gcp-saved", terms)
-
-
-def _with_part(comment: str, name: str, text: str) -> str:
-    if not text:
-        return comment.lstrip() if comment.startswith(" [slurm-gcp") else comment
-    part = f"[{name}: {text.translate(_TO_PARENTHESES)}]"
-    return f"{comment} {part}".lstrip()
+    return with_part(comment, _SAVED, terms)

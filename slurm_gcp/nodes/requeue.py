@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from more_itertools import map_reduce
 
 from slurm_gcp import clock
-from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.nodes import comments
 from slurm_gcp.site import Site
@@ -70,7 +69,7 @@ def put_back_requeue_flag(site: Site, jobs: Iterable[Job]) -> None:
 def _set_requeue_flag(site: Site, jobs: Collection[Job], *, allowed: bool) -> None:
     def comment(job: Job) -> str:
         values = job.saved._replace(no_requeue=int(allowed))
-        return slurm_texts.with_saved(job.admin_comment, values)
+        return comments.rewritten(site, job, saved=values)
 
     ids = {job.id for job in jobs}
     with comments.editing(site):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from more_itertools import map_reduce
 
-from slurm_gcp.model import slurm_texts
+from slurm_gcp.nodes import comments
 from slurm_gcp.policy.job_restrictions import Change
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
@@ -15,10 +15,12 @@ def write(site: Site, changes: Sequence[Change]) -> None:
     """Update like jobs together. The caller has read them under `comments.editing`."""
 
     def terms(change: Change) -> tuple[frozenset[str] | None, str, int | None]:
-        comment = slurm_texts.with_our_text(change.job.admin_comment, change.text)
-        return change.excluded, slurm_texts.with_saved(comment, change.saved), change.start
+        comment = comments.rewritten(site, change.job, text=change.text, saved=change.saved)
+        return change.excluded, comment, change.start
 
-    for (excluded, comment, start), jobs in map_reduce(changes, terms, lambda c: c.job).items():
+    # Where the site takes no notices, a change of text alone changes nothing.
+    real = (change for change in changes if terms(change) != (None, change.job.admin_comment, None))
+    for (excluded, comment, start), jobs in map_reduce(real, terms, lambda c: c.job).items():
         fields = {"AdminComment": comment}
         fields |= {} if excluded is None else {"ExcNodeList": hostlist.fold(excluded)}
         fields |= {} if start is None else {"StartTime": slurm_time(start or None)}
