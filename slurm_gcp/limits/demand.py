@@ -11,7 +11,7 @@ from slurm_gcp.config.names import node_number
 from slurm_gcp.limits import accounts, charging, quota_ceilings
 from slurm_gcp.limits.budget_gate import QueueGate
 from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.cluster import ABOUT_NODES, HOLDING_NODES, Job, Node
+from slurm_gcp.model.cluster import ABOUT_NODES, HOLDING_NODES, Cooldown, Job, Node
 from slurm_gcp.model.launch import Failure
 from slurm_gcp.nodes import cooldowns
 from slurm_gcp.policy import charges, job_restrictions
@@ -36,8 +36,11 @@ def read(site: Site, refused: Mapping[int, int]) -> tuple[list[Pending], Supply]
     records, lists = needs.pending_records(slurm), slurm.excluded_nodes()
     inventory = take_inventory(slurm)
     pools = [pool for pool in fit.pools(site.config, inventory) if pool.nodeset]
-    cooling = {node for cooldown in cooldowns.active(slurm) for node in cooldown.nodes}
-    supply = _supply(site, pools, inventory.nodes, cooling)
+    active = cooldowns.active(slurm)
+    cooling = {node for cooldown in active for node in cooldown.nodes}
+    closed = _closed_nodes(active, inventory.nodes)
+    supply = _supply(site, pools, inventory.nodes, cooling, closed)
+    open_nodes = {name: len({*nodes} - closed) for name, nodes in supply.nodes.items()}
     ready = {
         name: sum(node not in cooling and not inventory.nodes[node].out_of_service for node in free)
         for name, free in supply.free.items()
@@ -85,11 +88,13 @@ def read(site: Site, refused: Mapping[int, int]) -> tuple[list[Pending], Supply]
             if name in ceilings and count > ceilings[name].most_vms
         }
         barred |= gate.barred(job, {name: count for name, _, count in choices})
+        # Room that was kept for a job in closed nodesets would be of use to nobody.
+        is_shut_out = bool(choices) and all(open_nodes[name] < n for name, _, n in choices)
         demand = Demand(
             job,
             tuple(choices),
             tasks=min(tasks, wanted.throttle or tasks),
-            runnable=job.id in refused or _waits_only_for_nodes(job, now),
+            runnable=job.id in refused or (_waits_only_for_nodes(job, now) and not is_shut_out),
             required=wanted.required,
             excluded=hosts(own_list),
             barred=barred,
@@ -111,8 +116,22 @@ def _waits_only_for_nodes(job: Job, now: float) -> bool:
     return (about_nodes or not job.reason) and (job.eligible or 0) <= now + 1
 
 
+def _closed_nodes(active: Collection[Cooldown], nodes: Mapping[str, Node]) -> set[str]:
+    """Return the nodes that a pause, a stop or a shortage keeps jobs off for more than a moment."""
+    lasting = (cooldown for cooldown in active if cooldown.kind in ("cooldown", "blocked"))
+    drained = (node for node in nodes.values() if node.drained)
+    return {
+        *(name for cooldown in lasting for name in cooldown.nodes),
+        *(node.name for node in drained if node.reason.startswith(slurm_texts.CLOSED)),
+    }
+
+
 def _supply(
-    site: Site, pools: Collection[fit.NodePool], nodes: Mapping[str, Node], cooling: set[str]
+    site: Site,
+    pools: Collection[fit.NodePool],
+    nodes: Mapping[str, Node],
+    cooling: set[str],
+    closed: set[str],
 ) -> Supply:
     maxima = charges.maxima(site.config)
     placed = site.slurm.jobs(states=",".join(HOLDING_NODES))
@@ -139,7 +158,7 @@ def _supply(
                 # Slurm has placed a job there, and its resume has yet to ask for room.
                 scope = charging.scope_for(site, name, job_on[member])
                 charged[name][member] = Charged(scope, charge[name], open_to_all=static)
-            elif not node.marked_by_administrator:
+            elif not (node.marked_by_administrator or member in closed):
                 unused.append(member)
         free[name] = sorted(unused, key=lambda n: n in cooling or nodes[n].out_of_service)
     # VMs that serve no node of Slurm's count too.

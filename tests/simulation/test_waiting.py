@@ -166,3 +166,21 @@ def test_a_vm_that_two_accounts_share_is_labelled_with_the_one_that_pays(sim, ve
     sim.until(lambda: {*map(sim.cluster.job_state, jobs)} == {"RUNNING"}, timeout=SOON)
     payers = [vm["labels"]["slurm_charged_account"] for vm in sim.cloud.instances()]
     assert payers == ["x", *["y"] * nodes_of_y]
+
+
+@pytest.mark.parametrize(
+    ("why", "first"), [("pause", "--array=1-9"), ("pause", "-N3"), ("stockout", "--array=1-9")]
+)
+def test_no_room_is_kept_for_a_job_whose_nodeset_is_closed(sim, version, why, first):
+    partitions = {name: {"partition_nodeset": [name]} for name in "no"}
+    nodesets = {"n": sim.nodeset(), "o": sim.nodeset("o", "n2-standard-8")}
+    sim.setup(nodesets, top=account_limit(3) | {"partitions": partitions})
+    sim.start(version=version, PriorityType="priority/basic")
+    sim.until_job(sim.submit("-A", "x", "-p", "n", script="sleep 3000"), "RUNNING")
+    if why == "pause":
+        sim.cli("pause", "n")
+    else:
+        sim.cloud.exhaust(machine_type="c2-standard-8")
+    sim.submit("-A", "x", "-p", "n", first)
+    sim.advance(70)
+    sim.until_job(sim.submit("-A", "x", "-p", "o", "-N2"), "RUNNING", timeout=SOON)
