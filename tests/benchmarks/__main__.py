@@ -3,7 +3,16 @@
 import importlib
 import sys
 
-NAMES = ("hooks", "rate_limits", "failover", "capacity", "storm", "history", "accounts")
+NAMES = (
+    "hooks",
+    "rate_limits",
+    "failover",
+    "capacity",
+    "storm",
+    "long_storm",
+    "history",
+    "accounts",
+)
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -44,7 +44,7 @@ class Clock:
         self._waiting = deque()
         self._killed = []
         self._crash = None
-        self._closed = False
+        self.is_closed = False
 
     def time(self):
         return self._now
@@ -81,7 +81,7 @@ class Clock:
 
         The condition is tried after every step of every task. It must not itself wait.
         """
-        if self._closed:
+        if self.is_closed:
             raise GreenletExit
         if condition():
             return True
@@ -109,7 +109,7 @@ class Clock:
 
     def close(self):
         """Unwind every task. One that tries to wait while it cleans up is interrupted again."""
-        self._closed = True
+        self.is_closed = True
         for task in [*self._waiting, *self._killed]:
             if task is not self._test and task.runner:
                 task.runner.throw()

@@ -152,7 +152,8 @@ class ThreadPoolExecutor(real.Executor):
     def shutdown(self, wait=True, *, cancel_futures=False):
         for future, _ in self._queue if cancel_futures else ():
             future.cancel()
-        if wait:
+        # A killed process's generator may be collected after the simulation has ended.
+        if wait and not self._clock.is_closed:
             self._clock.wait(lambda: not self._workers)
 
     def _work(self):
