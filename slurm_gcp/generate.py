@@ -213,7 +213,12 @@ def _hardware(site: Site) -> dict[str, Hardware]:
             ) from None
         size = node_size(machine, template)
         return Hardware(
-            size.sockets, size.cores_per_socket, size.threads_per_core, size.memory_mb, size.gpus
+            size.sockets,
+            size.cores_per_socket,
+            size.threads_per_core,
+            size.memory_mb,
+            size.gpus,
+            template.preemption_notice,
         )
 
     nodesets = {name: each for name, each in site.config.nodeset.items() if each.size}

@@ -2,13 +2,15 @@
 # Runs as root when the VM shuts down. On a preemption it has 30 seconds, in which it warns the
 # node's jobs with SIGTERM, requeues them and tells the controller. Any other shutdown is left to
 # suspend and sync. A step that fails does not stop the rest.
+# Given the seconds of a preemptionNoticeDuration, it waits for that notice, and acts then.
 set -uo pipefail
 export PATH=$PATH:/usr/local/bin
 
 readonly METADATA=http://${GCE_METADATA_HOST:-169.254.169.254}/computeMetadata/v1/instance
 # By its first words, sync knows this mark from an administrator's.
 readonly REASON="Preempted instance: Compute Engine is taking the Spot VM back"
-readonly GRACE_SECONDS=24
+readonly NOTICE_SECONDS=${1:-0}
+readonly GRACE_SECONDS=$((NOTICE_SECONDS + 24))
 
 say() { printf 'slurm-gcp: %s\n' "$*" >&2; }
 
@@ -34,10 +36,15 @@ mark() {
 
 jobs_here() { slurm squeue -a -h -w "$node" -t "$1" -o %i; }
 
-[[ $(metadata preempted) == TRUE ]] || exit 0
+until [[ $(metadata preempted) == TRUE ]]; do
+    ((NOTICE_SECONDS)) || exit 0
+    sleep 1
+    SECONDS=0
+done
 node=$(metadata name) || exit 1
 say "$node is being preempted"
-mark drain
+# Sync would lift a plain drain from a node whose VM is still running.
+if ((NOTICE_SECONDS)); then mark power_down_asap; else mark drain; fi
 
 # A job that was merely signalled would end for good as soon as its trap exits. A requeue sends the
 # same signal, on all the job's nodes. A heterogeneous job (12+1) is requeued through its leader.
@@ -52,7 +59,7 @@ done
 
 # The VM stays up only while this script runs.
 while ((SECONDS < GRACE_SECONDS)) && [[ $(jobs_here running,completing) ]]; do sleep 0.5; done
-mark down
+((NOTICE_SECONDS)) || mark down
 
 # Slurm would hold a requeued job back for two minutes.
 for job in "${requeued[@]}"; do slurm scontrol update "jobid=$job" StartTime=now; done

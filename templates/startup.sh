@@ -65,6 +65,18 @@ install_watchdog() {
     systemctl daemon-reload && systemctl start $unit
 }
 
+watch_for_notice() {
+    local script seconds file=$RUN/notice.sh unit=slurm-gcp-notice.service
+    # Only a VM with a preemptionNoticeDuration is sent these.
+    seconds=$(metadata attributes/slurm_gcp_notice_seconds 2>/dev/null) || return 0
+    script=$(metadata attributes/slurm_gcp_notice_script) || return 1
+    [[ -e $file ]] || printf '%s\n' "$script" >$file
+    printf '%s\n' '[Unit]' 'Description=Warn the Slurm jobs of a Spot VM that is to be preempted' \
+        '[Service]' "Environment=\"PATH=$PATH\"" "ExecStart=/bin/bash $file $seconds" \
+        StandardError=journal+console >/run/systemd/system/$unit
+    systemctl daemon-reload && systemctl start $unit
+}
+
 check_image() {
     local program programs=(slurmd scontrol systemctl)
     [[ ${setting[auth]} == slurm ]] || programs+=(munged)
@@ -247,5 +259,6 @@ run_site_scripts
 step "starting slurmd"
 start_slurmd
 await_registration
+watch_for_notice || say "warning: nothing watches for the notice of a preemption."
 touch $RUN/joined
 say "$node joined the cluster after ${SECONDS}s"

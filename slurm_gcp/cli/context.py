@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS, _RETRY_SECONDS_OF_A_REPORT = 45, 4
 
 # These are over at once, and their result says all that their progress would.
-_BRIEF = ("hold", "release", "pause", "reopen")
+_BRIEF = ("hold", "release", "pause", "reopen", "warm", "replace")
 # These stop the bill or say what is wrong, so a bad edit must not stop them.
 _OUTLIVE_A_BAD_EDIT = ("suspend", "sync", "status", "teardown")
 
@@ -146,6 +147,10 @@ class Context:
         if self.changes or self.leave_no_trace:
             self.state.handover.take_over()
         return site
+
+    def between_syncs(self) -> AbstractContextManager[object]:
+        """Wait for a pass that is running, and keep the next one out."""
+        return self.state.locks.exclusive("sync", wait=True) if self.changes else nullcontext()
 
     def our_nodes(self, expression: str) -> tuple[list[str], list[str]]:
         """Split a hostlist into the nodes that are ours to power, and the rest."""

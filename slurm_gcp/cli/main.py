@@ -44,6 +44,8 @@ COMMANDS = {
     "release": Command("end a hold", changes=True),
     "pause": Command("stop launches in a nodeset, or everywhere", changes=True),
     "reopen": Command("end a pause, a cooldown or a stop", changes=True),
+    "warm": Command("have nodes up for a while, or by a given time", changes=True),
+    "replace": Command("give nodes new VMs, once their jobs have ended", changes=True),
     "teardown": Command("pause, then delete all that is ours", changes=True),
     "match": Command("try a constraint on nodesets or machine types"),
     "forecast": Command("show the VMs that the queue needs"),

@@ -10,6 +10,7 @@ from rich.text import Text
 from slurm_gcp.cli import tables
 from slurm_gcp.model.cloud import Json, last_segment, region_of
 from slurm_gcp.model.text import counted, duration, one_line, some_of, vm_kind
+from slurm_gcp.report import replacement, warm
 from slurm_gcp.report.counts import PHASES
 
 _SMALLEST_SCREEN = 24
@@ -178,6 +179,12 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
     for group in report["waiting"]:
         jobs = ", ".join(group["jobs"]) if whole else some_of(group["jobs"], 3)
         yield "Waiting", f"{counted(group['count'], 'job')} ({jobs}): {group['reason']}"
+    for entry in report["warm"]:
+        yield "Warm", warm.line(entry)
+    for entry in (*report["outdated"], *report["outdated_unknown"]):
+        yield "Outdated", f"{nodes(entry)}: {entry['reason']}"
+    for entry in report["replacing"]:
+        yield "Replacing", replacement.line(entry)
     for each in report["limits"]:
         yield "Limits", limit_line(each)
     for budget in report["budgets"]:

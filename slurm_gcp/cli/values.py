@@ -15,3 +15,9 @@ def seconds(text: str) -> int:
         if 0 < (total := scalars.seconds(text, ())) <= _TEN_YEARS:
             return total
     raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90s, 30m, 2h or 7d")
+
+
+def positive(text: str) -> int:
+    if text.isdecimal() and len(text) < 10 and int(text):
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r:.80} is not a whole number above 0")

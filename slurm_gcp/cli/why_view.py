@@ -69,6 +69,8 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
         yield "Next", report["next"] + when
     if report["advice"]:
         yield "To do", report["advice"]
+    if report["outdated"]:
+        yield "Outdated", report["outdated"]
     if report["earlier"]:
         yield "Earlier", f"An attempt failed because {Explanation(**report['earlier']).clause}."
     for part in report["parts"]:

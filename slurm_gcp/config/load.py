@@ -7,6 +7,7 @@ from slurm_gcp.config.check_budgets import check_budgets
 from slurm_gcp.config.check_limits import check_limits
 from slurm_gcp.config.check_names import check_names
 from slurm_gcp.config.check_nodesets import check_nodeset
+from slurm_gcp.config.check_warm import check_warm
 from slurm_gcp.config.convert import MAX_WARNINGS, convert
 from slurm_gcp.config.layout import FILE_NAME, folder_of, read_tree
 from slurm_gcp.config.normalise import normalise
@@ -63,6 +64,7 @@ def load(path: Path) -> tuple[Config, list[str]]:
         check_names(config, warnings)
         for nodeset in config.nodeset.values():
             check_nodeset(nodeset, warnings)
+            check_warm(nodeset, warnings)
         check_limits(config, warnings)
         check_budgets(config)
     except Problem as problem:

@@ -50,6 +50,15 @@ class FlexStart(Settings, frozen=True, kw_only=True):
     use_bulk_insert: bool = False
 
 
+class Warm(Settings, frozen=True, kw_only=True):
+    """Idle nodes to keep up. With no days or hours, always."""
+
+    spare: Count
+    days: tuple[str, ...] = ()
+    hours: tuple[str, ...] = ()
+    timezone: str | None = None
+
+
 class Nodeset(Settings, frozen=True, kw_only=True):
     nodeset_name: str
     instance_template: str
@@ -78,6 +87,12 @@ class Nodeset(Settings, frozen=True, kw_only=True):
     capacity_cooldown: Seconds = 300
     max_boot_failures: Positive = 10
     boot_allowance: Seconds | None = None
+    warm: tuple[Warm, ...] = ()
+    # Shell patterns for the names of the site's Slurm reservations whose nodes are warmed.
+    warm_reservations: tuple[str, ...] = ()
+    replace_outdated: bool = False
+    max_vm_age: Seconds | None = None
+    max_unavailable: Positive | None = None
 
     @property
     def size(self) -> int:

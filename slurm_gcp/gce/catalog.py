@@ -208,6 +208,7 @@ def _reservation(name: str, answer: Json) -> Reservation:
         in_use=int(counts.get("inUseCount", 0)),
         # One that counts in accelerators is always named.
         specific=bool(answer.get("specificReservationRequired") or specific is None),
+        ends=_moment(answer["deleteAtTime"]) if "deleteAtTime" in answer else None,
     )
 
 

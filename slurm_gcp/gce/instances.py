@@ -27,7 +27,8 @@ from slurm_gcp.model.errors import CloudError, InUse, NotFound, Transient
 
 _FIELDS = (
     "name,id,status,creationTimestamp,labels,machineType,"
-    "scheduling(provisioningModel,preemptible),resourceStatus(physicalHost,upcomingMaintenance)"
+    "scheduling(provisioningModel,preemptible),"
+    "resourceStatus(physicalHost,upcomingMaintenance,scheduling/terminationTimestamp)"
 )
 _ZONES_AT_ONCE = 8
 _PAGE = 500
@@ -41,7 +42,12 @@ class _Window(msgspec.Struct, rename="camel"):
     can_reschedule: bool = False
 
 
+class _Lifetime(msgspec.Struct, rename="camel"):
+    termination_timestamp: datetime | None = None
+
+
 class _Status(msgspec.Struct, rename="camel"):
+    scheduling: _Lifetime | None = None
     physical_host: str | None = None
     upcoming_maintenance: _Window | None = None
 
@@ -260,6 +266,7 @@ def _parse(
     except msgspec.ValidationError as error:
         raise Transient(f"a VM's description cannot be read: {error}.") from error
     status = reply.resource_status
+    ends = status.scheduling.termination_timestamp if status and status.scheduling else None
     return Instance(
         name=reply.name,
         id=reply.id,
@@ -271,6 +278,7 @@ def _parse(
         model=sys.intern(model_of(reply.scheduling)),
         physical_host=status.physical_host if status else None,
         maintenance=_maintenance(status.upcoming_maintenance) if status else None,
+        ends=ends.timestamp() if ends else None,
     )
 
 

@@ -25,11 +25,14 @@ def save(site: Site, kept: Sequence[Kept]) -> None:
         site.state.notes.put(_NOTE, kept)
 
 
+def every(site: Site) -> list[Kept]:
+    return site.state.notes.read(_NOTE, list[Kept], _MAX_AGE) or []
+
+
 def read(site: Site, launching: Collection[Job]) -> list[KeptCharge]:
     """Return the room of the jobs that still want it, and that outrank one of these."""
     lowest = max((job.rank for job in launching if not job.saved.checksum), default=None)
-    known = site.state.notes.read(_NOTE, list[Kept], _MAX_AGE) or ()
-    ahead = [kept for kept in known if lowest and kept.rank < lowest]
+    ahead = [kept for kept in every(site) if lowest and kept.rank < lowest]
     with suppress(SlurmError):
         if ahead:
             jobs = site.slurm.jobs(ids={kept.job for kept in ahead})

@@ -11,7 +11,7 @@ from slurm_gcp.state.store import State
 from slurm_gcp.state.usage import MAX_AGE
 
 # In place of a job's names. Slurm's own have no parentheses.
-IDLE = "(idle)"
+IDLE, WARM = "(idle)", "(warm)"
 _HOUR = 3600
 _DAYS_A_PASS = 3
 # Sums of many times leave a little over when they are subtracted.
@@ -141,6 +141,19 @@ def _add_records(
             rest = left[jobs.nodeset, jobs.exclusive]
             rest.add(Tally(idle=-hours, idle_cost=-cost))
             charge(rest, -hours, -jobs.cost, jobs.unpriced, jobs.exclusive)
+        for spares in () if only else state.spend.of_spares(period):
+            booting, idle = spares.booting / _HOUR, spares.idle / _HOUR
+            warm = row([WARM] * len(columns), spares.nodeset)
+            # These hours move from the idle row to the warm one.
+            moves = [(1, warm, warm)]
+            moves += [(-1, row((), spares.nodeset), left[spares.nodeset, spares.exclusive])]
+            for sign, of_boot, of_rest in moves:
+                kind = spares.unpriced, spares.exclusive
+                of_boot.booting += sign * booting
+                charge(of_boot, sign * booting, sign * spares.boot_cost, *kind)
+                of_rest.idle += sign * idle
+                of_rest.idle_cost += charge(of_rest, sign * idle, sign * spares.idle_cost, *kind)
+
     for (nodeset, _), rest in left.items():
         if rest.idle > _ROUNDING and not only:
             row((), nodeset).add(rest)

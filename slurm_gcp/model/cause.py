@@ -22,6 +22,9 @@ class Cause(str, Enum):
     PAUSE = "pause"
     STOPPED = "stopped"
     WINDOW = "window"
+    # The VMs that a job could use end before its time limit would.
+    LIFETIME = "lifetime"
+    REPLACEMENT = "replacement"
     # A node was lost, or is out of service.
     BOOT_FAILURE = "boot_failure"
     PREEMPTION = "preemption"

@@ -55,6 +55,8 @@ class Instance(Struct, frozen=True):
     model: str = "STANDARD"
     physical_host: str | None = None
     maintenance: Maintenance | None = None
+    # When Compute Engine will stop or delete it, if it has a lifetime.
+    ends: float | None = None
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -80,6 +82,12 @@ class Template(Struct, frozen=True):
     @property
     def model(self) -> str:
         return model_of(self.properties.get("scheduling") or {})
+
+    @property
+    def preemption_notice(self) -> int:
+        """Return the seconds of warning that a Spot VM gets before it is shut down."""
+        scheduling = self.properties.get("scheduling") or {}
+        return int((scheduling.get("preemptionNoticeDuration") or {}).get("seconds") or 0)
 
     @property
     def attached_gpus(self) -> tuple[str, int]:
@@ -145,6 +153,8 @@ class Reservation(Struct, frozen=True):
     in_use: int = 0
     # Whether VMs must name it. Otherwise they may not, and any VM that matches uses it.
     specific: bool = True
+    # When it is deleted, which ends the VMs that are bound to it.
+    ends: float | None = None
 
     @property
     def short_name(self) -> str:

@@ -22,6 +22,9 @@ PLACEMENT = "slurm_placement"
 GROUP = "slurm_instance_group"
 GROUP_SCOPE = "slurm_instance_group_scope"
 HOLD = "slurm_hold_until"
+# Digests of what the VM was made from.
+TEMPLATE = "slurm_template"
+SETTINGS = "slurm_settings"
 
 SIGNATURE_PREFIX = "Managed by slurm-gcp for cluster "
 

@@ -22,6 +22,8 @@ NOT_CONFIGURED = f"{OUR_MARK}it has left the configuration"
 RECLAIMED = f"{OUR_MARK}reclaimed"
 OVER_BUDGET = f"{OUR_MARK}taken by a job whose budget is spent"
 MAKING_ROOM = f"{OUR_MARK}making room under a limit"
+WARM = f"{OUR_MARK}powered up to be warm"
+REPLACING = f"{OUR_MARK}getting a new VM"
 TRIAL_OVER = f"{OUR_MARK}the trial of doctor --launch is over"
 # Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
 BYGONE = f"{OUR_MARK}was: "
@@ -30,6 +32,9 @@ _OUR_REASON = re.compile(
     f"{OUR_MARK}|{LAUNCH_ERROR}|(Preempted instance|Instance terminated|Unbacked instance"
     "|Instance stopped/deleted)($|: | : )"
 )
+# How the names of our reservations start. One of VM_ENDS begins when its nodes' VMs end.
+OUR_RESERVATIONS = "slurm-gcp-"
+VM_ENDS = f"{OUR_RESERVATIONS}vm-ends-"
 # Slurm's own words.
 RESUME_TIMEOUT = "ResumeTimeout reached"
 
@@ -59,6 +64,7 @@ CLOSED_NOTICE = "closed nodeset "
 EARLIER = ". Earlier: "
 LOST_A_NODE = "it lost a node: "
 QUEUED = "queued for flex-start capacity"
+OUTLASTS_VM = "warning: a VM of this job ends"
 NEVER_FITS = "It can never fit"
 TRYING_UNTIL = "Trying until"
 TRIED_AGAIN = "It is tried again"
@@ -100,6 +106,8 @@ class Saved(NamedTuple):
     nodes: int = 0
     # 1 while a job that had Requeue=0 has Requeue=1.
     no_requeue: int = 0
+    # The time limit, in minutes, that we gave a job which had none.
+    lent_limit: int = 0
 
 
 def failure(cause: Cause, message: str) -> str:

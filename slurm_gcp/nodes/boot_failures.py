@@ -107,7 +107,7 @@ def note_failures(site: Site, seen: Iterable[tuple[Instance, Node]]) -> None:
         return
     sample = [vm for vm, *_ in failed[:_CONSOLES_AT_A_TIME]]
     with ThreadPoolExecutor(8) as pool:
-        paths = dict(zip(sample, pool.map(lambda vm: _save_console(site, vm), sample), strict=True))
+        paths = dict(zip(sample, pool.map(lambda vm: save_console(site, vm), sample), strict=True))
     failed = _count(site, failed)
     jobs_by_node: dict[str, list[Job]] = {}
     with site.best_effort("tell the jobs of a boot failure"):
@@ -222,7 +222,7 @@ def _tell_jobs(site: Site, failed: Sequence[_Failed]) -> dict[str, list[Job]]:
     return map_reduce(pairs, lambda pair: pair[0], lambda pair: pair[1])
 
 
-def _save_console(site: Site, vm: Instance) -> str | None:
+def save_console(site: Site, vm: Instance) -> str | None:
     try:
         text = site.cloud.instances.console(vm, consoles.MAX_BYTES)
         return str(site.state.consoles.save(vm, text))

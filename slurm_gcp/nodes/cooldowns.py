@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 from slurm_gcp import clock
-from slurm_gcp.model.cluster import Cooldown
+from slurm_gcp.model.cluster import Cooldown, SlurmReservation
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller import Slurm
@@ -21,18 +21,18 @@ _NAME = re.compile(r"slurm-gcp-(cooldown|detour|blocked|trial)-(.+)")
 _LOCK = "cooldowns"
 
 
-def every(slurm: Slurm) -> list[Cooldown]:
+def among(reservations: Iterable[SlurmReservation]) -> list[Cooldown]:
     """Return our cooldowns, those too that have ended and that Slurm still keeps."""
     return [
         Cooldown(parts[1], parts[2], each.nodes, each.end)
-        for each in slurm.reservations()
+        for each in reservations
         if (parts := _NAME.fullmatch(each.name))
     ]
 
 
 def active(slurm: Slurm) -> list[Cooldown]:
     now = clock.now()
-    return [each for each in every(slurm) if each.until > now]
+    return [each for each in among(slurm.reservations()) if each.until > now]
 
 
 def delete_expired(site: Site) -> None:
@@ -41,7 +41,7 @@ def delete_expired(site: Site) -> None:
     An end by itself does not wake the backfill scheduler, which alone starts heterogeneous jobs.
     """
     with site.state.locks.exclusive(_LOCK, wait=True):
-        for cooldown in every(site.slurm):
+        for cooldown in among(site.slurm.reservations()):
             if cooldown.until < clock.now():
                 site.slurm.unreserve(cooldown.name)
 

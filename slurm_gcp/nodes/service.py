@@ -1,6 +1,7 @@
 """Putting nodes into service, and out of it, without ending any job.
 
-Each function reads the nodes again first, and leaves any that an administrator has marked.
+Each function reads the nodes again first, and all but `take_over` leave any that an administrator
+has marked.
 """
 
 from collections.abc import Collection, Iterable
@@ -67,6 +68,15 @@ def power_up(site: Site, names: Collection[str], reason: str | None = None) -> l
 def power_down_when_idle(site: Site, names: Collection[str], reason: str) -> list[str]:
     """Unlike DRAIN, this does not requeue a job whose node is still booting."""
     return _set_state(site, names, "POWER_DOWN_ASAP", reason)
+
+
+def take_over(site: Site, seen: Node, reason: str) -> None:
+    """At a person's request, put our mark in place of theirs. Sync lifts it when the VM is gone."""
+    for node in site.slurm.states([seen.name]).values():
+        if _mark(node) == _mark(seen):
+            has_vm = node.up or node.booting
+            state = "POWER_DOWN_ASAP" if has_vm else "DOWN" if node.down else "DRAIN"
+            site.slurm.set_state([node.name], state, reason)
 
 
 def _set_state(site: Site, names: Collection[str], state: str, reason: str | None) -> list[str]:

@@ -4,14 +4,14 @@ Settings are never pasted into a script. Each is an item of its own, which the s
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from slurm_gcp.config.schema import Config, Mount, Nodeset
 from slurm_gcp.model.cloud import Template
 from slurm_gcp.model.errors import ConfigError
-from slurm_gcp.policy import watchdog
+from slurm_gcp.policy import outdated, watchdog
 from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller_address import addresses
 
@@ -19,6 +19,8 @@ from slurm_gcp.slurm.controller_address import addresses
 MAX_SCRIPT_BYTES = 256 * 1024
 
 _OUR_SCRIPTS = Path(str(files("slurm_gcp.templates")))
+NOTICE_SCRIPT = "slurm_gcp_notice_script"
+_SITE_SCRIPT = re.compile(r"slurm_gcp_script_\d+")
 _SLURMS_DEFAULT_PORT = "6817"
 _DEFAULT_MOUNTS = (
     Mount(remote_mount="/home", local_mount="/home"),
@@ -55,7 +57,23 @@ def boot_metadata(site: Site, nodeset: Nodeset, template: Template) -> dict[str,
     has_shutdown_script = not theirs.isdisjoint(("shutdown-script", "shutdown-script-url"))
     if config.enable_shutdown_script and not has_shutdown_script:
         metadata["shutdown-script"] = _script(_OUR_SCRIPTS / "shutdown.sh")
+    notice = template.patched(nodeset.instance_properties).preemption_notice
+    if notice and NOTICE_SCRIPT in metadata.get("startup-script", ""):
+        metadata[NOTICE_SCRIPT] = _script(_OUR_SCRIPTS / "shutdown.sh")
+        metadata["slurm_gcp_notice_seconds"] = str(notice)
     return metadata
+
+
+def origin(
+    site: Site, nodeset: Nodeset, template: Template, metadata: Mapping[str, str]
+) -> outdated.Origin:
+    """Return what VMs with this boot metadata are made from. Our own scripts play no part."""
+    scripts = {key: text for key, text in metadata.items() if _SITE_SCRIPT.fullmatch(key)}
+    folder = site.config.slurm_scripts_dir
+    if folder and Path(folder, "startup.sh").exists():
+        scripts["startup-script"] = metadata["startup-script"]
+    reads_settings = "slurm_gcp_auth" in metadata
+    return outdated.origin(site.config, nodeset, template, scripts, reads_settings=reads_settings)
 
 
 def _settings(site: Site, nodeset: Nodeset) -> dict[str, str]:

@@ -10,6 +10,7 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
 from slurm_gcp.model.cloud import Json, Reservation, Template, family_of, last_segment
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.policy.outdated import Origin
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Identity:
     universe_domain: str = "googleapis.com"
     # Boot scripts and their settings, where the template's own do not stand.
     metadata: Mapping[str, str] = field(default_factory=dict)
+    origin: Origin | None = None
 
     @property
     def labels(self) -> dict[str, str]:
@@ -105,6 +107,8 @@ def with_fallback(properties: Json, offering: Offering) -> Json:
             scheduling |= {"onHostMaintenance": "TERMINATE", "automaticRestart": False}
         elif not {"maxRunDuration", "terminationTime"} & limits.keys():
             scheduling["instanceTerminationAction"] = None
+        if offering.model != "SPOT" and configured.preemption_notice:
+            scheduling["preemptionNoticeDuration"] = None
     if offering.entry and offering.family == "e2" and offering.model == "STANDARD":
         scheduling["onHostMaintenance"] = "MIGRATE"  # E2 refuses anything else.
     affinity = configured.properties.get("reservationAffinity", {})

@@ -155,6 +155,8 @@ def _labels(request: CreateRequest) -> dict[str, str]:
         used |= choice_labels(offering)
     if offering.reservation:
         used[label.RESERVATION] = offering.reservation.short_name
+    if origin := request.identity.origin:
+        used |= {label.TEMPLATE: origin.template, label.SETTINGS: origin.settings}
     if request.placement:
         used[label.PLACEMENT] = request.placement.name
     return {**request.labels, **{key: value for key, value in used.items() if value}}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from slurm_gcp.config.schema import Config, price_key
-from slurm_gcp.limits.spending import IDLE, Tally, spending
+from slurm_gcp.limits.spending import IDLE, WARM, Tally, spending
 from slurm_gcp.model.text import clock_time, duration, some_of
 from slurm_gcp.report.sync_health import SyncHealth
 from slurm_gcp.state.spend import Only, Period
@@ -48,7 +48,8 @@ def estimate(
     for tally in found.rows.values():
         total.add(tally)
     rows = [_row(names, tally) for names, tally in found.rows.items()]
-    rows.sort(key=lambda row: (IDLE in row.names, -(row.cost or 0), -row.vm_hours, row.names))
+    rows.sort(key=lambda row: (-(row.cost or 0), -row.vm_hours, row.names))
+    rows.sort(key=lambda row: (IDLE in row.names, WARM in row.names))
     unpriced = sorted({price_key(*kind) for kind in found.unpriced})
     notes = ["This is an estimate from each VM's price at the time, without network or licences."]
     if found.has_whole_vms:

@@ -17,6 +17,7 @@ from slurm_gcp.policy import ownership
 from slurm_gcp.report import counts, money_metrics
 from slurm_gcp.report.metric_family import Family, Sample
 from slurm_gcp.site import Site
+from slurm_gcp.sync import outdated
 from slurm_gcp.sync.rules import Action
 from slurm_gcp.sync.run import LAST_GOOD_PASS, Pass
 
@@ -140,6 +141,7 @@ def _of_cloud(site: Site, result: Pass) -> Iterator[Family]:
     queued = queued_nodes(snapshot.requests)
     for name, words, nodes in (
         ("held_vms", "VMs kept for debugging.", held),
+        ("outdated_vms", "VMs that differ from a new one.", outdated.known(site, snapshot)),
         ("flex_queued_nodes", "Nodes whose request waits for flex-start capacity.", queued),
     ):
         yield Family(name, words, _by_nodeset(site, Counter(map(site.nodeset_name, nodes))))

@@ -15,7 +15,7 @@ from slurm_gcp.model.cluster import Cooldown
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import counted, duration
 from slurm_gcp.policy import ownership
-from slurm_gcp.report import budget, counts
+from slurm_gcp.report import budget, counts, replacement, warm
 from slurm_gcp.report.broken_promises import broken_promises
 from slurm_gcp.report.sync_health import SyncHealth, left_to
 from slurm_gcp.report.waiting import waiting_jobs
@@ -31,6 +31,7 @@ from slurm_gcp.sync.snapshot import Snapshot
 def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False) -> Json:
     """Return the report. The side that cannot be read is null, and named under `problems`."""
     snapshot, state = observe(site), site.state
+    snapshot.last_pass = state.notes.get(LAST_PASS)
     decisions = [] if snapshot.slurm_error else decide(site.config, snapshot, recall(site))
     phases = counts.nodes_by_phase(site.config, snapshot.nodes)
     vms = counts.vms_by_kind(site, snapshot.all_instances())
@@ -66,6 +67,8 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
             if request.queued
         ],
         "waiting": waiting_jobs(site, snapshot),
+        "warm": warm.nodesets(site, snapshot),
+        **replacement.describe(site, snapshot),
         "limits": [each._asdict() for each in counts.limit_use(site)],
         "budgets": [budget.describe(standing, snapshot.now) for standing in standings],
     }
@@ -77,7 +80,6 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
             if names
         ]
     problems = [*_unread(site, snapshot), *_sync_trouble(site, snapshot.now), *_faults(report)]
-    snapshot.last_pass = report["last_sync"]
     problems += starmap(_problem, broken_promises(site, snapshot))
     problems += [_problem("limit", text) for text in warnings if isinstance(text, IgnoredLimit)]
     return {"ok": not problems, "problems": problems} | report
@@ -219,6 +221,11 @@ def _faults(report: Json) -> Iterator[Json]:
     for each in report["stops"]:
         if each["kind"] == "boot_failures":
             yield _problem("stop", f"Nodeset {each['nodeset']} is stopped: {each['reason']}")
+    for entry in report["replacing"]:
+        if entry["failing"]:
+            words = f"Replacing the VMs of nodeset {entry['nodeset']} has stopped"
+            advice = "`slurm-gcp why NODE` shows its console."
+            yield _problem("replace", f"{words}: {entry['halted']}. {advice}")
     refused = (e for e in report["cooldowns"] if e["cause"] in ("invalid", "conflict"))
     for name, reason in {each["nodeset"]: each["reason"] for each in refused}.items():
         yield _problem("launch", f"Nodeset {name} cannot launch: {reason}")

@@ -22,7 +22,7 @@ from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
 from slurm_gcp.policy.failover import Try
 from slurm_gcp.policy.launch_plan import Group, labels_for
-from slurm_gcp.provision.boot_metadata import boot_metadata
+from slurm_gcp.provision.boot_metadata import boot_metadata, origin
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import Identity
 from slurm_gcp.provision.provisioner import CreateResult
@@ -118,8 +118,13 @@ class Creator:
         site, config, known = self.site, self.site.config, self.prepared.identities
         if template.link not in known:
             boot = boot_metadata(site, self.group.nodeset, template)
-            cluster = config.slurm_cluster_name
-            known[template.link] = Identity(cluster, site.controller, config.universe_domain, boot)
+            known[template.link] = Identity(
+                config.slurm_cluster_name,
+                site.controller,
+                config.universe_domain,
+                boot,
+                origin(site, self.group.nodeset, template, boot),
+            )
         return known[template.link]
 
     def _run_seconds(self) -> int | None:

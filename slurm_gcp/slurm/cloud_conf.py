@@ -87,6 +87,9 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
     exposed = _exposed(config, own, _with_lines(site, partitions), around)
     scripts, script_advice = _scripts(config, around)
     wanted = _wanted(config, nodes, exposed, around) | scripts
+    notice = max((machine.preemption_notice for machine in hardware.values()), default=0)
+    if notice > kill_wait(site):
+        wanted["KillWait"] = str(notice)
     settings, advice = _fitted(config, wanted, around)
     devices = [
         line
@@ -103,6 +106,12 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
         bool(devices),
         [*advice, *conf_advice.on_partitions(config, site)],
     )
+
+
+def kill_wait(conf: SlurmConf) -> int:
+    """Return the seconds that a requeued job has between SIGTERM and SIGKILL."""
+    written = conf.get("KillWait") or ""
+    return int(written) if written.isdecimal() else 30
 
 
 def _weight(config: Config, own: Mapping[str, Line]) -> int | None:

@@ -48,6 +48,8 @@ class Hardware(NamedTuple):
     threads_per_core: int
     memory_mb: int
     gpus: int
+    # The seconds of a Spot VM's preemptionNoticeDuration.
+    preemption_notice: int = 0
 
 
 def hosts(config: Config, nodeset: Nodeset | TpuNodeset, count: int) -> str:

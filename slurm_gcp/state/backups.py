@@ -18,6 +18,7 @@ _TABLES = {
     "usage": ("instance_id",),
     "shares": ("instance_id", "job"),
     "lulls": ("instance_id", "started"),
+    "spare_times": ("instance_id", "started"),
     "price_changes": ("instance_id", "time"),
     "stockouts": ("time", "zone", "machine_type", "model"),
 }
@@ -92,6 +93,8 @@ def _merge_table(database: Database, copy: sqlite3.Connection, table: str, merge
         merged.is_partial |= len(rows) < len(batch)
         if not rows:
             continue
+        if table == "spare_times":
+            rows = [row | {"open": 0} for row in rows]
         columns = [column for column in types if column in rows[0]]
         with database.transaction() as db:
             if table == "usage":

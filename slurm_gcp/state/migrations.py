@@ -111,7 +111,15 @@ _BOOTS = (
         job TEXT PRIMARY KEY, nodes TEXT NOT NULL, time REAL NOT NULL) WITHOUT ROWID""",
     "CREATE INDEX boot_waits_by_time ON boot_waits (time)",
 )
-STEPS = (_MEMORY, _LEDGER, _MONEY, _BOOTS)
+_SPARES = (
+    """CREATE TABLE spare_times (
+        instance_id TEXT, started REAL, ended REAL NOT NULL, open INTEGER NOT NULL,
+        PRIMARY KEY (instance_id, started)) WITHOUT ROWID""",
+    "CREATE INDEX spare_times_by_end ON spare_times (ended)",
+    "CREATE INDEX spare_times_open ON spare_times (instance_id) WHERE open",
+)
+
+STEPS = (_MEMORY, _LEDGER, _MONEY, _BOOTS, _SPARES)
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -68,6 +68,18 @@ class JobTime(NamedTuple):
     cost: float
 
 
+class SpareTime(NamedTuple):
+    """Seconds in which VMs were kept warm with no job, and what those cost."""
+
+    nodeset: str
+    unpriced: str | None
+    exclusive: bool
+    booting: float
+    idle: float
+    boot_cost: float
+    idle_cost: float
+
+
 class Spend(Table):
     """`by` names columns, and must not come from a user."""
 
@@ -107,6 +119,22 @@ class Spend(Table):
             GROUP BY {names} nodeset, unpriced, exclusive"""
         for row in self._rows(query, period, only):
             yield JobTime(row[: len(by)], *row[len(by) :])
+
+    def of_spares(self, period: Period) -> list[SpareTime]:
+        # The boot of a VM that was started for a job stays that job's.
+        query = f"""
+            SELECT nodeset, unpriced, exclusive, total(booting), total(idle),
+                total(booting * hourly) / 3600, total(idle * hourly) / 3600
+            FROM (SELECT *, (job = '' AND account = '') * max(0, min(stop, up) - start) booting,
+                    max(0, stop - max(start, up)) idle
+                FROM (SELECT nodeset, exclusive, job, account, hourly,
+                        iif(hourly IS NULL, {_KIND}, NULL) unpriced, {_READY} up,
+                        max(started, created, :since) start, min(kept_until, {_END}, :until) stop
+                    FROM (SELECT instance_id, started, ended kept_until FROM spare_times
+                        WHERE ended > :since AND started < :until)
+                    CROSS JOIN usage USING (instance_id) WHERE split))
+            GROUP BY 1, 2, 3"""
+        return [SpareTime(*row) for row in self._rows(query, period, {})]
 
     def of_price_changes(self, period: Period) -> list[tuple[str, bool, float]]:
         """Return by nodeset and exclusiveness what `up_cost` lacks, as it has the first price."""

@@ -22,10 +22,12 @@ from slurm_gcp.state.ledger import Ledger
 from slurm_gcp.state.ledger_tables import Resources
 from slurm_gcp.state.locks import Locks
 from slurm_gcp.state.memory import Attempts, Counters, Deferrals, Notes, Shortages, Stops
+from slurm_gcp.state.rollouts import Rollouts
 from slurm_gcp.state.shares import Shares
 from slurm_gcp.state.spend import Spend
 from slurm_gcp.state.trends import Trends
 from slurm_gcp.state.usage import UsageLog
+from slurm_gcp.state.warm import SpareTimes, WarmRequests
 
 
 class State:
@@ -58,6 +60,9 @@ class State:
         self.spend = Spend(self.database)
         self.day_sums = DaySums(self.database)
         self.commitments = Commitments(self.database)
+        self.spare_times = SpareTimes(self.database)
+        self.warm_requests = WarmRequests(self.database)
+        self.rollouts = Rollouts(self.database)
         self.trends = Trends(self.database)
         self.readings = JsonFile(self.folder / "spend.json", list[Reading], files, dry_run=dry_run)
         self.prices = JsonFile(self.folder / "prices.json", PriceList, files, dry_run=dry_run)

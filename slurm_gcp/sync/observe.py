@@ -40,6 +40,9 @@ def observe(site: Site) -> Snapshot:
         listed = pool.submit(_usual_zones, site, snapshot)
         swept = pool.submit(_sweep, site, snapshot)
         snapshot.usage = site.state.usage.live()
+        for name in {life.nodeset for life in snapshot.usage.values()} & site.config.nodeset.keys():
+            # The tasks need these later. The catalogue remembers each answer, or its error.
+            pool.submit(site.cloud.catalog.template, site.config.nodeset[name].instance_template)
         known = {each.zone for each in snapshot.usage.values()}
         _policies(site, snapshot, set(map(region_of, known)))
         _absorb(site, snapshot, vms.in_zones(site, (known | swept.result()) - listed.result()))
@@ -99,7 +102,8 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
             raise SlurmError(
                 "scontrol shows no node at all. Before Slurm 23.02 it needs PrivateData=cloud."
             )
-        snapshot.jobs, every = site.slurm.jobs(), cooldowns.every(site.slurm)
+        snapshot.jobs, snapshot.reservations = site.slurm.jobs(), site.slurm.reservations()
+        every = cooldowns.among(snapshot.reservations)
         snapshot.cooldowns = [each for each in every if each.until > snapshot.now]
         snapshot.has_expired_cooldowns = len(every) > len(snapshot.cooldowns)
         snapshot.nodes = nodes

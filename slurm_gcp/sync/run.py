@@ -24,15 +24,18 @@ from slurm_gcp.sync.tasks import (
     former_vms,
     held_jobs,
     instance_ids,
+    lifetimes,
     maintenance,
     notices,
     placement_policies,
     records,
+    rollouts,
     spend,
     topology,
     trials,
     unconfigured,
     waiting_jobs,
+    warm,
 )
 from slurm_gcp.sync.tasks.task import Step, Task
 
@@ -54,6 +57,11 @@ TASKS: Sequence[Task[Any]] = (
     former_vms.TASK,
     spend.SHARES,
     waiting_jobs.TASK,
+    rollouts.TASK,
+    warm.TASK,
+    lifetimes.RESERVATIONS,
+    lifetimes.TIME_LIMITS,
+    lifetimes.WARNINGS,
     maintenance.TASK,
     topology.TASK,
     instance_ids.TASK,
@@ -115,6 +123,14 @@ def run_task(site: Site, snapshot: Snapshot, task: Task[Any]) -> list[Step[Any]]
         done = task.apply(site, snapshot, steps) if acts else None
         return [step for step in (steps if done is None else done) if step.sentence]
     return []
+
+
+def run_alone(site: Site, task: Task[Any]) -> Snapshot:
+    """Run one task now, for a command that should not have to wait for the next pass."""
+    snapshot = observe(site)
+    _note_gaps(site, snapshot)
+    run_task(site, snapshot, task)
+    return snapshot
 
 
 def _note_gaps(site: Site, snapshot: Snapshot) -> None:

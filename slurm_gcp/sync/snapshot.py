@@ -6,7 +6,7 @@ from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model.capacity_request import CapacityRequest
 from slurm_gcp.model.cloud import Instance, Policy, region_of
-from slurm_gcp.model.cluster import Cooldown, Job, Node
+from slurm_gcp.model.cluster import Cooldown, Job, Node, SlurmReservation
 from slurm_gcp.model.history import Attempt, Usage
 from slurm_gcp.policy.ownership import may_be_in
 from slurm_gcp.state.last_good import Settings
@@ -40,6 +40,7 @@ class Snapshot:
     # Whether they include every configured node.
     slurm_complete: bool = False
     jobs: list[Job] = field(default_factory=list)
+    reservations: list[SlurmReservation] = field(default_factory=list)
     cooldowns: list[Cooldown] = field(default_factory=list)
     has_expired_cooldowns: bool = False
 
@@ -72,6 +73,8 @@ class Snapshot:
     gaps: list[str] = field(default_factory=list)
     # Why regions that no nodeset uses could not be searched, if they could not.
     unswept: str | None = None
+    # Filled in by sync/outdated, when it is first asked.
+    outdated: dict[str, str] | None = None
 
     def is_silent(self, zone: str) -> bool:
         return zone in self.silent or region_of(zone) in self.silent
@@ -84,6 +87,11 @@ class Snapshot:
         if isinstance(nodeset, Nodeset) and nodeset.region in self.silent:
             return True
         return any(may_be_in(config, node, zone) for zone in self.silent)
+
+    def vm_of(self, node: str) -> Instance | None:
+        """Return the node's running VM. Of two with one name, there is no telling which it is."""
+        running = [vm for vm in self.instances.get(node, ()) if not vm.stopped]
+        return running[0] if len(running) == 1 else None
 
     def all_instances(self) -> list[Instance]:
         return [each for namesakes in self.instances.values() for each in namesakes]

@@ -74,3 +74,29 @@ def test_a_node_that_was_to_power_down_after_its_job_is_marked_too(world):
     shut_down(world, preempted=True)
 
     assert world.reason(NODE).startswith("Preempted instance")
+
+
+def test_a_job_gets_the_whole_of_a_long_notice(world):
+    notice = {"preemptionNoticeDuration": {"seconds": "120"}}
+    world.setup(template={"spot": True, "scheduling": notice})
+    world.start()
+    assert "KillWait=120" in world.cli("doctor").out
+    job = world.submit(script=JOB)
+    world.until(lambda: events(world), "the job runs")
+    items = {item["key"]: item["value"] for item in world.cloud.instance(NODE)["metadata"]["items"]}
+
+    with MetadataServer(NODE) as metadata:
+        env = world.cluster.env | {"GCE_METADATA_HOST": metadata.host}
+        script, seconds = items["slurm_gcp_notice_script"], items["slurm_gcp_notice_seconds"]
+        with subprocess.Popen(["bash", "-c", script, "notice", seconds], env=env) as watcher:
+            try:
+                world.sync()
+                assert watcher.poll() is None and world.cluster.job_state(job) == "RUNNING"
+                metadata.values["preempted"] = "TRUE"
+                assert watcher.wait(timeout=60) == 0
+            finally:
+                watcher.kill()
+
+    assert events(world)[:2] == ["run 0", "saved"]
+    world.until(lambda: "run 1" in events(world), "the job runs again", syncing=True)
+    assert len(world.cloud.created) == 2

@@ -295,3 +295,12 @@ def test_files_keep_their_owner_and_mode_and_are_not_given_to_the_slurm_user(wor
     world.setup(node_count_dynamic_max=11)
     assert conf(world, site="SlurmUser=nobody").json["changed"]
     assert (path.stat().st_uid, path.stat().st_mode & 0o777) == (owner, 0o664)
+
+
+def test_kill_wait_gives_jobs_the_whole_of_a_spot_notice_unless_the_site_sets_it(world):
+    notice = {"preemptionNoticeDuration": {"seconds": "120"}}
+    world.setup(template={"spot": True, "scheduling": notice})
+    conf(world)
+    assert written(world).get("KillWait") == "120"
+    assert "Cloud nodes want KillWait=120" in advice(conf(world, site="KillWait=30"))
+    assert "KillWait" not in advice(conf(world, site="KillWait=300"))

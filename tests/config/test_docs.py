@@ -13,6 +13,7 @@ PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
 SECTIONS = {
     "Top level": schema.Config,
     "`nodeset.NAME`": schema.Nodeset,
+    "`warm`": schema.Warm,
     "`fallback`": schema.Fallback,
     "`dws_flex`": schema.FlexStart,
     "`nodeset_dyn.NAME`": schema.DynamicNodeset,

@@ -37,6 +37,8 @@ def from_node(node: Node) -> Explanation | None:
         return Explanation(Cause.BOOT_FAILURE, f"{slurm_texts.INVALID_REGISTRATION}: {node.reason}")
     if node.drained and node.reason == slurm_texts.HELD:
         return Explanation(Cause.HOLD, "")
+    if node.drained and node.reason.startswith(slurm_texts.REPLACING):
+        return Explanation(Cause.REPLACEMENT, node.reason.removeprefix(OUR_MARK))
     if node.out_of_service:
         return from_text(node.reason) or Explanation(
             Cause.NODE_DOWN, node.reason.removeprefix(OUR_MARK)

@@ -9,11 +9,11 @@ from more_itertools import first
 from slurm_gcp import clock
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cause import Cause
-from slurm_gcp.model.cluster import Cooldown, Job
+from slurm_gcp.model.cluster import Cooldown, Job, SlurmReservation
 from slurm_gcp.model.history import Deferral, Event
 from slurm_gcp.model.slurm_texts import LAUNCH_ERROR
 from slurm_gcp.model.text import duration
-from slurm_gcp.nodes.cooldowns import active
+from slurm_gcp.nodes.cooldowns import among
 from slurm_gcp.report.counts import failure_behind
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.verdict import Explanation
@@ -48,7 +48,18 @@ class Evidence:
     @cached_property
     def cooldowns(self) -> list[Cooldown]:
         """Return the active cooldowns, the longest first."""
-        return sorted(active(self.slurm), key=lambda each: -each.until)
+        active = (held for held in among(self._reservations) if held.until > self.now)
+        return sorted(active, key=lambda cooldown: -cooldown.until)
+
+    @cached_property
+    def vm_ends(self) -> dict[str, float]:
+        """Return by node when its VM ends, where Slurm has been told."""
+        ours = (held for held in self._reservations if held.name.startswith(slurm_texts.VM_ENDS))
+        return {node: held.start for held in ours for node in held.nodes}
+
+    @cached_property
+    def _reservations(self) -> list[SlurmReservation]:
+        return self.slurm.reservations()
 
     @cached_property
     def snapshot(self) -> Snapshot | None:

@@ -8,7 +8,7 @@ from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.history import Event
-from slurm_gcp.model.text import duration, vm_kind
+from slurm_gcp.model.text import clock_time, duration, vm_kind
 from slurm_gcp.policy import ownership
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence
@@ -22,6 +22,7 @@ _NEXT = {
         (Cause.DRAIN, Cause.PAUSE, Cause.STOPPED), "It stays so until an administrator acts."
     ),
     Cause.HOLD: "It returns when the hold ends.",
+    Cause.REPLACEMENT: "It returns when its jobs have ended and its old VM is gone.",
     Cause.WINDOW: "It returns when the window is open.",
 }
 
@@ -55,8 +56,10 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
     if not node.up:
         return _booting(evidence, name, decision, events)
     doing = "has a job" if node.busy else "is idle"
-    silent = "Slurm gets no answer from it." if "not_responding" in node.state else ""
-    return Verdict("running", f"{name} is up and {doing}{_on(evidence, vm)}.", silent)
+    notes = ["Slurm gets no answer from it."] if "not_responding" in node.state else []
+    if end := evidence.vm_ends.get(name):
+        notes.append(f"Its VM ends at {clock_time(end)}.")
+    return Verdict("running", f"{name} is up and {doing}{_on(evidence, vm)}.", " ".join(notes))
 
 
 def of_unknown_node(name: str, events: Sequence[Event], *, slurm_answers: bool) -> Verdict:

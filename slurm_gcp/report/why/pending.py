@@ -8,6 +8,7 @@ from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cause import CLOSED_NODESET, Cause
 from slurm_gcp.model.cluster import ABOUT_NODES, Job
 from slurm_gcp.model.history import Event
+from slurm_gcp.model.text import clock_time
 from slurm_gcp.policy.job_restrictions import is_put_off
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence
@@ -38,6 +39,7 @@ _OVER_THE_LIMIT = (
 _UNTIL = {
     Cause.WINDOW: "It can start when the window is open.",
     Cause.BOOT_FAILURE: "Sync puts the nodes back in service, and it is tried again.",
+    Cause.REPLACEMENT: "It can start when the nodes have new VMs.",
     Cause.NODE_DOWN: "It can start when the nodes are back in service.",
 }
 
@@ -75,6 +77,8 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     just_requeued = evidence.now - (job.submitted or 0) <= _REQUEUE_DELAY
     if last and last.cause in ACCIDENTS and just_requeued and job.reason != "Priority":
         return _waiting(job, last, "Slurm starts it again as soon as it has nodes for it.")
+    if too_long := _outlasts_its_nodes(evidence, job):
+        return too_long
     if job.reason == "Priority" and evidence.has_restricted_job_ahead(job):
         sentence = f"Job {job.handle} is behind jobs that wait for room under a limit."
         then = "Slurm's backfill scheduler lets it pass them, usually within 30 seconds."
@@ -100,6 +104,23 @@ def _restricted(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         why = Explanation(Cause.LIMIT, "it is kept to the nodes that the limit has room for.")
         return _waiting(job, why, "It starts as soon as there is room.")
     return None
+
+
+def _outlasts_its_nodes(evidence: Evidence, job: Job) -> Verdict | None:
+    """Explain a job that would have enough free nodes, if their VMs lasted longer."""
+    ends = evidence.vm_ends
+    if not (ends and job.time_limit):
+        return None
+    suitable, _, count = _suitable(evidence, job)
+    nodes = (evidence.inventory.nodes[name] for name in suitable)
+    free = {node.name for node in nodes if not (node.busy or node.out_of_service)}
+    ending = {name for name in free & ends.keys() if ends[name] < evidence.now + job.time_limit}
+    if not len(free - ending) < count <= len(free):
+        return None
+    last = max(ends[name] for name in ending)
+    detail = f"{hostlist.fold(ending)}: the last ends at {clock_time(last)}."
+    then = "It starts on other nodes, or on these when they have new VMs."
+    return _waiting(job, Explanation(Cause.LIFETIME, detail), then)
 
 
 def _has_free_nodes(evidence: Evidence, job: Job) -> bool:

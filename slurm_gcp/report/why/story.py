@@ -24,6 +24,7 @@ from slurm_gcp.report.why.verdict import Verdict
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.events import MAX_AGE
+from slurm_gcp.sync import outdated
 
 # 7, 7_3, 7+1, a step of one of these, or 7_[4-9] as squeue shows an array's waiting tasks.
 _JOB = re.compile(r"0*([1-9]\d{0,8}(?:[_+]\d{1,9})?)(?:_\[.*|\.\w+)?", re.ASCII)
@@ -158,6 +159,8 @@ def _node(evidence: Evidence, host: str) -> Json:
     else:
         verdict = why_node.of_node(evidence, node, events)
     report = _report(evidence, "node", name, verdict, events)
+    if site and node and (node.up or node.booting) and evidence.snapshot:
+        report["outdated"] = outdated.find(site, evidence.snapshot).get(name)
     return report | {"state": node and "+".join(sorted(node.state)).upper()}
 
 
@@ -192,6 +195,7 @@ def _report(
         "advice": verdict.advice or None,
         "earlier": verdict.earlier
         and {"cause": verdict.earlier.cause, "detail": verdict.earlier.detail},
+        "outdated": None,
         "parts": [],
         "obstacles": {},
         "limits": [],

@@ -94,6 +94,14 @@ WORDS = {
         "its flex-start request was cancelled",
         "Nothing: a job that still waits gets a new request.",
     ),
+    Cause.LIFETIME: (
+        "the VMs that it could use end before its time limit would",
+        "Ask for less time, if the job needs less.",
+    ),
+    Cause.REPLACEMENT: (
+        "a VM is being replaced",
+        "Nothing. `slurm-gcp status` shows how far the replacement has come.",
+    ),
     Cause.BOOT_FAILURE: (
         "a VM failed to boot",
         "An administrator should read the saved console, and check the image and startup script.",

@@ -4,7 +4,10 @@ import base64
 import hashlib
 import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from slurm_gcp.sandbox.emulator.blueprint import Site
 from slurm_gcp.sandbox.emulator.capacity import give_back
@@ -100,10 +103,17 @@ def boot(cloud: Cloud, vm: Vm) -> None:
 
     vm.powered_on = True
     cloud.clock.after(cloud.switches.boot_seconds, finish_booting)
-    if duration := resource["scheduling"].get("maxRunDuration"):
-        cloud.clock.after(
-            int(duration["seconds"]), lambda: terminate(cloud, vm, "compute.instances.expired")
-        )
+    if (lifetime := _lifetime(resource["scheduling"])) is not None:
+        ends = {"terminationTimestamp": pacific_time(time.time() + lifetime)}
+        patch(cloud, vm, {"resourceStatus": {"scheduling": ends}})
+        cloud.clock.after(lifetime, lambda: terminate(cloud, vm, "compute.instances.expired"))
+
+
+def _lifetime(scheduling: Json) -> float | None:
+    if moment := scheduling.get("terminationTime"):
+        return max(0, msgspec.convert(moment, datetime).timestamp() - time.time())
+    duration = scheduling.get("maxRunDuration")
+    return int(duration["seconds"]) if duration else None
 
 
 def end_creation(vm: Vm) -> None:

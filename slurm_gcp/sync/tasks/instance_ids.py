@@ -11,11 +11,10 @@ from slurm_gcp.sync.tasks.task import Step, Task
 
 def plan(site: Site, snapshot: Snapshot) -> list[Step[Instance]]:
     steps = []
-    for name, namesakes in snapshot.instances.items():
-        node, live = snapshot.nodes.get(name), [vm for vm in namesakes if not vm.stopped]
-        # Of two VMs with one name, there is no telling which is the node.
-        if node and node.up and len(live) == 1 and node.instance_id != live[0].id:
-            steps.append(Step(live[0]))
+    for name in snapshot.instances:
+        node, vm = snapshot.nodes.get(name), snapshot.vm_of(name)
+        if node and node.up and vm and node.instance_id != vm.id:
+            steps.append(Step(vm))
     return steps
 
 

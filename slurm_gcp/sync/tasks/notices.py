@@ -17,7 +17,8 @@ Notice = tuple[str, Job]
 
 def plan(site: Site, snapshot: Snapshot) -> list[Step[Notice]]:
     jobs = snapshot.jobs
-    notices = [("", job) for job in jobs if job.state == "RUNNING" and job.notice]
+    started = (job for job in jobs if job.state == "RUNNING" and job.notice)
+    notices = [("", job) for job in started if not job.notice.startswith(slurm_texts.OUTLASTS_VM)]
     if not snapshot.maybe_closed:
         closed = pauses.notices(site.config, snapshot.closed_reasons, jobs)
         notices += ((text, job) for text, told in closed.items() for job in told)

@@ -231,7 +231,12 @@ def _hold(slurm, job, reason):
     job.priority, job.fixed_priority, job.reason = 0, True, reason
 
 
+def _set_time_limit(slurm, job, text):
+    job.time_limit = float("inf") if text == "UNLIMITED" else 60 * int(text)
+
+
 JOB_KEYS = {
+    "timelimit": _set_time_limit,
     "admincomment": lambda slurm, job, text: setattr(job, "admin_comment", text),
     "comment": lambda slurm, job, text: setattr(job, "comment", text),
     "starttime": _set_start,
