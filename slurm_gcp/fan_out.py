@@ -1,11 +1,27 @@
 """Doing the same work for many things at once."""
 
+import resource
+import threading
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from typing import TypeVar
 
+_M_ARENA_MAX = -8
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def fit_address_space() -> None:
+    """Under `ulimit -v`, keep threads from reserving what they never use.
+
+    By default each reserves 8 MB for its stack, and the C library 64 MB for each of many heaps.
+    """
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        import ctypes
+
+        threading.stack_size(2**20)
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def side_by_side(

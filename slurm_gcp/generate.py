@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from slurm_gcp.slurm import (
     generated,
     hazards,
     includes,
+    prolog,
     refusals,
     site_conf,
     switches,
@@ -113,6 +115,10 @@ def plan(site: Site, hooks: Path) -> Plan:
 
     _add(result, path, draft.cloud_conf)
     _add(result, folder / generated.GRES_CONF, draft.gres_conf)
+    if config.fast_start:
+        programs = (site.slurm.commands.find("sinfo") or Path("/usr/bin/sinfo")).parent
+        script = prolog.text(config, around.site, python=sys.executable, slurm_bin=programs)
+        _add(result, folder / generated.PROLOG, script)
     if draft.needs_gres_conf:
         _connect(result, theirs.gres, folder / generated.GRES_CONF)
     _add_topology(result, site, around, theirs.topology, nodes)
@@ -142,6 +148,9 @@ def write(planned: Plan, files: Files) -> None:
     # cloud.conf goes last, so that it never relies on a file that is not there yet.
     for file in reversed([each for each in planned.files if each.changed]):
         file.path.parent.mkdir(parents=True, exist_ok=True)
+        if file.path.name == generated.PROLOG:
+            administrators.replace(file.path, file.new, mode=0o755)
+            continue
         backup = _backup(file.path)
         if file.old and not file.old.startswith(generated.MARK) and not backup.exists():
             administrators.replace(backup, file.old, like=file.path)

@@ -119,7 +119,13 @@ class Context:
     @cached_property
     def state(self) -> State:
         shared = shared_folder(self.slurm.conf.get("StateSaveLocation"))
-        return State(self.loaded[0], self.files, shared, dry_run=self.leave_no_trace)
+        return State(
+            self.loaded[0],
+            self.files,
+            shared,
+            dry_run=self.leave_no_trace,
+            reads_history_only=self.arguments.command in ("status", "why"),
+        )
 
     @cached_property
     def token(self) -> "Token":

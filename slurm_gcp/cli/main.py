@@ -18,6 +18,7 @@ from slurm_gcp import __version__
 from slurm_gcp.cli import logs
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.start import Start
+from slurm_gcp.fan_out import fit_address_space
 from slurm_gcp.model.errors import SlurmGcpError, UsageError
 
 log = logging.getLogger(__name__)
@@ -70,6 +71,7 @@ def main() -> int:
 def execute(argv: Sequence[str], start: Start) -> int:
     """Run a command and return its exit status: 0 done, 1 something failed, 2 bad input."""
     arguments = _parse(argv, start)
+    fit_address_space()
     context = Context(arguments, start, changes=COMMANDS[arguments.command].changes)
     try:
         status: int = _module(arguments.command).run(context)

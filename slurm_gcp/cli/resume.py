@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from more_itertools import map_reduce
 
+from slurm_gcp import clock
 from slurm_gcp.cli import output
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.start import read_resume_file
@@ -20,7 +21,9 @@ from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import some_of
 from slurm_gcp.nodes import site_programs
+from slurm_gcp.resume import overflow
 from slurm_gcp.slurm import hostlist, resume_file
+from slurm_gcp.state.spool import Call
 
 if TYPE_CHECKING:
     from slurm_gcp.model.launch import Outcome
@@ -46,6 +49,13 @@ def run(context: Context) -> int:
     if others and (start.by_slurm or data is not None):
         nodes += _left_the_configuration(context, others)
         others = sorted(set(others).difference(nodes))
+    call = Call(clock.now(), nodes, _jobs(data))
+    if start.by_slurm and context.changes and nodes and not others:
+        call = overflow.gather(context.state, call)
+        if not call.nodes:
+            log.info("Left %s to another resume, since many are running.", arguments.hostlist)
+            return 0
+    nodes = call.nodes
     hosts = hostlist.compress(nodes)
     claim = context.state.locks.claim(start.invocation, hosts)
     # The claim comes before the slow imports, so that sync does not think us dead.
@@ -58,9 +68,9 @@ def run(context: Context) -> int:
             context.token.fetch_in_background()
         from slurm_gcp.resume.run import resume
 
-        jobs, by_slurm = _jobs(data), start.by_slurm or data is not None
+        by_slurm = start.by_slurm or data is not None
         with output.progress(f"Resuming {hosts}"):
-            outcome = resume(context.site, nodes, jobs, by_slurm=by_slurm)
+            outcome = resume(context.site, nodes, call.jobs, by_slurm=by_slurm, asked=call.time)
     report = _report(outcome, others, dry_run=arguments.dry_run)
     (output.print_json if arguments.json else _print)(report)
     return 1 if outcome.failures or outcome.unsure else 0

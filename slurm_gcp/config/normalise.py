@@ -18,6 +18,7 @@ _PATHS = (
     "install_dir",
     "metrics_file",
     "output_dir",
+    "site_prolog_slurmctld",
     "site_resume_fail_program",
     "site_resume_program",
     "site_suspend_program",

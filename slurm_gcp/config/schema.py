@@ -279,6 +279,8 @@ class Config(Settings, frozen=True, kw_only=True):
     enable_topology: bool = False
     admin_comment: Literal["text", "json", "off"] = "text"
     site_resume_program: str | None = None
+    site_prolog_slurmctld: str | None = None
+    fast_start: bool = False
     site_suspend_program: str | None = None
     site_resume_fail_program: str | None = None
     enable_shutdown_script: bool = False

@@ -161,7 +161,9 @@ class Client:
                 answers |= some
         return answers
 
-    def batch(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
+    def batch(
+        self, method: str, calls: Mapping[Key, Json], within: float | None = None
+    ) -> dict[Key, Json | CloudError]:
         """As `batch_once`, but resend the calls that failed for a transient reason."""
         pending = {key: self._completed(method, each) for key, each in calls.items()}
         answers: dict[Key, Json | CloudError] = {}
@@ -171,7 +173,7 @@ class Client:
             failures = {key: e for key in pending if isinstance(e := answers[key], Transient)}
             pending = {key: pending[key] for key in failures}
             if not pending or not self.pause(
-                method, next(iter(failures.values())), attempt, started
+                method, next(iter(failures.values())), attempt, started, within
             ):
                 break
         return answers
@@ -195,7 +197,8 @@ class Client:
         return True
 
     def _send_batch(self, method: str, calls: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
-        service, request = self._method(method, beta=False)
+        first = next(iter(calls.values()))
+        service, request = self._method(method, beta=methods.needs_beta(first.get("body")))
         keys = list(calls)
         answers: dict[Key, Json | CloudError] = {}
 

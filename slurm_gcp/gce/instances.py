@@ -144,6 +144,16 @@ class Instances:
         )
         return operations.parse(answer)
 
+    def insert(
+        self, zone: str, bodies: Mapping[str, Json], within: float
+    ) -> dict[str, Operation | CloudError]:
+        """Start one VM for each body, in a batch. Bodies and results are by request id."""
+        calls = {
+            key: {"zone": zone, "body": body, "requestId": key} for key, body in bodies.items()
+        }
+        answers = self._client.batch("instances.insert", calls, within)
+        return {key: operations.parsed(answer) for key, answer in answers.items()}
+
     def delete(self, instances: Collection[Instance]) -> dict[str, Operation | CloudError | None]:
         """Start deleting VMs, and return each one's operation by id; None if it is already gone.
 

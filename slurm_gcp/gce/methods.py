@@ -40,6 +40,7 @@ def _groups(managers: str, requests: str, scope: str) -> dict[str, str]:
 METHODS = {
     "instances.bulkInsert": f"POST {_ZONE}/instances/bulkInsert?requestId",
     "regionInstances.bulkInsert": f"POST {_REGION}/instances/bulkInsert?requestId",
+    "instances.insert": f"POST {_ZONE}/instances?requestId",
     "instances.get": f"GET {_INSTANCE}",
     "instances.list": f"GET {_ZONE}/instances{_LIST}",
     "instances.aggregatedList": (

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -17,6 +17,7 @@ from slurm_gcp.model.errors import CloudError, NotFound, Transient
 
 log = logging.getLogger(__name__)
 
+_OUTCOME_FIELDS = "name,zone,status,error,httpErrorStatusCode,httpErrorMessage"
 _POLL_PAUSE = 1.0
 # A new operation may not be found at first. After this many looks, its record has been deleted.
 _LOOKS = 5
@@ -42,6 +43,14 @@ def parse(answer: Json) -> Operation:
         inserted=answer.get("insertTime", ""),
         status=answer.get("status", ""),
     )
+
+
+def parsed(answer: Json | CloudError) -> Operation | CloudError:
+    """Read one part of a batch."""
+    try:
+        return answer if isinstance(answer, CloudError) else parse(answer)
+    except Transient as error:
+        return error
 
 
 def accepted(answer: Json) -> Operation:
@@ -94,6 +103,25 @@ class Operations:
                 # The server may answer at once without having waited.
                 clock.sleep(max(0, asked + _POLL_PAUSE - clock.monotonic()))
         return operation
+
+    def wait_for_all(self, started: Sequence[Operation], within: float) -> list[Operation]:
+        """Return a zone's operations as they are when all are done, or when time is up.
+
+        They end at about the same time, so only the last is waited for, and the rest are read.
+        """
+        known, deadline = {op.name: op for op in started}, clock.monotonic() + within
+        while running := [operation for operation in known.values() if not operation.done]:
+            *others, last = running
+            try:
+                known[last.name] = self.wait(last, deadline - clock.monotonic())
+            except CloudError:
+                break
+            where = {"zone": last_segment(last.location), "fields": _OUTCOME_FIELDS}
+            calls = {other.name: {"operation": other.name, **where} for other in others}
+            for name, answer in self._client.batch("zoneOperations.get", calls).items():
+                if isinstance(operation := parsed(answer), Operation):
+                    known[name] = operation
+        return list(known.values())
 
     def finish(self, answer: Json, within: float = 120) -> None:
         """Wait for the operation in a mutation's answer, and raise its error."""

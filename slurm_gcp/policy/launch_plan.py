@@ -15,6 +15,8 @@ from slurm_gcp.model.cluster import Job, JobsByNode
 from slurm_gcp.policy import charges, ownership
 
 MOST_VMS_A_CALL = 5000
+# A larger group is worth the wait for a bulk insert, which makes all its VMs or none.
+_MOST_SINGLY = 20
 
 Part = TypeVar("Part")
 
@@ -48,6 +50,10 @@ class Group:
     placements: Mapping[str, Placement] = field(default_factory=dict)
     # For a job of `doctor --launch`, the only entry to try. The nodeset as configured is 0.
     trial_entry: int | None = None
+    # Whether it need not wait for a turn among the bulk inserts.
+    single_inserts: bool = False
+    # By node, labels in place of `labels`, where several jobs' groups were made one.
+    own_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
     def nodes(self) -> list[str]:
@@ -104,13 +110,44 @@ def plan_nodeset(
         alike.setdefault(key, Group(nodeset, (), its_labels, entries, trial_entry=trial))
         members.setdefault(key, []).extend(sharing)
     order = {job.id: place for place, job in enumerate(jobs)}
-    return [
+    groups = [
         replace(alike[key], jobs_nodes=batch, placements=_only(placements, nodes_of(batch)))
         for key, some in members.items()
         for batch in _calls(
             sorted(some, key=lambda part: order[part.job.id] if part.job else len(jobs))
         )
     ]
+
+    return _past_the_queue(groups, config.max_concurrent_inserts)
+
+
+def _past_the_queue(groups: Sequence[Group], at_once: int) -> list[Group]:
+    """If there are more groups than bulk inserts run at once, give the small ones single inserts.
+
+    Those whose jobs take any zone, and what they can get, then fail over as one group.
+    """
+    if len(groups) <= at_once:
+        return list(groups)
+    result: list[Group] = []
+    loose: dict[tuple[int, ...], list[Group]] = {}
+    for group in groups:
+        is_small = len(group.nodes) <= _MOST_SINGLY and labels.JOB in group.labels
+        if not is_small or group.trial_entry is not None or group.nodeset.dws_flex.enabled:
+            result.append(group)
+        elif group.placements or any(part.constrained for part in group.jobs_nodes):
+            result.append(replace(group, single_inserts=len(result) >= at_once))
+        else:
+            loose.setdefault(group.entries, []).append(group)
+    for first, *others in loose.values():
+        every = [first, *others]
+        merged = replace(
+            first,
+            jobs_nodes=tuple(part for group in every for part in group.jobs_nodes),
+            single_inserts=True,
+            own_labels={node: group.labels for group in every for node in group.nodes},
+        )
+        result.append(merged if others else first)
+    return result
 
 
 def batches(parts: Iterable[JobNodes]) -> list[list[JobNodes]]:

@@ -108,7 +108,7 @@ class BulkInsert:
             error = raised
         result = self._outcome(request, operation, error)
         # An unanswered request may yet take effect, so sync keeps an eye on it.
-        if operation.done if operation else not _is_unanswered(error):
+        if operation.done if operation else not is_unanswered(error):
             site.state.attempts.finish([request_id])
         return replace(result, operation=operation.name if operation else "")
 
@@ -131,7 +131,7 @@ class BulkInsert:
         cause = self._cause(request, operation, error)
         if stopped and isinstance(cause, Preempted) and not cause.zone:
             cause.zone = stopped[0].zone
-        may_follow = not operation and _is_unanswered(error)
+        may_follow = not operation and is_unanswered(error)
         return CreateResult(made, cause, may_follow=may_follow, stopped=stopped)
 
     def _look(
@@ -198,5 +198,5 @@ class BulkInsert:
         }
 
 
-def _is_unanswered(error: CloudError | None) -> bool:
+def is_unanswered(error: CloudError | None) -> bool:
     return isinstance(error, Transient) and not isinstance(error, Throttled)

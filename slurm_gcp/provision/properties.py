@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import addict
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
-from slurm_gcp.model.cloud import Json, Reservation, Template, family_of, last_segment
+from slurm_gcp.model.cloud import Json, Reservation, Template, family_of, last_segment, region_of
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy.outdated import Origin
 
@@ -127,6 +128,39 @@ def source_fields(template: Template, patch: Json) -> Json:
         additions = Template(template.link, {}).patched(patch).properties
         return {"sourceInstanceTemplate": template.link, "instanceProperties": additions}
     return {"instanceProperties": template.patched(patch).properties}
+
+
+def as_instance(properties: Mapping[str, Any], project: str, zone: str) -> Json:
+    """Turn a template's properties into an instance's, which has links in place of names."""
+
+    def linked(holder: Mapping[str, Any], key: str, collection: str) -> Json:
+        place = f"projects/{project}/zones/{zone}/{collection}"
+        return {**holder, key: _link(place, holder[key])} if holder.get(key) else dict(holder)
+
+    def with_policies(holder: Json) -> Json:
+        place = f"projects/{project}/regions/{region_of(zone)}/resourcePolicies"
+        names = holder.get("resourcePolicies")
+        return holder | ({"resourcePolicies": [_link(place, n) for n in names]} if names else {})
+
+    def disk(given: Json) -> Json:
+        if parameters := given.get("initializeParams"):
+            parameters = with_policies(linked(parameters, "diskType", "diskTypes"))
+            return given | {"initializeParams": parameters}
+        return linked(given, "source", "disks")
+
+    instance = with_policies(linked(properties, "machineType", "machineTypes"))
+    instance["disks"] = [disk(given) for given in instance.get("disks", ())]
+    if gpus := instance.get("guestAccelerators"):
+        instance["guestAccelerators"] = [
+            linked(gpu, "acceleratorType", "acceleratorTypes") for gpu in gpus
+        ]
+    if tags := instance.pop("resourceManagerTags", None):
+        instance["params"] = {"resourceManagerTags": tags}
+    return instance
+
+
+def _link(collection: str, name: str) -> str:
+    return name if "/" in name else f"{collection}/{name}"
 
 
 def _removes(patch: Json, target: object) -> bool:

@@ -8,6 +8,7 @@ from slurm_gcp.model.offering import Offering
 from slurm_gcp.provision.bulk_insert import BulkInsert
 from slurm_gcp.provision.flex_start import FlexStart
 from slurm_gcp.provision.provisioner import Provisioner
+from slurm_gcp.provision.single_insert import SingleInsert
 from slurm_gcp.site import Site
 
 
@@ -16,8 +17,12 @@ def provisioners(site: Site) -> list[Provisioner]:
     return [FlexStart(site), BulkInsert(site)]
 
 
-def provisioner_for(site: Site, nodeset: Nodeset, offering: Offering) -> Provisioner:
-    return next(way for way in provisioners(site) if way.serves(nodeset, offering))
+def provisioner_for(
+    site: Site, nodeset: Nodeset, offering: Offering, *, singly: bool = False
+) -> Provisioner:
+    """With `singly`, single inserts stand in for a bulk insert."""
+    way = next(way for way in provisioners(site) if way.serves(nodeset, offering))
+    return SingleInsert(site) if singly and type(way) is BulkInsert else way
 
 
 def capacity_requests(site: Site, nodesets: Collection[Nodeset]) -> list[CapacityRequest]:

@@ -1,7 +1,7 @@
 """The bodies of the requests that create VMs. Pure."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import addict
 
@@ -13,6 +13,7 @@ from slurm_gcp.policy import watchdog
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import (
     Identity,
+    as_instance,
     instance_properties,
     source_fields,
     with_fallback,
@@ -38,6 +39,8 @@ class CreateRequest:
     # VMs that had these names before.
     old_ids: Collection[str]
     deadlines: Deadlines
+    # By node, labels in place of `labels`. Only single inserts can give those.
+    own_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
     def location(self) -> str:
@@ -47,20 +50,11 @@ class CreateRequest:
 
 def bulk_insert(request: CreateRequest) -> Json:
     offering, nodeset = request.offering, request.nodeset
-    properties = instance_properties(
-        _identity(request),
-        nodeset,
-        offering.template,
-        placement=request.placement.name if request.placement else None,
-        reservation=offering.reservation,
-        labels=_labels(request),
-        run_seconds=request.run_seconds if nodeset.dws_flex.use_bulk_insert else None,
-    )
     body: Json = {
         "count": len(request.nodes),
         "minCount": len(request.nodes) if request.all_or_nothing else 1,
         "perInstanceProperties": {node: {} for node in request.nodes},
-        **source_fields(offering.template, with_fallback(properties, offering)),
+        **source_fields(offering.template, _properties(request)),
     }
     if len(offering.zones) > 1:
         # The other way to choose zones, `locations`, is refused if it names an AI zone.
@@ -75,6 +69,16 @@ def bulk_insert(request: CreateRequest) -> Json:
         }
         body["instanceFlexibilityPolicy"] = {"instanceSelections": selections}
     return body
+
+
+def single_inserts(request: CreateRequest, project: str) -> list[Json]:
+    """Return a body for each node: the VM that a bulk insert would make, in the one zone."""
+    offering, bodies = request.offering, []
+    for node in request.nodes:
+        own = replace(request, labels=request.own_labels.get(node, request.labels))
+        properties = offering.template.patched(_properties(own)).properties
+        bodies.append({"name": node, **as_instance(properties, project, offering.zones[0])})
+    return bodies
 
 
 def choice_labels(offering: Offering) -> dict[str, str]:
@@ -135,6 +139,20 @@ def resize_request(request: CreateRequest, name: str) -> Json:
         "instances": [{"name": node} for node in request.nodes],
         "requestedRunDuration": {"seconds": str(request.run_seconds)},
     }
+
+
+def _properties(request: CreateRequest) -> Json:
+    offering, nodeset = request.offering, request.nodeset
+    properties = instance_properties(
+        _identity(request),
+        nodeset,
+        offering.template,
+        placement=request.placement.name if request.placement else None,
+        reservation=offering.reservation,
+        labels=_labels(request),
+        run_seconds=request.run_seconds if nodeset.dws_flex.use_bulk_insert else None,
+    )
+    return with_fallback(properties, offering)
 
 
 def _identity(request: CreateRequest) -> Identity:

@@ -25,7 +25,7 @@ from slurm_gcp.policy.launch_plan import Group, labels_for
 from slurm_gcp.provision.boot_metadata import boot_metadata, origin
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import Identity
-from slurm_gcp.provision.provisioner import CreateResult
+from slurm_gcp.provision.provisioner import CreateResult, Provisioner
 from slurm_gcp.provision.provisioners import provisioner_for
 from slurm_gcp.provision.requests import CreateRequest
 from slurm_gcp.resume.placement_policies import PlacementPolicies
@@ -62,7 +62,7 @@ class Creator:
             for policy in dict.fromkeys(request.placement for request in requests)
             if policy
         ]
-        provisioner = provisioner_for(self.site, self.group.nodeset, attempt.offering)
+        provisioner = self._provisioner(attempt.offering)
         return policies + [call for request in requests for call in provisioner.api_calls(request)]
 
     def create(self, attempt: Try, payers: Payers, old_ids: Collection[str]) -> CreateResult:
@@ -79,13 +79,24 @@ class Creator:
             stopped=[vm for part in parts for vm in part.stopped],
         )
 
+    @property
+    def inserts_singly(self) -> bool:
+        """Once VMs are scarce, a job that needs all of its own must not be left with a few."""
+        group, prepared = self.group, self.prepared
+        is_scarce = prepared.shortages_met or prepared.known_shortages
+        return group.single_inserts and bool(group.own_labels or not is_scarce)
+
+    def _provisioner(self, offering: Offering) -> Provisioner:
+        singly = self.inserts_singly and len(offering.zones) == 1
+        return provisioner_for(self.site, self.group.nodeset, offering, singly=singly)
+
     def needs_one_call(self, offering: Offering, nodes: Sequence[str]) -> bool:
         return len(self._calls(offering, nodes)) == 1
 
     def _calls(
         self, offering: Offering, nodes: Sequence[str]
     ) -> list[tuple[Placement | None, list[str]]]:
-        most = provisioner_for(self.site, self.group.nodeset, offering).most_vms_a_call
+        most = self._provisioner(offering).most_vms_a_call
         placements = self.group.placements if offering.compact else {}
         return [
             (self.policies.in_zone(policy, offering.zones[0]), some)
@@ -110,6 +121,7 @@ class Creator:
                 run_seconds=self._run_seconds(),
                 old_ids=old_ids,
                 deadlines=self.deadlines,
+                own_labels=self.group.own_labels,
             )
             for policy, some in self._calls(offering, nodes)
         ]
@@ -139,7 +151,7 @@ class Creator:
         return min(flex.max_run_duration, max(_SHORTEST_RUN, needed))
 
     def _send(self, payers: Payers, request: CreateRequest) -> CreateResult:
-        provisioner = provisioner_for(self.site, request.nodeset, request.offering)
+        provisioner = self._provisioner(request.offering)
         request = replace(request, labels=self._labels_of(payers[request.nodes[0]]))
         policy, started = request.placement, clock.monotonic()
         try:
@@ -162,7 +174,7 @@ class Creator:
     def _labels_of(self, payer: Job | None) -> Mapping[str, str]:
         """Of jobs that share a node, it is not always the first that has room to pay for it."""
         config = self.site.config
-        if config.has_limits and payer:
+        if config.has_limits and payer and not self.group.own_labels:
             return labels_for(config, self.group.nodeset, payer)
         return self.group.labels
 

@@ -1,5 +1,6 @@
 """A group tries its offerings until each node has a VM, or nothing is left to try."""
 
+import threading
 from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -128,8 +129,9 @@ class Launch:
         return _Failover(batch, size, tried, only)
 
     def _fail_over(self, state: _Failover, *, one_call: bool = False) -> None:
-        deadlines, turns = self._deadlines, self._prepared.turns
+        deadlines = self._deadlines
         while ready := self._ready(state.batch):
+            turns = threading.Semaphore() if self._creator.inserts_singly else self._prepared.turns
             in_time = deadlines.left_to_launch() if self._failed else deadlines.may_start()
             has_turn = in_time and turns.acquire(timeout=deadlines.left_to_launch())
             try:
@@ -195,7 +197,7 @@ class Launch:
             self._prepared.known_shortages,
             self._prepared.silent_zones,
             state.tried_last_round,
-            regional=one_call or not wanted[0].single_zone,
+            regional=(one_call or not wanted[0].single_zone) and not self._creator.inserts_singly,
         )
 
     def _admit(self, state: _Failover, jobs: Sequence[JobNodes], offering: Offering) -> Payers:

@@ -42,9 +42,11 @@ _THREADS = 128
 _HOLDING_NODES = ",".join(HOLDING_NODES)
 
 
-def resume(site: Site, nodes: Sequence[str], jobs: Sequence[Job], *, by_slurm: bool) -> Outcome:
+def resume(
+    site: Site, nodes: Sequence[str], jobs: Sequence[Job], *, by_slurm: bool, asked: float
+) -> Outcome:
     """Create the VMs for nodes of ours, which the caller has claimed. `jobs` are the file's."""
-    started = clock.monotonic()
+    started = clock.monotonic() - max(0, clock.now() - asked)
     caller = Caller(by_slurm, wait_for_earlier_resumes(site, nodes))
     inserts = {name: InsertTimes(site.state.notes, name) for name in site.config.nodeset}
     current = _Round(site, jobs, caller, started, inserts)

@@ -285,7 +285,6 @@ class PrivateCluster:
             self._supervisor.runtime_dir / "job.gate",
             lambda *argv: self.run(*argv, timeout=5),
             self._ports,
-            self._booted,
         )
         self._cleanup.callback(self._gate.close)
         munge_socket = start_munged(self._supervisor, self.install.munged)

@@ -63,6 +63,10 @@ class Lab:
         draft.write_text(yaml.safe_dump({**config, **inside}, sort_keys=False))
         draft.replace(self.config_path)
 
+    def use_slurm_programs(self, install: SlurmInstall) -> None:
+        self._slurm_bin_dir = install.bin_dir
+        self.configure(self._config)
+
     def start_accounting(self, install: SlurmInstall) -> Accounting:
         """Start slurmdbd. Pass its `settings` on to `start_slurm`."""
         return self._cleanup.enter_context(accounting(self.folder / "accounting", install))
@@ -71,8 +75,7 @@ class Lab:
         self, install: SlurmInstall, *, timers: Timers = SHORT, **options: Any
     ) -> PrivateCluster:
         """Start a cluster whose hooks are ours, and in which each VM is a slurmd."""
-        self._slurm_bin_dir = install.bin_dir
-        self.configure(self._config)
+        self.use_slurm_programs(install)
         options.setdefault("resume_program", self.bin / "resume.py")
         options.setdefault("suspend_program", self.bin / "suspend.py")
         config = load(self.config_path)[0]

@@ -15,6 +15,7 @@ from slurm_gcp.slurm import (
     hazards,
     hostlist,
     job_defaults,
+    prolog,
     site_conf,
     suspension,
     switches,
@@ -91,6 +92,7 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
     if notice > kill_wait(site):
         wanted["KillWait"] = str(notice)
     settings, advice = _fitted(config, wanted, around)
+    settings |= prolog.setting(config, site, around.version)
     devices = [
         line
         for node in nodes.values()

@@ -11,6 +11,7 @@ from slurm_gcp.model.errors import ConfigError
 CLOUD_CONF = "cloud.conf"
 GRES_CONF = "cloud_gres.conf"
 TOPOLOGY_CONF = "cloud_topology.conf"
+PROLOG = "cloud_prolog.sh"
 # Each file starts with this.
 MARK = "# Written by slurm-gcp."
 

@@ -14,12 +14,13 @@ import msgspec
 from slurm_gcp import clock
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.state.files import Files
-from slurm_gcp.state.migrations import migrate
+from slurm_gcp.state.migrations import STEPS, migrate
 
 log = logging.getLogger(__name__)
 
 Row = TypeVar("Row")
 
+_SMALL_TABLES = ("notes", "stops", "deferrals", "shortages", "attempts", "counters", "commitments")
 _CORRUPTION = ("malformed", "not a database")
 
 
@@ -27,15 +28,25 @@ class Database:
     """One connection that threads take turns on.
 
     `read` and `write` shrug off a failure, leaving it in `trouble`; `transaction` raises it.
-    A rehearsal works on a temporary copy, so it can do all that a real run does.
+    A dry run works on a temporary copy, so it can do all that a real run does. One that
+    `reads_history_only` copies just the small tables, and reads the rest where they are.
     """
 
-    def __init__(self, path: Path, files: Files, *, lock_timeout: float, dry_run: bool) -> None:
+    def __init__(
+        self,
+        path: Path,
+        files: Files,
+        *,
+        lock_timeout: float,
+        dry_run: bool,
+        reads_history_only: bool = False,
+    ) -> None:
         self.path = path
         self.trouble: StateError | None = None
         self._files = files
         self._lock_timeout = lock_timeout
         self._dry_run = dry_run
+        self._reads_history_only = reads_history_only
         self._turn = threading.RLock()
         self._connection: sqlite3.Connection | None = None
 
@@ -49,7 +60,8 @@ class Database:
             if self.trouble:
                 # Do not wait out a stuck lock once for every write.
                 raise self.trouble
-            connection.execute("BEGIN IMMEDIATE")
+            # Before SQLite 3.35, IMMEDIATE would try to lock the attached original too.
+            connection.execute("BEGIN" if self._dry_run else "BEGIN IMMEDIATE")
             with connection:
                 yield connection
 
@@ -150,7 +162,11 @@ class Database:
             connection = self._connect("")
             if self.path.exists():
                 with closing(self._connect(self.path)) as original:
-                    original.execute("PRAGMA user_version")  # backup() would wait for ever.
+                    # Read before backup(), which would wait for ever for a lock.
+                    (version,) = original.execute("PRAGMA user_version").fetchone()
+                    if self._reads_history_only and version == len(STEPS):
+                        self._copy_all_but_history(connection)
+                        return connection
                     original.backup(connection)
         else:
             self._files.folder(self.path.parent)
@@ -161,6 +177,22 @@ class Database:
             self._use_write_ahead_log(connection)
         migrate(connection)
         return connection
+
+    def _copy_all_but_history(self, copy: sqlite3.Connection) -> None:
+        """A table that the copy lacks is looked for in the attached original."""
+        copy.execute("ATTACH ? AS original", [f"{self.path.absolute().as_uri()}?mode=ro"])
+        copy.execute("BEGIN")
+        with copy:
+            # Tables come before their triggers, which would otherwise count the rows again.
+            schema = copy.execute(
+                "SELECT type, tbl_name, sql FROM original.sqlite_master"
+                " WHERE sql IS NOT NULL ORDER BY type != 'table'"
+            )
+            for kind, table, statement in schema.fetchall():
+                if table in _SMALL_TABLES or table.startswith("ledger_"):
+                    copy.execute(statement)
+                    if kind == "table":
+                        copy.execute(f"INSERT INTO main.{table} SELECT * FROM original.{table}")
 
     def _use_write_ahead_log(self, connection: sqlite3.Connection) -> None:
         # Switching the journal ignores the busy timeout, and the first hooks all start at once.
@@ -177,5 +209,9 @@ class Database:
 
     def _connect(self, path: Path | str) -> sqlite3.Connection:
         return sqlite3.connect(
-            path, timeout=self._lock_timeout, isolation_level=None, check_same_thread=False
+            path,
+            timeout=self._lock_timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=path == "",
         )

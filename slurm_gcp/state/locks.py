@@ -17,6 +17,8 @@ from slurm_gcp.state.files import Files
 log = logging.getLogger(__name__)
 
 _POLL = 0.05
+# Google's default for a project's running operations of one kind in a region.
+_MOST_SINGLE_INSERTS = 500
 
 
 class Claim(NamedTuple):
@@ -39,6 +41,8 @@ class Locks:
         self._max_inserts = max_inserts
         self._own_claim: int | None = None
         self._own_inserts = threading.Semaphore(max_inserts)
+        self._single_inserts = threading.Semaphore(_MOST_SINGLE_INSERTS)
+        self._taking = threading.Lock()
 
     @contextmanager
     def claim(self, invocation: str, nodes: str) -> Iterator[None]:
@@ -102,6 +106,21 @@ class Locks:
                 clock.sleep(random.uniform(_POLL, 3 * _POLL))
             if slot >= 0:
                 held.callback(os.close, slot)
+            yield
+
+    @contextmanager
+    def single_inserts(self, count: int, within: float) -> Iterator[None]:
+        """Wait until this process may have so many more running. Beyond it, the cloud throttles."""
+        deadline = clock.monotonic() + within
+        with ExitStack() as held:
+            # One taker at a time, or several could each hold a part of what they need.
+            with self._taking:
+                for _ in range(count):
+                    if not self._single_inserts.acquire(
+                        timeout=max(0, deadline - clock.monotonic())
+                    ):
+                        raise OutOfTime
+                    held.callback(self._single_inserts.release)
             yield
 
     @contextmanager

@@ -25,6 +25,7 @@ from slurm_gcp.state.memory import Attempts, Counters, Deferrals, Notes, Shortag
 from slurm_gcp.state.rollouts import Rollouts
 from slurm_gcp.state.shares import Shares
 from slurm_gcp.state.spend import Spend
+from slurm_gcp.state.spool import Spool
 from slurm_gcp.state.trends import Trends
 from slurm_gcp.state.usage import UsageLog
 from slurm_gcp.state.warm import SpareTimes, WarmRequests
@@ -38,6 +39,7 @@ class State:
         shared_folder: Path | None = None,
         *,
         dry_run: bool = False,
+        reads_history_only: bool = False,
     ) -> None:
         self.shared_folder = shared_folder
         self.folder = Path(config.slurm_state_dir)
@@ -45,7 +47,11 @@ class State:
         # Under limits no launch happens without the database, so it is worth a longer wait.
         timeout = 20 if config.has_limits or config.budgets else 5
         self.database = Database(
-            self.folder / "state.db", files, lock_timeout=timeout, dry_run=dry_run
+            self.folder / "state.db",
+            files,
+            lock_timeout=timeout,
+            dry_run=dry_run,
+            reads_history_only=reads_history_only,
         )
         self.attempts = Attempts(self.database)
         self.boots = Boots(self.database)
@@ -68,6 +74,7 @@ class State:
         self.prices = JsonFile(self.folder / "prices.json", PriceList, files, dry_run=dry_run)
         self.handover = Handover(shared_folder, self.database, files, dry_run=dry_run)
         self.consoles = Consoles(self.folder / "consoles", files)
+        self.spool = Spool(self.folder / "spool", files)
         self.locks = Locks(self.folder, files, config.max_concurrent_inserts)
 
     def restore(self, source: Path) -> backups.Merged:

@@ -6,12 +6,17 @@ import sys
 NAMES = (
     "hooks",
     "rate_limits",
+    "slow_cloud",
+    "fast_start",
     "failover",
     "capacity",
     "storm",
     "long_storm",
     "history",
+    "budgets",
     "accounts",
+    "sharing",
+    "workflows",
 )
 
 for name in sys.argv[1:] or NAMES:

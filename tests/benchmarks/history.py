@@ -48,6 +48,12 @@ def main():
                 sum_days(config, state)
             state.database.close()
             _run(world, "each with a share and an idle spell")
+        world.start()
+        world.sync()
+        for command in ("status", "why c-n-0"):
+            run = measure(world, world.bin / "slurm-gcp", *command.split())
+            figures = f"{run.cpu:4.1f} s of CPU {run.megabytes:4.0f} MB"
+            print(f"{command:60}{figures}  {verdict(run.megabytes < 100)}", flush=True)
 
 
 def _run(world, records):

@@ -27,7 +27,7 @@ def ledger(world, question=Ledger.entries):
 
 
 def charged(world):
-    return sorted(each.key for each in ledger(world) if each.state == "placed")
+    return sorted(each.key for each in ledger(world) if not each.placeholder)
 
 
 def limited(world, limits, **keys):
@@ -228,8 +228,7 @@ def test_others_use_of_a_reservation_counts_as_foreign(world):
     assert "has 1 of 3 free" in refusal(world, "c-n-[0-1]", jobs={7: "c-n-[0-1]"})
     assert world.resume("c-n-0").status == 0
     world.sync()
-    pool = ledger(world, Ledger.pools)[f"{A}/r"]
-    assert (pool.used["nodes"], pool.foreign, pool.free) == (1, {"nodes": 2}, {"nodes": 0})
+    assert charged(world) == ["c-n-0"] and "has 0 of 3 free" in refusal(world, "c-n-1")
     assert len(world.inserts()) == 2
 
 

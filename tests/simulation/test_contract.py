@@ -293,7 +293,8 @@ def test_a_job_requeued_before_its_node_is_forced_down_is_no_node_failure(either
     either.until_state("n0", GOING_OFF)
     waiting, delay = either.job(job), 0 if either.version < (23, 2) else 121
     assert (waiting.restarts, waiting.eligible - waiting.submitted) == (1, delay)
-    assert waiting.nodes == (("n0",) if either.version < (23, 2) else ())
+    shown = either.slurm.queue(("JobID", "NodeList"))[0]["NodeList"]
+    assert (shown, waiting.nodes) == ("n0" if either.version < (23, 2) else "", ())
     assert either.until(lambda: either.recorded_states(job)) == ["REQUEUED"]
 
 

@@ -414,8 +414,10 @@ def test_sync_reads_a_note_that_another_release_wrote(sim, note):
     [
         (
             r"\.(instances|groups)\.(delete\w*|bulk_insert|create)\(",
-            r"provision/(bulk_insert|flex_start)",
+            # The VMs of a probe are never nodes, and it is there to see how a delete is answered.
+            r"provision/(probe|bulk_insert|flex_start)",
         ),
+        (r"\.instances\.insert\(", r"provision/single_insert"),
         (r"\b(provisioner|way)\.(delete|cancel)\(", r"provision/delete"),
         (r'set_state\(.*"(DOWN|POWER_DOWN_FORCE)"', r"nodes/(take_down|service)"),
         (r"slurm\.(set_state|set_start|requeue|update_jobs|set_admin_comment)\(", r"nodes/\w+"),

@@ -17,6 +17,7 @@ for field in $layout; do
     case ${field%%:*} in
         JobID | JobArrayID) printf 7 ;;
         OverSubscribe) printf NO ;;
+        State) printf PENDING ;;
     esac
     printf %s "${field#*:}"
 done

@@ -78,6 +78,7 @@ class Cloud:
     bulk_requests: deque[float] = field(default_factory=deque)
     bulk_operations: int = 0
     peak_bulk_operations: int = 0
+    single_operations: int = 0
     being_created: int = 0
 
     created: list[Json] = field(default_factory=list)

@@ -150,9 +150,17 @@ class Emulator(Arranging):
             self._cloud.unreachable.remove(zone)
 
     def enforce_limits(
-        self, operations: int | None = 10, per_second: int | None = 20, vms: int | None = 8000
+        self,
+        operations: int | None = 10,
+        per_second: int | None = 20,
+        vms: int | None = 8000,
+        single_operations: int | None = 500,
     ) -> None:
-        """Limit bulk inserts: by default, as Google documents."""
+        """Limit inserts: by default, as Google documents.
+
+        It gives no figure for single inserts, so they have the one for operations in general.
+        """
+        self.switches.max_single_operations = single_operations
         self.switches.max_bulk_operations = operations
         self.switches.max_bulk_requests_per_second = per_second
         self.switches.max_vms_being_created = vms

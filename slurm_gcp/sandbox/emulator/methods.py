@@ -13,6 +13,7 @@ from slurm_gcp.sandbox.emulator import (
     policies,
     reservations,
     resize_requests,
+    single,
     templates,
 )
 from slurm_gcp.sandbox.emulator.cloud import Cloud
@@ -22,6 +23,7 @@ from slurm_gcp.sandbox.emulator.wire import Json, Request
 # A regional method is served by the function of its zonal or global twin.
 HANDLERS: dict[str, Callable[[Cloud, Request], Json]] = {
     "instances.bulkInsert": bulk.insert,
+    "instances.insert": single.insert,
     "instances.get": instances.get,
     "instances.list": list_resources,
     "instances.aggregatedList": list_aggregated,

@@ -16,6 +16,7 @@ class Switches:
     page_size: int = 500
     max_bulk_operations: int | None = None
     max_bulk_requests_per_second: int | None = None
+    max_single_operations: int | None = None
     max_vms_being_created: int | None = None
     token_required: bool = False
     # What the caller's token was issued for. A VM's default access scopes give "none".
