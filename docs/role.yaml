@@ -54,5 +54,16 @@ includedPermissions:
 - compute.instanceGroups.update
 - compute.instanceTemplates.create
 - compute.instanceTemplates.delete
+# TPU nodesets
+- tpu.nodes.create
+- tpu.nodes.delete
+- tpu.nodes.get
+- tpu.nodes.list
+- tpu.nodes.start
+- tpu.nodes.stop
+- tpu.nodes.update
+- tpu.operations.get
+- tpu.acceleratortypes.get
+- tpu.runtimeversions.get
 # Opportunistic maintenance
 - compute.instances.performMaintenance

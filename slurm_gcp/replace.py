@@ -9,7 +9,7 @@ from msgspec import structs
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.slurm_texts import REPLACING
 from slurm_gcp.nodes import boot_failures, service
-from slurm_gcp.policy import ownership
+from slurm_gcp.policy import ownership, slices
 from slurm_gcp.policy.rollout import Out, Rollout
 from slurm_gcp.site import Site
 from slurm_gcp.sync import outdated
@@ -35,7 +35,7 @@ def plan(
 ) -> Plan:
     """A person's mark is lifted only from nodes that were given `by_name`."""
     result, differing = Plan(), outdated.find(site, snapshot) if only_outdated else {}
-    for name in names:
+    for name in slices.whole(site.config, names):
         node, vm = snapshot.nodes.get(name), snapshot.vm_of(name)
         marked = node is not None and node.marked_by_administrator
         if node is None or (vm is None and not (marked and by_name)):

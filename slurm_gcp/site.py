@@ -74,7 +74,13 @@ class Site:
         """Return the site through which the VMs of those settings are found and deleted."""
         old, config, cloud = settings.config, self.config, self.cloud
         config = structs.replace(
-            config, slurm_cluster_name=old.slurm_cluster_name, nodeset=old.nodeset
+            config,
+            slurm_cluster_name=old.slurm_cluster_name,
+            nodeset=old.nodeset,
+            nodeset_tpu={
+                name: structs.replace(tpus, preserve_tpu=False)
+                for name, tpus in old.nodeset_tpu.items()
+            },
         )
         if old.project != config.project:
             key_file = old.google_app_cred_path

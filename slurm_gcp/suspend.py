@@ -14,7 +14,7 @@ from slurm_gcp.model.cluster import SIGNAL_LINGERS, Node
 from slurm_gcp.model.errors import SlurmError, SlurmGcpError
 from slurm_gcp.model.slurm_texts import OUR_MARK
 from slurm_gcp.nodes import boot_failures, service
-from slurm_gcp.policy import boots, deletion
+from slurm_gcp.policy import boots, deletion, slices
 from slurm_gcp.policy.deletion import Purpose, SlurmView
 from slurm_gcp.provision import delete, vms
 from slurm_gcp.provision.delete import Deletion
@@ -44,6 +44,7 @@ def suspend(
 ) -> Suspension:
     """`others` are in no nodeset now, but may be nodes of an earlier cluster name."""
     purpose = Purpose.FORCED if force else Purpose.POWERED_DOWN if by_slurm else Purpose.BY_HAND
+    nodes = nodes if by_slurm else slices.whole(site.config, nodes)
     patience = _LONGEST_DELETE if wait else None
     earlier = _delete_former(site, [*nodes, *others], purpose, patience)
     found, unknown = vms.of_nodes(site, nodes)

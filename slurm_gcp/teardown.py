@@ -14,7 +14,7 @@ from slurm_gcp.nodes.take_down import take_down
 from slurm_gcp.policy import ownership
 from slurm_gcp.policy.deletion import Purpose
 from slurm_gcp.policy.take_down import Target, VmState
-from slurm_gcp.provision import delete
+from slurm_gcp.provision import delete, tpu_workers
 from slurm_gcp.site import Site
 from slurm_gcp.sync.observe import SWEPT_ZONES, observe
 from slurm_gcp.sync.snapshot import Snapshot
@@ -89,6 +89,9 @@ def _delete(site: Site, found: OurResources, *, force: bool) -> OurResources:
     for former in found.snapshot.former:
         _delete_vms(site.as_before(former.settings), former.instances, former.requests, purpose)
     _delete_vms(site, found.snapshot.all_instances(), found.requests, purpose)
+    if any(tpu_workers.preserves(site, vm) for vm in found.instances if vm.tpu):
+        # Those have only been stopped so far.
+        _delete_vms(site, [], [r for r in inventory(site).requests if not r.nodes], purpose)
     with site.best_effort("delete the placement policies"):
         site.cloud.policies.delete(found.policies, wait=True)
     return inventory(site)

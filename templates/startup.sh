@@ -40,9 +40,21 @@ read_row() {
 
 declare -A setting
 
+# The workers of a TPU share their metadata, which lists the node name of each.
+find_tpu_worker() {
+    local names number
+    tpu_worker=
+    names=$(metadata attributes/slurm_names 2>/dev/null) || return 0
+    number=$(metadata attributes/tpu-env | sed -n "s/^WORKER_ID: *'\?\([0-9]*\).*/\1/p") || true
+    [[ $number && ";$names" =~ \;WORKER_$number:([^\;]+) ]] ||
+        fail "cannot tell which of the TPU's workers this is."
+    node=${BASH_REMATCH[1]} tpu_worker=yes
+}
+
 read_settings() {
     local key
     node=$(metadata name) || fail "the metadata server does not answer."
+    find_tpu_worker
     for key in controllers auth key_url key_mount mounts scripts script_timeout; do
         setting[$key]=$(metadata "attributes/slurm_gcp_$key") ||
             fail "there is no metadata item slurm_gcp_$key. Resume adds it, unless the template" \
@@ -244,6 +256,11 @@ flock 9
 read_settings
 # Before any step that can fail, since a VM that never joins is billed too.
 install_watchdog || say "warning: the watchdog did not start, so this VM will not stop by itself."
+# A TPU's runtime has no Slurm, so there the site's scripts come first, and install it.
+if [[ $tpu_worker ]]; then
+    run_site_scripts
+    step "checking the image"
+fi
 check_image
 if [[ -e $RUN/joined ]] && systemctl is-active --quiet slurmd; then
     say "$node has already joined the cluster"
@@ -255,7 +272,7 @@ step "fetching the ${setting[auth]} key"
 install_key
 step "mounting storage"
 mount_storage
-run_site_scripts
+[[ $tpu_worker ]] || run_site_scripts
 step "starting slurmd"
 start_slurmd
 await_registration

@@ -21,6 +21,15 @@ OURS = {"slurm_cluster_name": "c", "slurm_instance_role": "compute"}
 NO_REQUEUE_ENDS = {"SchedulerParameters": SHORT.slurm["SchedulerParameters"]}
 
 
+def members(partition):
+    return [*partition.get("partition_nodeset", ()), *partition.get("partition_nodeset_tpu", ())]
+
+
+def over_subscribe(partition):
+    whole = partition.get("enable_job_exclusive") or partition.get("partition_nodeset_tpu")
+    return "EXCLUSIVE" if whole else None
+
+
 class Result(NamedTuple):
     status: int
     out: str
@@ -64,6 +73,21 @@ class World(Lab):
         }
         self.configure(self.config)
 
+    def setup_tpus(self, node_type="v3-32", *, top=None, **keys):
+        """Configure TPU nodeset `t`, of eight nodes, in partition `main`."""
+        tpus = {"zone": B, "node_type": node_type, "node_count_dynamic_max": 8} | keys
+        self.config = {
+            "project": "demo",
+            "slurm_cluster_name": "c",
+            "nodeset_tpu": {"t": tpus},
+            "partitions": {"main": {"partition_nodeset_tpu": ["t"]}},
+            **(top or {}),
+        }
+        self.configure(self.config)
+
+    def nodesets(self):
+        return self.config.get("nodeset", {}) | self.config.get("nodeset_tpu", {})
+
     def start(
         self,
         *,
@@ -79,7 +103,7 @@ class World(Lab):
         With `accounts` it has slurmdbd, and the user belongs to each.
         """
         nodes, hosts = list(more_nodes), {}
-        for weight, (name, nodeset) in enumerate(self.config["nodeset"].items(), 1):
+        for weight, (name, nodeset) in enumerate(self.nodesets().items(), 1):
             fixed = nodeset.get("node_count_static", 0)
             names = [f"c-{name}-{i}" for i in range(fixed + nodeset["node_count_dynamic_max"])]
             conf = {"Weight": weight, **nodeset.get("node_conf", {})}
@@ -88,8 +112,8 @@ class World(Lab):
         partitions = [
             Partition(
                 name,
-                [node for each in partition["partition_nodeset"] for node in hosts[each]],
-                {"OverSubscribe": "EXCLUSIVE" if partition.get("enable_job_exclusive") else None},
+                [node for member in members(partition) for node in hosts[member]],
+                {"OverSubscribe": over_subscribe(partition)},
             )
             for name, partition in self.config["partitions"].items()
         ]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gcp.config.schema import Config, Mount, Nodeset, Partition, TpuNodeset
+from slurm_gcp.config.schema import Config, Mount, Nodeset, Partition
 
 
 class Lacking(NamedTuple):
@@ -12,13 +12,12 @@ class Lacking(NamedTuple):
     harmless: str = ""
 
 
-# They set up the controller, login nodes, Google's images or TPU VMs.
+# They set up the controller, login nodes or Google's images.
 UNUSED: dict[type, frozenset[str]] = {
     Config: frozenset(
         {
             "accounting_storage_backup_host",
             "backup_controller_key_timeout",
-            "bucket_path",
             "cgroup_conf_tpl",
             "cloudsql_secret",
             "cluster_id",
@@ -37,23 +36,6 @@ UNUSED: dict[type, frozenset[str]] = {
         }
     ),
     Nodeset: frozenset({"instance_properties_json"}),
-    TpuNodeset: frozenset(
-        {
-            "accelerator_config",
-            "data_disks",
-            "docker_image",
-            "enable_public_ip",
-            "network_storage",
-            "node_type",
-            "preemptible",
-            "preserve_tpu",
-            "reserved",
-            "service_account",
-            "subnetwork",
-            "tf_version",
-            "zone",
-        }
-    ),
     Partition: frozenset({"partition_feature"}),
     Mount: frozenset({"client_install_runner", "mount_runner"}),
 }

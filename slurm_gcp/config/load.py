@@ -13,6 +13,7 @@ from slurm_gcp.config.layout import FILE_NAME, folder_of, read_tree
 from slurm_gcp.config.normalise import normalise
 from slurm_gcp.config.problem import IgnoredLimit, Problem, UnknownKey, UnknownLimit, dotted, quoted
 from slurm_gcp.config.schema import Config
+from slurm_gcp.config.tpu_nodesets import with_tpu_workers
 from slurm_gcp.config.yaml_file import Value
 from slurm_gcp.model.errors import ConfigError
 
@@ -67,6 +68,7 @@ def load(path: Path) -> tuple[Config, list[str]]:
             check_warm(nodeset, warnings)
         check_limits(config, warnings)
         check_budgets(config)
+        config = with_tpu_workers(config, warnings)
     except Problem as problem:
         raise ConfigError(_located(problem, root) + _likely_cause(problem, warnings)) from None
 

@@ -42,6 +42,11 @@ def managed_nodesets(config: Config) -> list[Nodeset]:
     return [nodeset for nodeset in config.nodeset.values() if not nodeset.gke_nodepool]
 
 
+def unusable_tpus(config: Config) -> list[TpuNodeset]:
+    """Return the TPU nodesets that can make no TPU. Slurm has their nodes all the same."""
+    return [tpus for name, tpus in config.nodeset_tpu.items() if name not in config.nodeset]
+
+
 def node_number(node: str) -> int:
     return int(node.rpartition("-")[2])
 

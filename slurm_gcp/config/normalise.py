@@ -49,6 +49,7 @@ def normalise(config: Config, folder: Path) -> Config:
         project=project,
         compute_endpoint=config.compute_endpoint and _api_root(config.compute_endpoint),
         billing_endpoint=_other_api_root(config, "billing_endpoint"),
+        tpu_endpoint=_other_api_root(config, "tpu_endpoint"),
         https_proxy=config.https_proxy and _proxy(config.https_proxy),
         nodeset={name: _nodeset(each, project) for name, each in config.nodeset.items()},
         partitions={name: _partition(each) for name, each in config.partitions.items()},

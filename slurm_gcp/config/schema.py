@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from slurm_gcp.model import tpu
 from slurm_gcp.model.months import month_of, start_of
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -103,6 +104,21 @@ class Nodeset(Settings, frozen=True, kw_only=True):
         """Whether its VMs wait in Compute Engine's flex-start queue."""
         return self.dws_flex.enabled and not self.dws_flex.use_bulk_insert
 
+    @property
+    def is_tpu(self) -> bool:
+        """Whether it stands for a `nodeset_tpu`, whose VMs are workers that the TPU API makes."""
+        return tpu.is_type_link(self.instance_template)
+
+    @property
+    def hosts_per_slice(self) -> int:
+        """Return how many of its nodes make one TPU slice, and so come and go together."""
+        kind = tpu.tpu_type(self.instance_template.rpartition("/")[2]) if self.is_tpu else None
+        return kind.workers if kind else 1
+
+    @property
+    def is_all_or_nothing(self) -> bool:
+        return self.launch_strategy == "all_or_nothing" or self.hosts_per_slice > 1
+
     def node_setting(self, key: str) -> str:
         """Return a value of `node_conf`, in whose keys Slurm ignores case."""
         return next((v for k, v in self.node_conf.items() if k.lower() == key.lower()), "")
@@ -117,11 +133,46 @@ class DynamicNodeset(Settings, frozen=True, kw_only=True):
     nodeset_feature: str
 
 
+class AcceleratorConfig(Settings, frozen=True, kw_only=True):
+    version: str | None = None
+    topology: str | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.version and self.topology)
+
+
+class ServiceAccount(Settings, frozen=True, kw_only=True):
+    email: str | None = None
+    scopes: tuple[str, ...] = ()
+
+
 class TpuNodeset(Settings, frozen=True, kw_only=True):
+    """The loader also lists one that can make TPUs under `nodeset`, and among its partitions'."""
+
     nodeset_name: str
     node_count_static: Count = 0
     node_count_dynamic_max: Count = 0
     node_conf: SlurmSettings = {}
+    zone: str | None = None
+    node_type: str | None = None
+    accelerator_config: AcceleratorConfig = AcceleratorConfig()
+    tf_version: str = "2.14.0"
+    runtime_version: str | None = None
+    preemptible: bool = False
+    reserved: bool = False
+    preserve_tpu: bool = False
+    subnetwork: str | None = None
+    enable_public_ip: bool = False
+    service_account: ServiceAccount = ServiceAccount()
+    data_disks: tuple[str, ...] = ()
+    docker_image: str | None = None
+    network_storage: tuple[Mount, ...] = ()
+    capacity_cooldown: Seconds = 300
+
+    @property
+    def runtime(self) -> str:
+        return self.runtime_version or f"tpu-vm-tf-{self.tf_version}"
 
     @property
     def size(self) -> int:
@@ -234,6 +285,7 @@ class Config(Settings, frozen=True, kw_only=True):
     enable_debug_logging: bool = False
     extra_logging_flags: dict[str, bool] = {}
     endpoint_versions: EndpointVersions = EndpointVersions()
+    bucket_path: str | None = None
     google_app_cred_path: str | None = None
     slurm_bin_dir: str | None = None
     slurm_log_dir: str = "/var/log/slurm"
@@ -258,6 +310,7 @@ class Config(Settings, frozen=True, kw_only=True):
 
     compute_endpoint: str | None = None
     billing_endpoint: str | None = None
+    tpu_endpoint: str | None = None
     https_proxy: str | None = None
     ca_bundle: str | None = None
     universe_domain: str = "googleapis.com"

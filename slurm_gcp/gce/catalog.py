@@ -10,6 +10,7 @@ import msgspec
 from more_itertools import sliced
 
 from slurm_gcp.gce.client import Client
+from slurm_gcp.model import tpu
 from slurm_gcp.model.cloud import (
     FutureReservation,
     Json,
@@ -41,6 +42,9 @@ class Catalog:
         self._known.clear()
 
     def template(self, link: str) -> Template:
+        if tpu.is_type_link(link):
+            return Template(link, {"machineType": last_segment(link)})
+
         def fetch() -> Template:
             parts = _parts(link.replace("/global/", "/"))
             where: Json = {"project": parts["projects"], "instanceTemplate": last_segment(link)}
@@ -67,7 +71,9 @@ class Catalog:
         )
 
     def machine_type(self, zone: str, name: str) -> MachineType:
-        """Raise NotFound if the zone does not offer it."""
+        """Raise NotFound if the zone does not offer it. A TPU's type gives one worker's size."""
+        if kind := tpu.tpu_type(name):
+            return MachineType(name, kind.vcpus, kind.memory_mb)
 
         def fetch() -> MachineType:
             return _machine(

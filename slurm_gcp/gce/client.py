@@ -98,6 +98,10 @@ class Client:
         _, request = self._method(method, beta)
         return self.send(method, request, parameters, within)
 
+    def require_writable(self, method: str) -> None:
+        if self._read_only:
+            raise ReadOnly(method)
+
     def service(self, document: Json) -> Any:
         """Return the client of an API. Its requests go through `send`."""
         # Given a connection, the client does not go looking for credentials.
@@ -238,8 +242,7 @@ class Client:
     def _completed(self, method: str, parameters: Json) -> Json:
         completed = {"project": self.project, **parameters}
         if methods.is_mutation(method):
-            if self._read_only:
-                raise ReadOnly(method)
+            self.require_writable(method)
             completed.setdefault("requestId", str(uuid.uuid4()))
         return completed
 

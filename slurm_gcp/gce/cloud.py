@@ -9,6 +9,7 @@ from slurm_gcp.gce.groups import Groups
 from slurm_gcp.gce.instances import Instances
 from slurm_gcp.gce.operations import Operations
 from slurm_gcp.gce.policies import Policies
+from slurm_gcp.gce.tpus import Tpus
 
 
 class Cloud:
@@ -29,3 +30,4 @@ class Cloud:
         self.fail_fast_instances = Instances(client.with_retry_seconds(min(retry_seconds, 4)))
         self.operations = Operations(client)
         self.policies = Policies(client)
+        self.tpus = Tpus(client, config)

@@ -75,7 +75,13 @@ _BY_WORDS: dict[str, type[CloudError]] = {
     r"failed to start due to preemption": Preempted,
     r"do(es)? not (currently )?have (available|enough|sufficient) (resources|capacity)": Stockout,
     r"requires reservation to be in READY state": Stockout,
+    r"no more capacity in the zone|Insufficient reserved capacity": Stockout,
+    r"while in state PREEMPTED": Preempted,
+    r"Quota limit '\w*TPU\w*' has been exceeded": QuotaExceeded,
 }
+# The TPU API's operations give a gRPC code. These are the HTTP statuses that they stand for.
+_STATUS_OF_GRPC = {3: 400, 5: 404, 6: 409, 7: 403, 9: 400, 11: 400, 16: 401}
+_RESOURCE_EXHAUSTED = 8
 _QUOTA = re.compile(r"Quota '?(\w+)'? exceeded\.?(?:\s+Limit: (\d+(?:\.\d+)?))?", re.IGNORECASE)
 _QUOTA_ZONE = re.compile(r"Limit: [\d.]+ in zone '?([a-z0-9-]+)")
 _ZONE = re.compile(r"zone(?:s/| '?)([a-z]+-[a-z]+\d+-[a-z0-9]+)")
@@ -125,6 +131,16 @@ def from_operation(operation: Json) -> CloudError | None:
     if any(_BY_CODE.get(_fold(entry.get("code", ""))) is Unexplained for entry in entries):
         status = 400  # The status may be the summary's, which says nothing about the cause.
     return most_urgent(_classify(entry.get("code", ""), entry, status) for entry in entries)
+
+
+def from_status(error: Json) -> CloudError:
+    """Classify the error of one of the TPU API's operations."""
+    number, words = error.get("code", 0), str(error.get("message", ""))
+    if number == _RESOURCE_EXHAUSTED:
+        code = "QUOTA_EXCEEDED" if "quota" in words.lower() else "RESOURCE_POOL_EXHAUSTED"
+        return _classify(code, error, 400)
+    status = _STATUS_OF_GRPC.get(number, 500)
+    return _classify("invalid" if status == 400 else "", error, status)
 
 
 def most_urgent(errors: Iterable[CloudError]) -> CloudError:

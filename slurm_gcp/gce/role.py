@@ -14,8 +14,8 @@ class Feature(NamedTuple):
     needed_by: Callable[[Nodeset, Template], object] | None = None
 
 
-def _on(resource: str, verbs: str) -> tuple[str, ...]:
-    return tuple(f"compute.{resource}.{verb}" for verb in verbs.split())
+def _on(resource: str, verbs: str, service: str = "compute") -> tuple[str, ...]:
+    return tuple(f"{service}.{resource}.{verb}" for verb in verbs.split())
 
 
 def _has_external_address(_: Nodeset, template: Template) -> bool:
@@ -86,6 +86,16 @@ FEATURES = (
             *_on("instanceTemplates", "create delete list"),
         ),
         lambda nodeset, template: nodeset.queues_for_capacity,
+    ),
+    # Compute Engine cannot be asked about these, so doctor's own check of TPUs tries them.
+    Feature(
+        "TPU nodesets",
+        (
+            *_on("nodes", "create delete get list start stop update", "tpu"),
+            *_on("operations", "get", "tpu"),
+            *_on("acceleratortypes", "get", "tpu"),
+            *_on("runtimeversions", "get", "tpu"),
+        ),
     ),
     Feature(
         "Opportunistic maintenance",

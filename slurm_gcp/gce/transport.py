@@ -28,6 +28,9 @@ UNTRUSTED = "untrusted"
 _LONGEST_TRACE = 20_000
 # A site's template may hold secrets in its metadata, and keys for its disks.
 _PRIVATE = re.compile(r'("(?:value|contents|rawKey|rsaEncryptedKey)":\s*)"[^"\\]*(?:\\.[^"\\]*)*"')
+# A TPU's metadata, and that of a group's member, is a map of plain text.
+_TEXT = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_PRIVATE_MAP = re.compile(rf'("metadata":\s*)\{{(?:\s*{_TEXT}:\s*{_TEXT},?)+\s*\}}')
 _LOCAL_NAMES = ("localhost", "metadata", "metadata.google.internal", "fd20:ce::254")
 # JSON holds no bare line break, so this can only be the status line of a batch's part.
 _REJECTED_PART = b"\nHTTP/1.1 401 "
@@ -180,4 +183,5 @@ class SignedConnection(Connection):
 
 
 def _for_trace(body: str) -> str:
+    body = _PRIVATE_MAP.sub(r'\1"(hidden)"', body)
     return _PRIVATE.sub(r'\1"(hidden)"', body)[:_LONGEST_TRACE]

@@ -187,7 +187,7 @@ def _admit_job(
     while count and (refusal := ledger.admit_all(owner, scope, nodes[:count], charge, pool)):
         first = first or refusal
         room = max(0, refusal.maximum - refusal.used) // charge[refusal.resource]
-        count = 0 if job else min(room, count - 1)
+        count = 0 if job or part.all_or_nothing else min(room, count - 1)
     if first is None:
         # The job is charged whole, so that no other takes the room that its other parts need.
         ledger.add_placeholders(entry for entry in others if entry.key not in known)

@@ -7,7 +7,7 @@ from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.limits import charging
 from slurm_gcp.policy import charges
-from slurm_gcp.provision import vms
+from slurm_gcp.provision import tpu_workers, vms
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
@@ -37,7 +37,9 @@ def rebuild_if_new(site: Site) -> None:
     listing = vms.in_zones(site, [zone for each in regions for zone in site.region_zones(each)])
     for error in listing.unreachable.values():
         raise error
-    ours = [each for each in listing.instances if vms.is_ours(site, each)]
+    # If the TPU API does not answer, the next sync counts its workers.
+    workers = tpu_workers.in_zones(site, tpu_workers.zones(site)).instances
+    ours = [vm for vm in (*listing.instances, *workers) if vms.is_ours(site, vm)]
     running = charging.entries(site, ours, site.state.usage.live())
     live = charging.with_queued(running, charging.queued_entries(site, requests, ()))
     with site.state.ledger(charges.maxima(site.config)) as ledger:

@@ -17,6 +17,7 @@ from slurm_gcp.model.cluster import Cooldown, Job
 from slurm_gcp.model.launch import Failure, Kept
 from slurm_gcp.model.slurm_texts import MAKING_ROOM
 from slurm_gcp.nodes import comments, cooldowns, service
+from slurm_gcp.policy import slices
 from slurm_gcp.policy.after_failure import impact, waits_for_room
 from slurm_gcp.site import Site
 
@@ -50,6 +51,12 @@ def plan(site: Site, refused: Mapping[int, int] | None = None) -> Waiting:
     pending, supply = demand.read(site, refused or {})
     by_id = {found.demand.job.id: found for found in pending}
     rulings, kept, in_the_way = room.plan((found.demand for found in pending), supply)
+    if slices.any_in(site.config):
+        # Room for part of a TPU slice is of no use.
+        rulings = [
+            ruling._replace(excluded=frozenset(slices.whole(site.config, ruling.excluded)))
+            for ruling in rulings
+        ]
     put_off, now = set(job_restrictions.too_deep(rulings)), clock.now()
     changes = (
         job_restrictions.change(ruling, *by_id[ruling.demand.job.id][1:], put_off, now)

@@ -1,17 +1,19 @@
 """What Compute Engine holds, as far as we care. Times are seconds since the epoch."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from slurm_gcp.model.errors import CloudError
+from slurm_gcp.model.labels import GROUP, SLICE
 
 Json = dict[str, Any]
 
 # A graceful shutdown keeps a VM in PENDING_STOP for up to an hour.
 _STOPPING = frozenset({"PENDING_STOP", "STOPPING", "DEPROVISIONING"})
-_STOPPED = _STOPPING | {"STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED"}
+_STOPPED = _STOPPING | {"STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED", "PREEMPTED"}
 
 
 def last_segment(link: str) -> str:
@@ -57,9 +59,27 @@ class Instance(Struct, frozen=True):
     maintenance: Maintenance | None = None
     # When Compute Engine will stop or delete it, if it has a lifetime.
     ends: float | None = None
+    # For a worker of a TPU: the TPU's name, and the nodes of all its workers.
+    tpu: str = ""
+    tpu_nodes: tuple[str, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    @property
+    def slice_id(self) -> tuple[str, str] | None:
+        """Return what the hosts of one TPU slice have in common: a zone, and a TPU or a group."""
+        name = self.labels.get(GROUP) if SLICE in self.labels else self.tpu
+        return (self.zone, name) if name else None
+
+    @property
+    def slice_nodes(self) -> tuple[str, ...]:
+        """Return the nodes whose VMs come and go with it, if it is a host of a TPU slice."""
+        ends = SLICE in self.labels and re.fullmatch(r"(\d{1,6})-(\d{1,6})", self.labels[SLICE])
+        if not ends:
+            return self.tpu_nodes
+        prefix = self.name.rpartition("-")[0]
+        return tuple(f"{prefix}-{number}" for number in range(int(ends[1]), int(ends[2]) + 1))
 
     @property
     def stopping(self) -> bool:

@@ -21,6 +21,10 @@ RESERVATION = "slurm_reservation"
 PLACEMENT = "slurm_placement"
 GROUP = "slurm_instance_group"
 GROUP_SCOPE = "slurm_instance_group_scope"
+# The numbers of the first and last node of a VM's slice, as in 4-7.
+SLICE = "slurm_slice"
+# When a TPU that had been stopped was started again.
+RESTARTED = "slurm_restarted"
 HOLD = "slurm_hold_until"
 # Digests of what the VM was made from.
 TEMPLATE = "slurm_template"

@@ -142,8 +142,9 @@ def _find(site: Site, seen: Sequence[tuple[Instance, Node]]) -> list[_Failed]:
         if vm.id not in known and not lives[vm.id].boot_failed
         if (failure := boots.failure_of(node, vm, lives[vm.id]))
     ]
-    preempted: set[str] = set()
-    for zone in {vm.zone for vm, *_ in failed if vm.stopped and vm.model == "SPOT"}:
+    preempted = {vm.id for vm, *_ in failed if vm.status == "PREEMPTED"}
+    spot = (vm for vm, *_ in failed if vm.stopped and vm.model == "SPOT" and not vm.tpu)
+    for zone in {vm.zone for vm in spot}:
         with suppress(CloudError):
             preempted |= site.cloud.operations.preempted(zone)
     back = _controller_back(site) if any(one.failure.is_silence for one in failed) else 0
@@ -223,6 +224,8 @@ def _tell_jobs(site: Site, failed: Sequence[_Failed]) -> dict[str, list[Job]]:
 
 
 def save_console(site: Site, vm: Instance) -> str | None:
+    if vm.tpu:
+        return None  # The TPU API gives no console.
     try:
         text = site.cloud.instances.console(vm, consoles.MAX_BYTES)
         return str(site.state.consoles.save(vm, text))

@@ -8,7 +8,7 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.nodes import service
-from slurm_gcp.policy import watchdog
+from slurm_gcp.policy import slices, watchdog
 from slurm_gcp.provision import vms
 from slurm_gcp.site import Site
 
@@ -42,7 +42,7 @@ def release(site: Site, nodes: Sequence[str]) -> Change:
 
 
 def _relabel(site: Site, nodes: Sequence[str], value: str | None) -> Change:
-    found, unknown = vms.of_nodes(site, nodes)
+    found, unknown = vms.of_nodes(site, slices.whole(site.config, nodes))
     ours = [each for each in found if vms.is_ours(site, each)]
     names = {each.name for each in ours}
     change = Change(failures=unknown)
@@ -52,7 +52,7 @@ def _relabel(site: Site, nodes: Sequence[str], value: str | None) -> Change:
         try:
             if value or labels.HOLD in instance.labels:
                 if not site.dry_run:
-                    site.cloud.instances.relabel(instance, {labels.HOLD: value})
+                    vms.relabel(site, instance, {labels.HOLD: value})
                     _tell_watchdog(site, instance, value)
                 change.nodes.append(instance.name)
         except CloudError as error:
@@ -62,5 +62,7 @@ def _relabel(site: Site, nodes: Sequence[str], value: str | None) -> Change:
 
 def _tell_watchdog(site: Site, vm: Instance, until: str | None) -> None:
     """A VM cannot read its own labels without a permission, but it can read its metadata."""
+    if vm.tpu:
+        return  # It has no watchdog.
     with site.best_effort(f"tell the watchdog of {vm.name} about the hold"):
         site.cloud.instances.set_metadata(vm, watchdog.HOLD_UNTIL, until)

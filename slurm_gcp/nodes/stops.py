@@ -13,7 +13,7 @@ from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.errors import CloudError, ConfigError
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.nodes import pauses
-from slurm_gcp.policy import boots
+from slurm_gcp.policy import boots, slices
 from slurm_gcp.provision.boot_metadata import boot_metadata
 from slurm_gcp.site import Site
 from slurm_gcp.state.boots import Image
@@ -65,7 +65,7 @@ def begin(site: Site, stop: Stop) -> None:
 def against_launch(site: Site, nodeset: str, nodes: Collection[str]) -> Stop | None:
     """Return the pause or stop that forbids VMs for these nodes. A trial gets past a stop."""
     stops = [stop for stop in site.state.stops.all() if stop.nodeset in (nodeset, EVERYWHERE)]
-    if stops and {*nodes} == {site.state.boots.image(nodeset).trial_node}:
+    if stops and {*nodes} == {*slices.of(site.config, site.state.boots.image(nodeset).trial_node)}:
         stops = [stop for stop in stops if stop.kind == "pause"]
     return stops[0] if stops else None
 
@@ -94,5 +94,6 @@ def _fingerprint(site: Site, nodeset: Nodeset) -> str:
         nodeset.subnetwork,
         nodeset.fallback,
         boot_metadata(site, nodeset, template),
+        *([site.config.nodeset_tpu[nodeset.nodeset_name]] if nodeset.is_tpu else []),
     )
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]

@@ -55,7 +55,7 @@ def siblings_to_take_down(
         if node in outcome.skipped:
             return True
         if node in outcome.made or node in outcome.queued:
-            return nodeset.launch_strategy == "all_or_nothing"
+            return nodeset.is_all_or_nothing
         # An older VM would tie the job to its zone again.
         return why.pinned and node_number(node) >= nodeset.node_count_static
 
@@ -123,7 +123,8 @@ def cooldowns(
     sizes = [why.size for why in causes if needs_cooldown(why) and why.scope == "nodeset"]
     failed = (node for node, why in failures.items() if why.scope != "node")
     candidates = [*(node for node in off if node not in failures), *failed] if causes else []
-    left_open = min(sizes) - 1 if sizes else len(candidates)
+    smaller = min(sizes, default=1) - 1
+    left_open = smaller - smaller % nodeset.hosts_per_slice if sizes else len(candidates)
     detour_until = min(until, now + DETOUR_SECONDS)
     wanted = [
         Cooldown("blocked", name, taken, until),
@@ -151,7 +152,9 @@ def next_start(
         return now + cooldown_seconds(nodeset)
     if not needs_cooldown(failure):
         return None
-    all_closed = failure.scope == "node" or (failure.scope == "nodeset" and failure.size == 1)
+    all_closed = failure.scope == "node" or (
+        failure.scope == "nodeset" and failure.size <= nodeset.hosts_per_slice
+    )
     return now if (elsewhere or all_closed) and not looping else now + cooldown_seconds(nodeset)
 
 

@@ -1,6 +1,6 @@
 """Whether a VM may be deleted, or a request for VMs cancelled. Pure."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -67,6 +67,21 @@ def objection(
         advice = " Use --force." if purpose is Purpose.BY_HAND else ""
         return Objection(f"it may have a job, since {view.silence}{advice}", is_failure=True)
     return _for_its_node(purpose, view)
+
+
+def for_whole_slices(
+    objections: Mapping[Instance, Objection | None],
+) -> dict[Instance, Objection | None]:
+    """To delete one host of a TPU slice is to delete them all, so each needs the others' leave."""
+    of_slice = {
+        vm.slice_id: why._replace(text=f"its slice stays for {vm.name}: {why.text}")
+        for vm, why in objections.items()
+        if why and vm.slice_id
+    }
+    return {
+        vm: why or of_slice.get(vm.slice_id) if vm.slice_id else why
+        for vm, why in objections.items()
+    }
 
 
 def request_objection(purpose: Purpose, nodes: Collection[Node]) -> Objection | None:

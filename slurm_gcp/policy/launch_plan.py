@@ -12,7 +12,7 @@ from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model import labels, slurm_texts
 from slurm_gcp.model.cloud import Placement
 from slurm_gcp.model.cluster import Job, JobsByNode
-from slurm_gcp.policy import charges, ownership
+from slurm_gcp.policy import charges, ownership, slices
 
 MOST_VMS_A_CALL = 5000
 # A larger group is worth the wait for a bulk insert, which makes all its VMs or none.
@@ -224,10 +224,13 @@ def jobs_nodes(
             for node in new:
                 unclaimed.pop(node, None)
             single_zone = len(here) > 1 and nodeset.zone_target_shape == "ANY_SINGLE_ZONE"
-            all_or_nothing = len(new) > 1 and nodeset.launch_strategy == "all_or_nothing"
+            all_or_nothing = len(new) > 1 and nodeset.is_all_or_nothing
             yield JobNodes(
                 job, new, all_or_nothing, single_zone, tuple(n for n in here if n not in wanted)
             )
+    if nodeset.hosts_per_slice > 1:
+        yield from (JobNodes(None, hosts, True) for hosts in slices.cut(nodeset, unclaimed))
+        return
     for rest in chunked(unclaimed, MOST_VMS_A_CALL):
         yield JobNodes(None, tuple(rest))
 
@@ -255,7 +258,7 @@ def _placements(
 
 
 def _by_policy(part: JobNodes, placements: Mapping[str, Placement]) -> list[JobNodes]:
-    if part.job:
+    if part.job or part.all_or_nothing:
         return [part]
     return [JobNodes(None, tuple(each)) for each in map_reduce(part.nodes, placements.get).values()]
 

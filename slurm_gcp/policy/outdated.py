@@ -27,6 +27,17 @@ _IN_THE_REQUEST = (
     "future_reservation",
     "dws_flex",
 )
+_IN_A_TPUS_REQUEST = (
+    "accelerator_config",
+    "tf_version",
+    "runtime_version",
+    "reserved",
+    "subnetwork",
+    "enable_public_ip",
+    "service_account",
+    "data_disks",
+    "docker_image",
+)
 # These reach a VM only through our startup script.
 _READ_AT_BOOT = (
     "network_storage",
@@ -67,6 +78,8 @@ def origin(
 ) -> Origin:
     """`reads_settings` is whether the VM's startup script is given our settings."""
     settings = _changed(nodeset, _IN_THE_REQUEST) | _changed(config, ["enable_shutdown_script"])
+    if nodeset.is_tpu:
+        settings |= _changed(config.nodeset_tpu[nodeset.nodeset_name], _IN_A_TPUS_REQUEST)
     if reads_settings:
         settings |= _changed(config, _READ_AT_BOOT)
         settings |= {f"nodeset.{k}": v for k, v in _changed(nodeset, _READ_AT_BOOT).items()}

@@ -15,7 +15,9 @@ _MANAGED = "slurmgcp-managed-"
 def is_ours(config: Config, controller: str, instance: Instance) -> bool:
     """VMs from Google's scripts name no controller, and are ours. Another controller's are not."""
     name = split_name(config.slurm_cluster_name, instance.name)
-    if name is None or name.nodeset in config.nodeset_dyn or name.nodeset in config.nodeset_tpu:
+    if name is None or name.nodeset in config.nodeset_dyn:
+        return False
+    if name.nodeset in config.nodeset_tpu and not (instance.tpu and name.nodeset in config.nodeset):
         return False
     nodeset = config.nodeset.get(name.nodeset)
     named = instance.labels.get(labels.CONTROLLER)

@@ -3,6 +3,7 @@
 Settings are never pasted into a script. Each is an item of its own, which the script reads as data.
 """
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
@@ -21,6 +22,7 @@ MAX_SCRIPT_BYTES = 256 * 1024
 _OUR_SCRIPTS = Path(str(files("slurm_gcp.templates")))
 NOTICE_SCRIPT = "slurm_gcp_notice_script"
 _SITE_SCRIPT = re.compile(r"slurm_gcp_script_\d+")
+_GOOGLES_SCRIPTS = Path("/slurm/scripts")
 _SLURMS_DEFAULT_PORT = "6817"
 _DEFAULT_MOUNTS = (
     Mount(remote_mount="/home", local_mount="/home"),
@@ -38,6 +40,14 @@ def boot_metadata(site: Site, nodeset: Nodeset, template: Template) -> dict[str,
     theirs = {item["key"] for item in items if item.get("value")}
     folder = Path(config.slurm_scripts_dir) if config.slurm_scripts_dir else None
     metadata = {}
+    tpus = config.nodeset_tpu.get(nodeset.nodeset_name)
+    if tpus and tpus.docker_image:
+        folder = folder or _GOOGLES_SCRIPTS
+        if not os.path.exists(folder / "startup.sh"):  # noqa: PTH110 (Path's can raise)
+            raise ConfigError(
+                f"nodeset_tpu.{tpus.nodeset_name}.docker_image needs Google's startup.sh, which is "
+                f"not in {folder}. Put it there, or remove docker_image and see docs/tpus.md."
+            )
     try:
         if folder and (folder / "startup.sh").exists():
             metadata["startup-script"] = _script(folder / "startup.sh")

@@ -60,13 +60,16 @@ def delete(
     result = Deletion()
     if not instances:
         return result
-    if views is None or seen_at is None or clock.monotonic() - seen_at > _FRESH_SECONDS:
-        views = ask_slurm(site, {vm.name for vm in instances}, purpose)
+    peers = {node for vm in instances for node in vm.slice_nodes}
+    if peers or views is None or seen_at is None or clock.monotonic() - seen_at > _FRESH_SECONDS:
+        views = ask_slurm(site, peers | {vm.name for vm in instances}, purpose)
         instances = _look_again(site, instances, result)
-    allowed, now = [], clock.now()
+    allowed, now, objections = [], clock.now(), {}
     for vm in instances:
         view, ours = views.get(vm.name, SlurmView()), vms.is_ours(site, vm)
-        if why := deletion.objection(purpose, vm, view, ours=ours, now=now):
+        objections[vm] = deletion.objection(purpose, vm, view, ours=ours, now=now)
+    for vm, why in deletion.for_whole_slices(objections).items():
+        if why:
             result.note(vm.name, why)
         else:
             allowed.append(vm)
@@ -127,15 +130,22 @@ def record(site: Site, result: Deletion, why: str = "") -> None:
 
 
 def _look_again(site: Site, instances: Collection[Instance], result: Deletion) -> list[Instance]:
-    """Return the VMs that still exist, as they are now. The rest go into the result."""
-    listing = site.cloud.instances.at((vm.zone, vm.name) for vm in instances)
+    """Return the VMs that still exist, as they are now, and the other hosts of their slices.
+
+    The VMs that are gone go into the result.
+    """
+    listing = vms.again(site, instances)
     current = {vm.id: vm for vm in listing.instances}
     for vm in instances:
         if vm.id not in current and vm.zone in listing.unreachable:
             result.failures[vm.name] = f"cannot look in {vm.zone}: {listing.unreachable[vm.zone]}"
         elif vm.id not in current:
             result.deleted.append(vm)
-    return [current[vm.id] for vm in instances if vm.id in current]
+    found = {vm.id: current[vm.id] for vm in instances if vm.id in current}
+    in_slices = {vm.slice_id for vm in found.values() if vm.slice_id}
+    return list(
+        (found | {key: vm for key, vm in current.items() if vm.slice_id in in_slices}).values()
+    )
 
 
 def _send(site: Site, instances: Collection[Instance], wait: float | None) -> dict[str, CloudError]:

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.model import tpu
 from slurm_gcp.model.cloud import Instance, Json, Operation
 from slurm_gcp.model.errors import AlreadyExists, CloudError, Forbidden, Invalid, Transient
 from slurm_gcp.model.offering import Offering
@@ -27,7 +28,8 @@ Observation = tuple[str, object]
 
 def can_probe(offering: Offering) -> bool:
     """Whether a plain bulk insert with a lifetime can make it."""
-    return offering.model in ("STANDARD", "SPOT") and not offering.reservation
+    is_tpu = tpu.is_type_link(offering.template.link) or tpu.chips_of(offering.machine_type)
+    return offering.model in ("STANDARD", "SPOT") and not (offering.reservation or is_tpu)
 
 
 class Probe:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.model.capacity_request import CapacityRequest
 from slurm_gcp.model.cloud import Instance, Json
 from slurm_gcp.model.errors import CloudError
@@ -24,6 +25,20 @@ class CreateResult:
     # VMs that were made but have stopped already, and that still hold their names.
     stopped: list[Instance] = field(default_factory=list)
     operation: str = ""
+
+
+def combined(parts: Collection[CreateResult]) -> CreateResult:
+    """Return the result of several calls as one."""
+    errors = [part.error for part in parts if part.error]
+    return CreateResult(
+        made=[vm for part in parts for vm in part.made],
+        error=most_urgent(errors) if errors else None,
+        may_follow=any(part.may_follow for part in parts),
+        unsure=any(part.unsure for part in parts),
+        queued=tuple(node for part in parts for node in part.queued),
+        stopped=[vm for part in parts for vm in part.stopped],
+        operation=next((part.operation for part in parts), ""),
+    )
 
 
 class Provisioner(Protocol):

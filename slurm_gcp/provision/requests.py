@@ -92,7 +92,7 @@ def group_template(request: CreateRequest, name: str, signature: str) -> Json:
     offering, nodeset = request.offering, request.nodeset
     membership = {label.GROUP: name, label.GROUP_SCOPE: request.location.partition("/")[0]}
     ours = instance_properties(
-        _identity(request), nodeset, offering.template, labels=_labels(request) | membership
+        _identity(request), nodeset, offering.template, labels=vm_labels(request) | membership
     )
     ours = with_fallback(ours, offering)
     required = {
@@ -149,7 +149,7 @@ def _properties(request: CreateRequest) -> Json:
         offering.template,
         placement=request.placement.name if request.placement else None,
         reservation=offering.reservation,
-        labels=_labels(request),
+        labels=vm_labels(request),
         run_seconds=request.run_seconds if nodeset.dws_flex.use_bulk_insert else None,
     )
     return with_fallback(properties, offering)
@@ -164,7 +164,7 @@ def _identity(request: CreateRequest) -> Identity:
     return request.identity
 
 
-def _labels(request: CreateRequest) -> dict[str, str]:
+def vm_labels(request: CreateRequest) -> dict[str, str]:
     """Add to the group's labels what was used."""
     offering = request.offering
     used = {label.MODEL: offering.model.lower()}

@@ -1,6 +1,6 @@
 """Finding our VMs."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from more_itertools import map_reduce
 
@@ -8,6 +8,7 @@ from slurm_gcp.model import labels
 from slurm_gcp.model.cloud import Instance, Listing
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.policy import ownership
+from slurm_gcp.provision import tpu_workers
 from slurm_gcp.site import Site
 
 # Each look-up counts against the rate quota. Past this many, listing the cluster is cheaper.
@@ -36,12 +37,46 @@ def named(
 
     `fail_fast` gives a silent zone only seconds, so that it does not hold up the others.
     """
+    workers = tpu_workers.named(site, names, zones)
+    others = [name for name in names if not is_tpu_node(site, name)]
+    return _joined(workers, _in_compute_engine(site, others, zones, fail_fast))
+
+
+def _in_compute_engine(
+    site: Site, names: Collection[str], zones: Sequence[str], fail_fast: bool
+) -> Listing:
     instances = site.cloud.fail_fast_instances if fail_fast else site.cloud.instances
     if len(names) * len(zones) <= _MOST_LOOKUPS:
         return instances.at((zone, name) for zone in zones for name in names)
     wanted, label = set(names), cluster_label(site)
     listing = site.listings.get((*zones, fail_fast), lambda: instances.in_zones(zones, label))
     return Listing([each for each in listing.instances if each.name in wanted], listing.unreachable)
+
+
+def is_tpu_node(site: Site, node: str) -> bool:
+    nodeset = site.config.nodeset.get(site.nodeset_name(node)) if site.config.nodeset_tpu else None
+    return nodeset is not None and nodeset.is_tpu
+
+
+def again(site: Site, instances: Collection[Instance]) -> Listing:
+    """Look up what now has the names of these VMs, and of the rest of their slices, there."""
+    places = {(vm.zone, name): vm for vm in instances for name in vm.slice_nodes or [vm.name]}
+    workers = tpu_workers.in_zones(site, {vm.zone for vm in instances if vm.tpu})
+    return _joined(
+        Listing(
+            [vm for vm in workers.instances if (vm.zone, vm.name) in places], workers.unreachable
+        ),
+        site.cloud.instances.at(place for place, vm in places.items() if not vm.tpu),
+    )
+
+
+def _joined(first: Listing, second: Listing) -> Listing:
+    return Listing(first.instances + second.instances, {**first.unreachable, **second.unreachable})
+
+
+def relabel(site: Site, vm: Instance, changes: Mapping[str, str | None]) -> None:
+    """Set labels, or with None remove them. The workers of a TPU share theirs."""
+    (site.cloud.tpus if vm.tpu else site.cloud.instances).relabel(vm, changes)
 
 
 def by_region(site: Site, nodes: Iterable[str]) -> dict[str | None, list[str]]:
@@ -54,7 +89,9 @@ def of_nodes(site: Site, nodes: Iterable[str]) -> tuple[list[Instance], dict[str
     """Find the VMs named like these nodes, and say for which nodes that could not be done."""
     found: list[Instance] = []
     unknown: dict[str, str] = {}
-    for region, names in by_region(site, nodes).items():
+    # Apart, so that the silence of one API casts no doubt on the other's VMs.
+    apart = map_reduce(nodes, lambda node: is_tpu_node(site, node)).values()
+    for region, names in (pair for some in apart for pair in by_region(site, some).items()):
         try:
             zones = site.region_zones(region) if region else _last_seen_in(site, set(names))
             listing = named(site, names, zones, fail_fast=True)
@@ -75,8 +112,8 @@ def _last_seen_in(site: Site, names: Collection[str]) -> list[str]:
 
 def still_there(site: Site, instances: Collection[Instance]) -> list[Instance]:
     """Return those of the VMs that are not known to be gone."""
-    if len(instances) <= _MOST_LOOKUPS:
-        listing = site.cloud.instances.at((vm.zone, vm.name) for vm in instances)
+    if len(instances) <= _MOST_LOOKUPS or any(vm.tpu for vm in instances):
+        listing = again(site, instances)
     else:
         listing = in_zones(site, {vm.zone for vm in instances})
     ids = {vm.id for vm in listing.instances}

@@ -10,7 +10,6 @@ from more_itertools import chunked, map_reduce
 
 from slurm_gcp import clock
 from slurm_gcp.fan_out import side_by_side
-from slurm_gcp.gce.errors import most_urgent
 from slurm_gcp.gce.policies import policy_body
 from slurm_gcp.limits.charging import scope_for
 from slurm_gcp.model import labels
@@ -22,10 +21,11 @@ from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import counted
 from slurm_gcp.policy.failover import Try
 from slurm_gcp.policy.launch_plan import Group, labels_for
+from slurm_gcp.provision import vms
 from slurm_gcp.provision.boot_metadata import boot_metadata, origin
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import Identity
-from slurm_gcp.provision.provisioner import CreateResult, Provisioner
+from slurm_gcp.provision.provisioner import CreateResult, Provisioner, combined
 from slurm_gcp.provision.provisioners import provisioner_for
 from slurm_gcp.provision.requests import CreateRequest
 from slurm_gcp.resume.placement_policies import PlacementPolicies
@@ -68,16 +68,7 @@ class Creator:
     def create(self, attempt: Try, payers: Payers, old_ids: Collection[str]) -> CreateResult:
         """Create the payers' nodes. `old_ids` are of the VMs that had those names before."""
         requests = self._requests(attempt, list(payers), old_ids)
-        parts = side_by_side(partial(self._send, payers), requests, _CALLS_AT_ONCE)
-        errors = [part.error for part in parts if part.error]
-        return CreateResult(
-            made=[vm for part in parts for vm in part.made],
-            error=most_urgent(errors) if errors else None,
-            may_follow=any(part.may_follow for part in parts),
-            unsure=any(part.unsure for part in parts),
-            queued=tuple(node for part in parts for node in part.queued),
-            stopped=[vm for part in parts for vm in part.stopped],
-        )
+        return combined(side_by_side(partial(self._send, payers), requests, _CALLS_AT_ONCE))
 
     @property
     def inserts_singly(self) -> bool:
@@ -185,7 +176,7 @@ class Creator:
         ).values():
             wanted = self._labels_of(payers[made[0].name])
             for vm in made if wanted != request.labels else ():
-                self.site.cloud.instances.relabel(vm, {**dict.fromkeys(request.labels), **wanted})
+                vms.relabel(self.site, vm, {**dict.fromkeys(request.labels), **wanted})
 
     def _count(self, request: CreateRequest, result: CreateResult, payers: Payers) -> None:
         site, nodeset = self.site, request.nodeset.nodeset_name

@@ -12,6 +12,7 @@ from more_itertools import map_reduce
 from slurm_gcp import clock
 from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.config.tpu_nodesets import fault
 from slurm_gcp.model.capacity_request import queued_nodes
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
@@ -61,7 +62,7 @@ def prepare(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> 
         why = f"Slurm has {hostlist.fold(nodes)}, which the configuration does not."
         return Failure(Cause.INVALID, f"{why} {disagreements.REGENERATE}", "node")
     if not isinstance(nodeset, Nodeset):
-        return Failure(Cause.INVALID, f"nodeset_tpu.{name}: TPU nodesets are not supported.")
+        return Failure(Cause.INVALID, f"nodeset_tpu.{name} makes no TPUs: {fault(nodeset)}")
     if stop := stops.against_launch(site, name, nodes):
         return Failure(Cause(stop.cause), stop.explanation)
     try:

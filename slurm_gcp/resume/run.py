@@ -16,13 +16,13 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.fan_out import as_finished, side_by_side
 from slurm_gcp.limits import admission, waiting
 from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.cluster import HOLDING_NODES, Job
+from slurm_gcp.model.cluster import HOLDING_NODES, Cooldown, Job
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.launch import Failure, Outcome, merged
 from slurm_gcp.model.text import clock_time
-from slurm_gcp.nodes import boot_failures, comments
+from slurm_gcp.nodes import boot_failures, comments, cooldowns
 from slurm_gcp.nodes.fail import fail_nodes
-from slurm_gcp.policy import after_failure, launch_plan
+from slurm_gcp.policy import after_failure, launch_plan, slices
 from slurm_gcp.policy.launch_plan import Group
 from slurm_gcp.provision.deadlines import Deadlines, InsertTimes
 from slurm_gcp.resume.launch import Launch
@@ -39,6 +39,7 @@ from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 
 _THREADS = 128
+_SLICES_REJOIN = 60
 _HOLDING_NODES = ",".join(HOLDING_NODES)
 
 
@@ -112,7 +113,10 @@ class _Round:
         }
         queued = {node for found in usable.values() for node in found.queued}
         for name, found in usable.items():
-            failures |= self._over_the_limits(found, nodes_by_nodeset[name], jobs)
+            split = self._split_slices(name, nodes_by_nodeset[name], jobs)
+            if whole := [node for node in nodes_by_nodeset[name] if node not in split]:
+                failures |= self._over_the_limits(found, whole, jobs)
+            failures |= split
         # No VM is made for a job that has already lost a node.
         siblings = after_failure.impact(failures, jobs).sibling_nodes
         skipped = {node for name in usable for node in nodes_by_nodeset[name] if node in siblings}
@@ -139,6 +143,19 @@ class _Round:
         # Whatever has finished is settled together, so that Slurm is called once for it.
         finished = as_finished(lambda task: task(), work, _THREADS)
         return merged([self._settle(merged(outcomes), jobs) for outcomes in finished])
+
+    def _split_slices(
+        self, nodeset: str, nodes: Sequence[str], jobs: Sequence[Job]
+    ) -> dict[str, Failure]:
+        site = self.site
+        refused = slices.refusals(site.config.nodeset[nodeset], nodes, jobs)
+        if refused and not site.dry_run:
+            # Or the next job would get what is left of these slices, while the rest powers down.
+            until = clock.now() + _SLICES_REJOIN
+            closed = Cooldown("detour", nodeset, slices.whole(site.config, refused), until)
+            with site.best_effort("keep jobs off the split slices"):
+                cooldowns.create(site, lambda _: [closed])
+        return refused
 
     def _over_the_limits(
         self, prepared: Prepared, nodes: Sequence[str], jobs: Sequence[Job]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from more_itertools import map_reduce
 
 from slurm_gcp.config.schema import Config, Nodeset
+from slurm_gcp.model import tpu
 from slurm_gcp.model.cloud import Json, MachineType, Template, last_segment, region_of
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import counted
@@ -48,6 +49,10 @@ def choose_shapes(config: Config, choices: Choices) -> dict[str, MachineShape]:
         require_machine_type(name)
     shapes = {}
     for link, users in map_reduce(config.nodeset.values(), lambda e: e.instance_template).items():
+        if users[0].is_tpu:
+            spot = config.nodeset_tpu[users[0].nodeset_name].preemptible
+            shapes[link] = MachineShape(last_segment(link), spot)
+            continue
         machine_type = _said(choices.machine_types, users) or _likely_type(config, users)
         model = _said(choices.models, users)
         shapes[link] = MachineShape(machine_type, model == "SPOT" if model else _likely_spot(users))
@@ -90,6 +95,8 @@ def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, MachineShape])
         cloud.add_subnetwork(region, name, project)
         yield f"subnetwork {name} in {region}"
     for link, shape in shapes.items():
+        if tpu.is_type_link(link):
+            continue
         _, project, scope, *rest = link.split("/")
         cloud.add_template(
             rest[-1],
@@ -202,6 +209,8 @@ def _likely_spot(users: list[Nodeset]) -> bool:
 
 
 def _natural_size(nodeset: Nodeset, machine_type: str) -> NodeSize:
+    if kind := tpu.tpu_type(machine_type):
+        return node_size(MachineType(kind.name, kind.vcpus, kind.memory_mb), Template("", {}))
     sold = catalogue.find_machine_type(machine_type)
     assert sold
     architecture = "ARM64" if sold.family in catalogue.ARM_FAMILIES else "X86_64"

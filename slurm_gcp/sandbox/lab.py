@@ -52,6 +52,7 @@ class Lab:
         inside = {
             "compute_endpoint": self.cloud.url,
             "billing_endpoint": self.cloud.url,
+            "tpu_endpoint": self.cloud.url,
             "google_app_cred_path": str(self.folder / "key.json"),
             "slurm_bin_dir": str(self._slurm_bin_dir),
             "slurm_log_dir": str(self.log_dir),

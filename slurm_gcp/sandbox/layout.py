@@ -46,7 +46,10 @@ def partitions(config: Config, timers: Timers) -> list[Partition]:
         # Waiting for capacity is what flex-start is for.
         if any(nodeset.dws_flex.enabled for nodeset in members):
             shortened.discard("ResumeTimeout")
-        exclusive = {"OverSubscribe": "EXCLUSIVE"} if partition.enable_job_exclusive else {}
+        hosts = min(nodeset.hosts_per_slice for nodeset in members)
+        whole = partition.enable_job_exclusive or partition.partition_nodeset_tpu or hosts > 1
+        exclusive = {"OverSubscribe": "EXCLUSIVE"} if whole else {}
+        exclusive |= {"MinNodes": str(hosts)} if hosts > 1 else {}
         names = [node for nodeset in members for node in node_names(config, nodeset)]
         made.append(Partition(name, names, {**exclusive, **conf, **dict.fromkeys(shortened)}))
     return sorted(made, key=lambda made: str(lookup(made.settings, "Default")).upper() != "YES")

@@ -5,8 +5,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from slurm_gcp.config.names import managed_nodesets
-from slurm_gcp.config.schema import CloudParameters, Config, Nodeset, Partition
+from slurm_gcp.config.names import managed_nodesets, unusable_tpus
+from slurm_gcp.config.schema import CloudParameters, Config, Nodeset, Partition, TpuNodeset
+from slurm_gcp.config.tpu_nodesets import without_tpu_workers
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.sandbox.cluster import LONGEST_NODE_NAME
 
@@ -48,7 +49,7 @@ def scale_down(
     scaled: list[str] = []
     left_out = [
         *(f"nodeset {name}: its nodes join by themselves" for name in site.nodeset_dyn),
-        *(f"nodeset {name}: TPUs are not emulated" for name in site.nodeset_tpu),
+        *(f"nodeset {tpus.nodeset_name}: it makes no TPUs" for tpus in unusable_tpus(site)),
         *(f"nodeset {n}: GKE makes its nodes" for n, e in site.nodeset.items() if e.gke_nodepool),
     ]
     nodesets = {}
@@ -56,6 +57,8 @@ def scale_down(
         name, size = nodeset.nodeset_name, min(nodeset.size, most_nodes)
         if not size:
             left_out.append(f"nodeset {name}: it has no nodes")
+        elif nodeset.hosts_per_slice > most_nodes:
+            left_out.append(f"nodeset {name}: one TPU slice has more than {most_nodes} nodes")
         elif len(f"{site.slurm_cluster_name}-{name}-{size - 1}") > LONGEST_NODE_NAME:
             left_out.append(f"nodeset {name}: node names here end at {LONGEST_NODE_NAME} letters")
         else:
@@ -69,6 +72,7 @@ def scale_down(
             partitions[name] = Partition(
                 partition_name=name,
                 partition_nodeset=members,
+                partition_nodeset_tpu=tuple(m for m in members if nodesets[m].is_tpu),
                 enable_job_exclusive=partition.enable_job_exclusive,
                 partition_conf=conf,
             )
@@ -77,13 +81,17 @@ def scale_down(
     if not nodesets:
         raise UsageError(" ".join(["No nodeset can be rehearsed.", *(f"{e}." for e in left_out)]))
     if not partitions:
-        partitions["all"] = Partition(partition_name="all", partition_nodeset=tuple(nodesets))
+        tpus = tuple(name for name, nodeset in nodesets.items() if nodeset.is_tpu)
+        partitions["all"] = Partition(
+            partition_name="all", partition_nodeset=tuple(nodesets), partition_nodeset_tpu=tpus
+        )
         scaled.append("no partition holds these nodesets, so they are in one named all")
 
     limited = {name: each for name, each in site.limits.partitions.items() if name in partitions}
     copy = Config(
         **{key: getattr(site, key) for key in _COPIED},
         nodeset=nodesets,
+        nodeset_tpu={name: _tpus(site, kept) for name, kept in nodesets.items() if kept.is_tpu},
         partitions=partitions,
         limits=replace(site.limits, partitions=limited),
         reclaim=replace(
@@ -116,6 +124,8 @@ def scale_down(
 
 def as_written(value: Any) -> Any:
     """Return settings as a YAML file would hold them."""
+    if isinstance(value, Config):
+        value = without_tpu_workers(value)
     if isinstance(value, Struct):
         return {key: as_written(each) for key, each in asdict(value).items() if each is not None}
     if isinstance(value, dict):
@@ -129,6 +139,10 @@ def _nodeset(nodeset: Nodeset, most: int, scaled: list[str], left_out: list[str]
     room = most - bool(nodeset.node_count_dynamic_max)
     static = min(nodeset.node_count_static, MOST_STATIC_NODES, room)
     dynamic = min(nodeset.node_count_dynamic_max, most - static)
+    if (hosts := nodeset.hosts_per_slice) > 1:
+        room = most - most % hosts
+        static = min(nodeset.node_count_static, hosts, room - hosts * bool(dynamic))
+        dynamic = min(nodeset.node_count_dynamic_max, room - static)
     changes = [
         f"{now} of {was:,} {kind}"
         for kind, now, was in (
@@ -147,6 +161,17 @@ def _nodeset(nodeset: Nodeset, most: int, scaled: list[str], left_out: list[str]
         node_count_dynamic_max=dynamic,
         node_conf=_kept(nodeset.node_conf, _NODE_KEYS, f"nodeset {name}", left_out),
         network_storage=(),
+    )
+
+
+def _tpus(site: Config, kept: Nodeset) -> TpuNodeset:
+    same = ("node_count_static", "node_count_dynamic_max", "node_conf", "capacity_cooldown")
+    return replace(
+        site.nodeset_tpu[kept.nodeset_name],
+        **{key: getattr(kept, key) for key in same},
+        network_storage=(),
+        # It needs Google's boot script, and no worker here runs one.
+        docker_image=None,
     )
 
 

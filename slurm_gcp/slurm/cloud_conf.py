@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurm_gcp.config.names import node_names
+from slurm_gcp.config.names import node_names, unusable_tpus
 from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.slurm import (
@@ -68,7 +68,7 @@ class Draft:
 
 
 def nodesets_with_nodes(config: Config) -> list[Nodeset | TpuNodeset]:
-    nodesets: list[Nodeset | TpuNodeset] = [*config.nodeset.values(), *config.nodeset_tpu.values()]
+    nodesets: list[Nodeset | TpuNodeset] = [*config.nodeset.values(), *unusable_tpus(config)]
     return [each for each in nodesets if each.size]
 
 

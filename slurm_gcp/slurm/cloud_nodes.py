@@ -39,6 +39,7 @@ PARTITION_KEYS_WE_SET = frozenset(
 _WHOLE_NODES = frozenset({"oversubscribe", "exclusive"})
 _GPUS = re.compile(r"gpu(?::(?!\d+$)([^:]+))?(?::(\d+))?")
 _SUSPEND_TIME, SUSPEND_TIMEOUT, RESUME_TIMEOUT = 300, 300, 300
+_TPU_RESUME_TIMEOUT = 600
 _LONGEST_TIMEOUT = 65533
 
 
@@ -178,9 +179,12 @@ def partition_line(
             "the site's own partitions. Name it otherwise."
         )
     members = [*partition.partition_nodeset, *partition.partition_nodeset_tpu]
-    members = [each for each in members if each in nodes]
+    members = [member for member in dict.fromkeys(members) if member in nodes]
     parameters = config.cloud_parameters
     queues = any(config.nodeset[each].dws_flex.enabled for each in partition.partition_nodeset)
+    hosts = {config.nodeset[member].hosts_per_slice for member in partition.partition_nodeset}
+    has_tpus = partition.partition_nodeset_tpu or max(hosts, default=1) > 1
+    usual_timeout = _TPU_RESUME_TIMEOUT if has_tpus else RESUME_TIMEOUT
     line = {
         "PartitionName": name,
         "Nodes": ",".join([*partition.site_nodes, *members, *partition.partition_nodeset_dyn]),
@@ -188,13 +192,15 @@ def partition_line(
         "SuspendTime": str(_SUSPEND_TIME),
         "SuspendTimeout": str(parameters.suspend_timeout or SUSPEND_TIMEOUT),
         "ResumeTimeout": str(
-            _LONGEST_TIMEOUT if queues else parameters.resume_timeout or RESUME_TIMEOUT
+            _LONGEST_TIMEOUT if queues else parameters.resume_timeout or usual_timeout
         ),
     }
     if members:
         lines = [*site_nodes, *(nodes[each] for each in members)]
         line |= job_defaults(list(map(_canonical, lines)), site_defaults, own)
-    if partition.enable_job_exclusive or partition.partition_nodeset_tpu:
+    if min(hosts, default=1) > 1 and not (partition.site_nodes or partition.partition_nodeset_dyn):
+        line["MinNodes"] = str(min(hosts))
+    if partition.enable_job_exclusive or has_tpus:
         line |= {"Exclusive": "NODE"} if version >= (26, 5) else {"OverSubscribe": "EXCLUSIVE"}
     if partition.power_down_on_idle is not None:
         line["PowerDownOnIdle"] = "YES" if partition.power_down_on_idle else "NO"

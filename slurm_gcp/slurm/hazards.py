@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
+from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of, unusable_tpus
 from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.slurm import conf_file, generated, hostlist, site_conf, suspension, switches
@@ -66,7 +66,7 @@ def hazards(config: Config, files: Files, version: Version) -> Iterator[Hazard]:
 
 def split_nodes(config: Config, conf: SlurmConf) -> tuple[dict[str, Line], dict[str, Line]]:
     """Return the nodes of our nodesets, and the site's own."""
-    nodesets: list[Nodeset | TpuNodeset] = [*config.nodeset.values(), *config.nodeset_tpu.values()]
+    nodesets: list[Nodeset | TpuNodeset] = [*config.nodeset.values(), *unusable_tpus(config)]
     ours = {name for nodeset in nodesets for name in node_names(config, nodeset)}
     defined = site_conf.nodes(conf)
     return (

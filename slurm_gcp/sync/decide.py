@@ -13,7 +13,7 @@ from slurm_gcp.model.cluster import SIGNAL_LINGERS, Node
 from slurm_gcp.nodes import pauses
 from slurm_gcp.policy import ownership
 from slurm_gcp.provision.in_flight import claimed
-from slurm_gcp.sync import rules
+from slurm_gcp.sync import rules, slice_facts
 from slurm_gcp.sync.rules import IN_ORDER, UNKNOWN, Action, NodeFacts, Rule
 from slurm_gcp.sync.snapshot import Snapshot
 
@@ -100,6 +100,7 @@ def _facts(
     recently = now - min(_JUST_DELETED, config.orphan_grace)
     just_deleted = {key for key, life in snapshot.usage.items() if (life.ended or 0) > recently}
     marks = {name: pauses.node_reason(why) for name, why in snapshot.closed_reasons.items()}
+    slice_of = slice_facts.by_node(config, snapshot)
 
     for name in {**snapshot.nodes, **snapshot.instances} if names is None else names:
         parts = split_name(cluster, name)
@@ -114,6 +115,8 @@ def _facts(
         life, held = lives.get(name), name in held_nodes
         mark = marks.get(nodeset) if marks and (node.off or node.going_down) else None
         mark = None if name in snapshot.trial_nodes else mark
+        its_slice = slice_of(name)
+        mark = mark or (slurm_texts.SLICE_SHORT if its_slice.marked else None)
         suspect_for = now - past.suspect_since.get(name, now)
         in_doubt = bool(snapshot.silent) and snapshot.may_hide_vm(config, name, life)
         yield NodeFacts(
@@ -154,6 +157,7 @@ def _facts(
             mark=slurm_texts.HELD if held else mark,
             mark_unknown=nodeset in snapshot.maybe_closed,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
+            slice=its_slice,
             window_closed=nodeset in snapshot.closed_windows,
         )
 

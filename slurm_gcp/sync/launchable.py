@@ -3,6 +3,7 @@
 from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.limits.spare_room import SpareRoom
+from slurm_gcp.policy import slices
 from slurm_gcp.site import Site
 from slurm_gcp.sync.snapshot import Snapshot
 
@@ -26,4 +27,6 @@ def startable(site: Site, snapshot: Snapshot, nodeset: Nodeset) -> set[str]:
     taken = {node for cooldown in snapshot.cooldowns for node in cooldown.nodes}
     taken |= snapshot.instances.keys() | snapshot.foreign_vms.keys() | snapshot.unlisted
     nodes = filter(None, map(snapshot.nodes.get, node_names(site.config, nodeset)))
-    return {node.name for node in nodes if node.off and not node.out_of_service} - taken
+    free = {node.name for node in nodes if node.off and not node.out_of_service} - taken
+    whole = (part for part in slices.cut(nodeset, free) if len(part) == nodeset.hosts_per_slice)
+    return {name for part in whole for name in part}

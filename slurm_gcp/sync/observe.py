@@ -7,14 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from slurm_gcp import clock
-from slurm_gcp.config.names import managed_nodesets, nodeset_of
+from slurm_gcp.config.names import managed_nodesets, nodeset_of, split_name
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Listing, region_of
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError
 from slurm_gcp.model.history import Attempt
 from slurm_gcp.model.text import some_of
 from slurm_gcp.nodes import cooldowns, pauses
-from slurm_gcp.provision import vms
+from slurm_gcp.policy import slices
+from slurm_gcp.provision import tpu_workers, vms
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
@@ -54,9 +55,9 @@ def observe(site: Site) -> Snapshot:
     snapshot.closed_reasons |= pauses.by_stops(site.config, stops)
     if site.state.database.trouble:
         snapshot.maybe_closed.update(site.config.nodeset)
-    snapshot.trial_nodes = {
-        site.state.boots.image(stop.nodeset).trial_node for stop in stops if stop.kind != "pause"
-    }
+    trials = (site.state.boots.image(stop.nodeset) for stop in stops if stop.kind != "pause")
+    snapshot.trial_nodes = set(slices.whole(site.config, (image.trial_node for image in trials)))
+    _tpus(site, snapshot)
     unlisted.find_former(site, snapshot)
     _confirm_missing(site, snapshot)
     _preemptions(site, snapshot)
@@ -78,7 +79,7 @@ def look_again(site: Site, snapshot: Snapshot, names: Collection[str]) -> Snapsh
         silent=set(snapshot.silent),
     )
     known = [vm for name in names for vm in snapshot.instances.get(name, ())]
-    _absorb(site, fresh, site.cloud.instances.at((vm.zone, vm.name) for vm in known))
+    _absorb(site, fresh, vms.again(site, known))
     missing = [name for name in names if all(vm.stopped for vm in fresh.instances.get(name, ()))]
     for region, some in vms.by_region(site, missing).items():
         if region:
@@ -130,6 +131,23 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
     snapshot.silent.update(snapshot.unreachable)
     _absorb(site, snapshot, vms.in_zones(site, zones))
     return zones
+
+
+def _tpus(site: Site, snapshot: Snapshot) -> None:
+    """List the TPUs' workers. If that fails, only their nodes are in doubt, and not the zone."""
+    zones = tpu_workers.zones(site)
+    if not zones:
+        return
+    listing = tpu_workers.in_zones(site, zones)
+    cluster = site.config.slurm_cluster_name
+    workers = [vm for vm in listing.instances if split_name(cluster, vm.name)]
+    _absorb(site, snapshot, Listing(workers, {}))
+    snapshot.preempted |= {vm.id for vm in workers if vm.status == "PREEMPTED"}
+    in_use = {vm.zone for vm in workers if vms.is_ours(site, vm)}
+    tpu_workers.remember_zones(site, in_use)
+    tpu_workers.forget_zones(site, zones - in_use - listing.unreachable.keys())
+    for zone, error in listing.unreachable.items():
+        unlisted.doubt_tpus(site, snapshot, zone, error)
 
 
 def _sweep(site: Site, snapshot: Snapshot) -> set[str]:

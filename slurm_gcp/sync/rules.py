@@ -42,6 +42,21 @@ class Action(Enum):
         return self.value in ("delete", "take_down", "fail_boot", "end_jobs", "release", "relaunch")
 
 
+class SliceFacts(NamedTuple):
+    """Of all the nodes of a TPU slice."""
+
+    # One has powered down or lost its VM.
+    broken: bool = False
+    in_use: bool = False
+    all_off: bool = True
+    # An administrator has taken one out of service.
+    marked: bool = False
+
+
+# For a node that is in no slice.
+ALONE = SliceFacts()
+
+
 class NodeFacts(Struct, frozen=True):
     name: str
     node: Node
@@ -78,6 +93,7 @@ class NodeFacts(Struct, frozen=True):
     mark_unknown: bool = False
     window_closed: bool = False
     in_maintenance: bool = False
+    slice: SliceFacts = ALONE
 
     @property
     def lost(self) -> bool:
@@ -142,6 +158,8 @@ RULES = (
          A.NONE, "suspend is deleting its VM"),
     Rule(lambda c: c.unwanted and (c.young or c.has_job),
          A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
+    Rule(lambda c: c.unwanted and c.slice.in_use,
+         A.WAIT, "it is powered down, but the rest of its TPU slice is not yet"),
     Rule(lambda c: c.unwanted,
          A.DELETE, "its VM outlived it"),
     Rule(lambda c: c.duplicate_is_surplus,
@@ -186,9 +204,11 @@ RULES = (
          A.RETIRE, "its reserved window has closed"),
     Rule(lambda c: c.node.down and c.node.up and not c.held and (c.stuck or c.node.marked_by_us),
          A.TAKE_DOWN, texts.DOWN_AND_IDLE),
+    Rule(lambda c: c.slice.broken and c.node.up and not c.held,
+         A.RETIRE, "its TPU slice has lost a node"),
 
     Rule(lambda c: c.mark and not (c.node.drained and c.node.reason == c.mark),
-         A.DRAIN, "its nodeset is closed, or its VM is held"),
+         A.DRAIN, "its nodeset is closed, its VM is held, or its TPU slice lacks a node"),
     Rule(lambda c: c.mark or (c.mark_unknown and c.node.drained),
          A.NONE, "it is kept out of scheduling"),
     Rule(lambda c: c.node.off and c.node.down and c.just_lost,
@@ -197,7 +217,7 @@ RULES = (
          A.RESTORE, "what took it down is over"),
     Rule(lambda c: c.node.drained and (c.node.marked_by_us or (c.node.off and not c.node.invalid)),
          A.UNDRAIN, "what kept it out of scheduling is over"),
-    Rule(lambda c: c.static and c.node.off and not (c.cooling or c.vm_unknown),
+    Rule(lambda c: c.static and c.node.off and c.slice.all_off and not (c.cooling or c.vm_unknown),
          A.POWER_UP, "it is a static node"),
     Rule(lambda c: c.node.off and "not_responding" in c.node.state,
          A.RESTORE, "Slurm would give it no job after a reconfigure, since it does not respond"),

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
-from slurm_gcp.config.names import managed_nodesets, nodeset_of
+from slurm_gcp.config.names import managed_nodesets, node_names, nodeset_of
+from slurm_gcp.model import tpu
 from slurm_gcp.model.capacity_request import queued_nodes
 from slurm_gcp.model.errors import CloudError, NotFound, SlurmError
 from slurm_gcp.policy import ownership
-from slurm_gcp.provision import vms
+from slurm_gcp.provision import tpu_workers, vms
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
@@ -60,16 +61,36 @@ def _list(old: Site, settings: Settings, snapshot: Snapshot, listed: Collection[
     except CloudError as error:
         former.error = str(error)
     listing = vms.in_zones(old, zones)
-    others = (vm for vm in listing.instances if vm.id not in listed)
+    tpus = tpu_workers.in_zones(
+        old, {zone for n in nodesets if n.is_tpu for zone in n.zone_policy_allow}
+    )
+    others = (vm for vm in (*listing.instances, *tpus.instances) if vm.id not in listed)
     for vm in others:
         if vms.is_ours(old, vm):
             former.instances.append(vm)
         elif vm.created < settings.ended and ownership.is_ours(old.config, old.controller, vm):
             former.unproven.append(vm)
-    for why in listing.unreachable.values():
+    for why in (*tpus.unreachable.values(), *listing.unreachable.values()):
         # A project that has been deleted has no VMs.
         former.error = None if isinstance(why, NotFound) else str(why)
     return former
+
+
+def doubt_tpus(site: Site, snapshot: Snapshot, zone: str, error: CloudError) -> None:
+    """The TPU API did not answer, so any node of the zone's TPUs may have its worker."""
+    nodesets = [n for n in site.config.nodeset.values() if n.is_tpu and zone in n.zone_policy_allow]
+    names = {name for nodeset in nodesets for name in node_names(site.config, nodeset)}
+    known = {
+        key: life.node
+        for key, life in snapshot.usage.items()
+        if life.zone == zone and tpu.tpu_type(life.machine_type)
+    }
+    snapshot.unlisted |= names.union(known.values())
+    _keep_records(snapshot, known)
+    # A site that lists TPUs and never uses them need not enable the API. Doctor says so.
+    in_use = any(not snapshot.nodes[name].off for name in names & snapshot.nodes.keys())
+    if known or in_use or any(nodeset.node_count_static for nodeset in nodesets):
+        snapshot.gaps.append(f"the TPUs of {zone}: {error}")
 
 
 def doubt_mass_loss(site: Site, snapshot: Snapshot) -> None:

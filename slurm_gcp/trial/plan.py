@@ -32,6 +32,8 @@ def plan(site: Site, nodeset: Nodeset) -> Iterator[Trial]:
     try:
         if not nodeset.node_count_dynamic_max:
             raise Closed("it has only static nodes, which stay up")
+        if nodeset.hosts_per_slice > 1:
+            raise Closed("its smallest launch is a whole TPU slice; submit a job to try it")
         if stop := site.state.stops.on(nodeset.nodeset_name):
             raise Closed(stop.explanation)
         offerings = Offerings(site, nodeset)

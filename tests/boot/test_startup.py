@@ -149,3 +149,11 @@ def test_the_scripts_pass_shellcheck():
     shellcheck = Path(sysconfig.get_path("scripts"), "shellcheck")
     done = subprocess.run([shellcheck, *scripts], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_tpu_worker_finds_its_name_and_runs_the_sites_scripts_first(lone):
+    machine = lone({"10-install": 'echo "installing on $SLURMD_NODENAME"'})
+    names = "WORKER_0:c-t-4;WORKER_1:c-t-5;WORKER_10:c-t-14"
+    machine.metadata.set_attributes({"slurm_names": names, "tpu-env": "ZONE: 'z'\nWORKER_ID: '1'"})
+    _, console = machine.boot()
+    assert "installing on c-t-5\n" in console and "finding the controller" not in console

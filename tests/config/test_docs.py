@@ -28,7 +28,6 @@ SECTIONS = {
 PLACES = {
     "Top level": schema.Config,
     "Nodeset": schema.Nodeset,
-    "TPU nodeset": schema.TpuNodeset,
     "Partition": schema.Partition,
     "Mount": schema.Mount,
 }

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from slurm_gcp.gce import tpus
 from slurm_gcp.gce.methods import METHODS
+from slurm_gcp.sandbox.emulator import tpus as emulated_tpus
 from slurm_gcp.sandbox.emulator.methods import permission_for
 
 
@@ -24,6 +26,10 @@ def test_it_covers_every_method_that_is_called(role):
     needed = {permission_for(name) for name in METHODS if not name.endswith("testIamPermissions")}
     assert needed <= set(role)
     assert len(role) == len(set(role))
+
+
+def test_it_covers_every_method_of_the_tpu_api(role):
+    assert {emulated_tpus.permission_for(f"tpu.{name}") for name in tpus.METHODS} <= set(role)
 
 
 def test_it_lets_doctor_ask_about_permissions(role):

@@ -199,7 +199,7 @@ def provide(cloud, name, nodeset):
 
 
 @pytest.mark.parametrize("sample", ["terraform-6.yaml", "terraform-newest.yaml"])
-def test_every_nodeset_of_a_sample_works_but_the_tpus(world, sample):
+def test_every_nodeset_of_a_sample_works(world, sample):
     config = yaml.safe_load((SAMPLES / sample).read_text())
     cluster = config["slurm_cluster_name"]
     for name, nodeset in config["nodeset"].items():
@@ -210,12 +210,17 @@ def test_every_nodeset_of_a_sample_works_but_the_tpus(world, sample):
     assert world.cloud.names() == nodes
 
     (tpu,) = config["nodeset_tpu"]
-    result = world.resume(f"{cluster}-{tpu}-0")
-    assert result.status == 1
-    assert f"{tpu}: TPU nodesets are not supported" in result.err
+    (world.folder / "startup.sh").write_text("start the container")
+    world.configure(config | {"slurm_scripts_dir": str(world.folder)})
+    nodes.append(f"{cluster}-{tpu}-0")
+    resumed(world, nodes[-1])
+    (made,) = world.cloud.tpus()
+    assert made["metadata"]["slurm_docker_image"] == config["nodeset_tpu"][tpu]["docker_image"]
+    assert made["metadata"]["slurm_bucket_path"] == config["bucket_path"]
+    assert made["metadata"]["startup-script"] == "start the container"
 
     assert world.cli("suspend", ",".join(nodes)).status == 0
-    assert not world.cloud.names()
+    assert not (world.cloud.names() or world.cloud.tpus())
     assert world.cli("teardown", "--yes", "--json").json["found"]["policies"]
     assert not (world.cloud.policies() or world.cloud.groups())
     assert len(world.cloud.templates()) == len(config["nodeset"]) + 1

@@ -211,7 +211,7 @@ def test_a_gpu_job_runs_on_a_copy_of_a_site(slurm_install, sample, nodeset, part
     status, out, err = finished("sandbox", "run", *site, "--", "sh", "-c", job)
     assert (status, out) == (7, "0,1\n"), err
     assert f"template of nodeset {nodeset}: a2-highgpu-2g" in err
-    assert "TPUs are not emulated" in err
+    assert "its nodes join by themselves" in err
 
 
 @pytest.mark.cluster

@@ -50,7 +50,8 @@ def test_every_nodeset_of_a_sample_gets_a_vm(name):
         assert (written.nodeset, written.partitions) == (config.nodeset, config.partitions)
         assert not warnings
         resume(environment, ",".join(nodes))
-        assert environment.cloud.names() == nodes
+        tpus = [tpu["name"].rpartition("/")[2] for tpu in environment.cloud.tpus()]
+        assert sorted([*environment.cloud.names(), *tpus]) == nodes
     assert not environment.folder.exists()
 
 
@@ -59,7 +60,7 @@ def test_it_says_what_it_scaled_and_what_it_left_out():
     assert max(each.size for each in config.nodeset.values()) == 8
     assert "nodeset spotnodeset has 8 of 5,000 dynamic nodes" in scaled
     assert "nodeset a4xnodeset has 2 of 36 static nodes" in scaled
-    for thing in ("tpunodeset", "guestnodeset", "partition tpu", "prolog_scripts"):
+    for thing in ("guestnodeset", "prolog_scripts"):
         assert thing in " ".join(left_out)
 
 

@@ -418,6 +418,7 @@ def test_sync_reads_a_note_that_another_release_wrote(sim, note):
             r"provision/(probe|bulk_insert|flex_start)",
         ),
         (r"\.instances\.insert\(", r"provision/single_insert"),
+        (r"tpus\.(create|start|stop|delete)\b", r"provision/tpu_api"),
         (r"\b(provisioner|way)\.(delete|cancel)\(", r"provision/delete"),
         (r'set_state\(.*"(DOWN|POWER_DOWN_FORCE)"', r"nodes/(take_down|service)"),
         (r"slurm\.(set_state|set_start|requeue|update_jobs|set_admin_comment)\(", r"nodes/\w+"),

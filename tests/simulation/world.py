@@ -11,7 +11,7 @@ from slurm_gcp.cli.main import execute
 from slurm_gcp.cli.start import Start
 from slurm_gcp.sandbox.cluster import Nodes, Partition
 from slurm_gcp.slurm import hostlist
-from tests.harness import World
+from tests.harness import World, members, over_subscribe
 from tests.simulation import host
 from tests.simulation.clock import EPOCH, Clock
 from tests.simulation.network import Network
@@ -68,7 +68,7 @@ class Simulation(World):
         calls are only written down, in `cluster.hook_calls`.
         """
         nodes, hosts, static = list(more_nodes), {}, []
-        for weight, (name, nodeset) in enumerate(self.config["nodeset"].items(), 1):
+        for weight, (name, nodeset) in enumerate(self.nodesets().items(), 1):
             fixed = nodeset.get("node_count_static", 0)
             count = fixed + nodeset["node_count_dynamic_max"]
             hosts[name] = [f"c-{name}-{index}" for index in range(count)]
@@ -77,9 +77,8 @@ class Simulation(World):
         partitions = [
             Partition(
                 name,
-                [node for nodeset in partition["partition_nodeset"] for node in hosts[nodeset]],
-                {"OverSubscribe": "EXCLUSIVE" if partition.get("enable_job_exclusive") else None}
-                | partition.get("partition_conf", {}),
+                [node for nodeset in members(partition) for node in hosts[nodeset]],
+                {"OverSubscribe": over_subscribe(partition)} | partition.get("partition_conf", {}),
             )
             for name, partition in self.config["partitions"].items()
         ]

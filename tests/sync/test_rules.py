@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
-from slurm_gcp.sync.rules import IN_ORDER, RULES, UNKNOWN, Action, NodeFacts, decide
+from slurm_gcp.sync.rules import IN_ORDER, RULES, UNKNOWN, Action, NodeFacts, SliceFacts, decide
 
 VM = Instance("c-n-0", "1", "us-central1-a", "RUNNING", 0, {})
 GOING = ("PENDING_STOP", "STOPPING")
@@ -36,6 +36,7 @@ KNOWLEDGE = (
     {"mark_unknown": True},
     {"window_closed": True},
     {"in_maintenance": True},
+    {"slice": SliceFacts(broken=True, in_use=True, all_off=False)},
 )
 HANDS_OFF = (Action.NONE, Action.WAIT)
 

@@ -33,7 +33,7 @@ def examine_project(site: Site) -> tuple[list[Finding], list[NodesetExam]]:
     others, ours = partition(lambda vm: vms.is_ours(site, vm), listing.instances)
     silent = {zone: why for zone, why in listing.unreachable.items() if isinstance(why, Transient)}
     running = Listing(list(ours), silent)
-    exams = [NodesetExam(site, nodeset, running) for nodeset in nodesets]
+    exams = [NodesetExam(site, nodeset, running) for nodeset in nodesets if not nodeset.is_tpu]
     with ThreadPoolExecutor(_NODESETS_AT_ONCE) as pool:
         for found in pool.map(lambda exam: list(exam.findings()), exams):
             findings += found

@@ -9,6 +9,7 @@ from more_itertools import unique_everseen
 
 from slurm_gcp import clock
 from slurm_gcp.config.problem import IgnoredLimit
+from slurm_gcp.config.tpu_nodesets import UNUSABLE
 from slurm_gcp.nodes import disagreements
 from slurm_gcp.report.doctor import (
     address,
@@ -19,6 +20,7 @@ from slurm_gcp.report.doctor import (
     memory,
     money,
     nodes,
+    tpus,
 )
 from slurm_gcp.report.doctor.finding import Check, Finding, any_failed
 from slurm_gcp.report.doctor.project import examine_project
@@ -48,7 +50,7 @@ def examine(site: Site, config_file: Path, warnings: Sequence[str]) -> list[Find
         findings += memory.memory(site, clock.now())
     findings += [*in_slurm.result(), *address.controller_address(config, conf)]
     findings += [*money.budgets(site), *money.named_accounts(site)] if conf_is_sound else []
-    findings += cloud_findings
+    findings += [*cloud_findings, *tpus.findings(site)]
     if slurm.held and (left := disagreements.left(site, slurm.held.states.values())):
         check = Check("nodes", hostlist.fold([node.name for node in left]))
         words = "Slurm has these nodes, and the configuration does not."
@@ -71,16 +73,13 @@ def _each_fault_once(findings: Sequence[Finding]) -> list[Finding]:
 
 def _configuration(site: Site, config_file: Path, warnings: Sequence[str]) -> Iterator[Finding]:
     check = Check("config", config_file.name)
+    # The check of the TPUs fails over those.
+    warnings = [warning for warning in warnings if f": {UNUSABLE}: " not in warning]
     for warning in warnings:
         finding = check.failed if isinstance(warning, IgnoredLimit) else check.warning
         yield finding(warning, "Correct that line; docs/configuration.md has every key.")
     if not warnings:
         yield check.ok(str(config_file))
-    for name in site.config.nodeset_tpu:
-        yield Check("tpu", name).failed(
-            "TPU nodesets are not supported, so a resume refuses these nodes.",
-            f"Remove nodeset_tpu.{name}, and take it out of its partitions.",
-        )
 
 
 def _as_slurm_user(site: Site, config_file: Path, *, with_hooks: bool) -> Iterator[Finding]:

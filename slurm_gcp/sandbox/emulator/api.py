@@ -12,16 +12,18 @@ import msgspec
 from slurm_gcp.sandbox.emulator import batch, billing, credentials, errors, methods
 from slurm_gcp.sandbox.emulator.billing import Billing
 from slurm_gcp.sandbox.emulator.cloud import Cloud
-from slurm_gcp.sandbox.emulator.discovery import document
+from slurm_gcp.sandbox.emulator.discovery import document, tpu_document
 from slurm_gcp.sandbox.emulator.errors import ApiError
 from slurm_gcp.sandbox.emulator.faults import Fault, FaultName, Faults
 from slurm_gcp.sandbox.emulator.masks import apply_mask, parse_mask
 from slurm_gcp.sandbox.emulator.messages import Answer, HttpRequest
+from slurm_gcp.sandbox.emulator.tpus import Tpus
 from slurm_gcp.sandbox.emulator.wire import LINK_ROOT, Json, Request, merge_patch
 
 TOKEN_PATH = "/token"
 LOGIN_PATH = "/login"
 METHOD_PATH = re.compile(r"/compute/(v1|beta)/(.+)")
+TPU_PATH = re.compile(r"/v2/(projects/[^/]+/locations/.+)")
 BATCH_PATH = re.compile(r"/batch/compute/(v1|beta)")
 # A string that is a link, as opposed to one that quotes a link.
 V1_LINK = re.compile(rb'"(?<!\\")' + re.escape(LINK_ROOT).encode())
@@ -56,6 +58,9 @@ class Api:
     tokens: set[str] = field(default_factory=set)
     expired: set[str] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        self.tpus = Tpus(self.cloud)
+
     def answer(self, http: HttpRequest) -> Answer | None:
         time.sleep(self.cloud.switches.latency)
         path = http.target.partition("?")[0]
@@ -68,6 +73,8 @@ class Api:
             return credentials.impersonate(http, self.cloud.allows(credentials.IMPERSONATION))
         if path == billing.PATH:
             return self._skus(http)
+        if tpu := TPU_PATH.fullmatch(unquote(path)):
+            return self._tpu(http, re.sub(r":(\w+)$", r"/\1", tpu[1]))
         if BATCH_PATH.fullmatch(path):
             return self._despite(self.faults.take("batch"), "batch", lambda: self._batch(http))
         return self._call(http, batched=False)
@@ -81,6 +88,28 @@ class Api:
             return Answer.of(self.billing.page(query))
 
         return self._despite(self.faults.take("skus.list"), "skus.list", serve)
+
+    def _tpu(self, http: HttpRequest, path: str) -> Answer | None:
+        known, query = tpu_document(), dict(parse_qsl(urlsplit(http.target).query))
+        try:
+            spec, params = known.route(http.verb, path)
+            sent = _decoded(http.body)
+        except ApiError as error:
+            return Answer.refusing(error)
+        method = spec["id"].replace("projects.locations.", "")
+        self.calls.append(Call(method, "v2", query | params, sent, batched=False))
+        fault = self.faults.take(method, http.verb != "GET")
+
+        def serve() -> Answer:
+            self._authenticate(http)
+            known.check_parameters(spec, query, dated=True)
+            body = known.parse(sent, spec["request"], "node") if "request" in spec else None
+            with self.cloud.clock.transaction():
+                fails = fault == "operation_error"
+                content = self.tpus.serve(method, path, query, merge_patch({}, body or {}), fails)
+            return Answer.of(content)
+
+        return self._despite(fault, method, serve)
 
     def _batch(self, http: HttpRequest) -> Answer | None:
         answers = [(key, self._call(part, batched=True)) for key, part in batch.split(http)]
@@ -183,9 +212,12 @@ def _read(http: HttpRequest, batched: bool) -> tuple[Json, str, Call]:
     if verb == "GET" and content:
         query, content = dict(parse_qsl(content.decode(errors="replace"))) | query, b""
     spec, params = document(match[1]).route(verb, match[2])
+    method = spec["id"].removeprefix("compute.")
+    return spec, match[2], Call(method, match[1], query | params, _decoded(content), batched)
+
+
+def _decoded(content: bytes) -> Any:
     try:
-        body = msgspec.json.decode(content) if content else None
+        return msgspec.json.decode(content) if content else None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ApiError(400, "parseError", f"Invalid JSON payload received. {error}") from None
-    method = spec["id"].removeprefix("compute.")
-    return spec, match[2], Call(method, match[1], query | params, body, batched)

@@ -151,6 +151,17 @@ def document(version: str) -> Document:
     return Document(json.loads(get_static_doc("compute", version), object_hook=_without_prose))
 
 
+@cache
+def tpu_document() -> Document:
+    """Its resources are nested, and its paths spelt out only in `flatPath`."""
+    content = json.loads(get_static_doc("tpu", "v2"), object_hook=_without_prose)
+    resources = content["resources"]["projects"]["resources"]["locations"]["resources"]
+    for resource in resources.values():
+        for method in resource["methods"].values():
+            method["path"] = method["flatPath"].removeprefix("v2/").replace(":", "/")
+    return Document(content | {"resources": resources})
+
+
 def parse_as(schema_name: str, value: Json) -> Json:
     """Check what a test arranges as strictly as what a client sends."""
     try:

@@ -15,6 +15,7 @@ from slurm_gcp.sandbox.emulator.cloud import HOME_REGION, Cloud, Vm
 from slurm_gcp.sandbox.emulator.faults import Fault, FaultName
 from slurm_gcp.sandbox.emulator.server import Server
 from slurm_gcp.sandbox.emulator.switches import Switches
+from slurm_gcp.sandbox.emulator.tpus import Tpu
 from slurm_gcp.sandbox.emulator.wire import Json, name_of, utc_time
 
 Listener = Callable[[Json], object]
@@ -168,8 +169,12 @@ class Emulator(Arranging):
     # Events
 
     def preempt(self, name: str) -> None:
+        """Take back a VM, or the TPU of which it is a worker."""
         with self._transaction():
-            lifecycle.terminate(self._cloud, self._vm(name), "compute.instances.preempted")
+            if tpu := self._tpu(name):
+                self._api.tpus.halt(tpu, "PREEMPTED")
+            else:
+                lifecycle.terminate(self._cloud, self._vm(name), "compute.instances.preempted")
 
     def stop(self, name: str) -> None:
         with self._transaction():
@@ -214,6 +219,32 @@ class Emulator(Arranging):
         topology = {"block": block, "subblock": subblock, "host": host}
         place = {"physicalHost": f"/{block}/{subblock}/{host}", "physicalHostTopology": topology}
         self._set_resource_status(name, place)
+
+    # TPUs. `exhaust` counts their workers, and takes a type such as v3-32 for a machine type.
+
+    def add_tpu(self, name: str, zone: str, *, age: float = 0, **fields: object) -> None:
+        """Add a TPU that is ready. The keywords are its fields, as the API names them."""
+        with self._transaction():
+            path = f"projects/{self.project}/locations/{zone}/nodes/{name}"
+            self._api.tpus.start(self._api.tpus.add(path, fields, age))
+
+    def halt_tpu(self, worker: str, state: str) -> None:
+        """Leave a TPU in a state such as STOPPED or TERMINATED."""
+        with self._transaction():
+            tpu = self._tpu(worker)
+            if tpu is None:
+                raise LookupError(f"No TPU has a worker named {worker}")
+            self._api.tpus.halt(tpu, state)
+
+    def set_tpu_quota(self, zone: str, workers: int) -> None:
+        self._api.tpus.quotas[zone] = workers
+
+    def tpus(self) -> list[Json]:
+        with self._transaction():
+            return [tpu.resource for _, tpu in sorted(self._api.tpus.by_path.items())]
+
+    def _tpu(self, worker: str) -> Tpu | None:
+        return next((tpu for tpu in self._api.tpus.by_path.values() if worker in tpu.hosts), None)
 
     # Faults
 

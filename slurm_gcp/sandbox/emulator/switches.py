@@ -44,6 +44,10 @@ class Switches:
     refuses_unsold_models: bool = False  # such as flex-start with no GPU, or a standard A4
     v1_takes_named_resize_requests: bool = True
 
+    # TPUs
+    tpu_quota_in_operation: bool = False  # rather than an HTTP 429
+    failed_tpu_stays: bool = False  # one that met a stockout keeps its name until it is deleted
+
     # Operations
     repeated_request_runs_again: bool = False  # rather than returning the original operation
     first_status: Literal["PENDING", "RUNNING", "DONE"] = "RUNNING"  # DONE only once it is

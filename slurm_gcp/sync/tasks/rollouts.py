@@ -11,7 +11,7 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.limits.spare_room import SpareRoom
 from slurm_gcp.model.slurm_texts import REPLACING
 from slurm_gcp.nodes import service
-from slurm_gcp.policy import ownership, rollout
+from slurm_gcp.policy import ownership, rollout, slices
 from slurm_gcp.policy.rollout import Member, Moves, Rollout
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
@@ -62,7 +62,8 @@ def _due(site: Site, snapshot: Snapshot, nodeset: Nodeset, current: Rollout) -> 
             due[name] = differing[name]
         elif snapshot.now - vm.created > (nodeset.max_vm_age or math.inf):
             due[name] = "it is older than max_vm_age"
-    return dict(sorted(due.items()))
+    # The first node of a TPU slice stands for it.
+    return {slices.of(site.config, name)[0]: why for name, why in sorted(due.items())}
 
 
 def _progress(
@@ -85,7 +86,7 @@ def _progress(
             ends.get(node, 0),
         )
         for number, node in enumerate(names)
-        if node in snapshot.nodes
+        if node in snapshot.nodes and not number % nodeset.hosts_per_slice
     }
     boots = site.state.boots.made_since(name, current.began)
     shown = rollout.evidence((boot, joined) for boot, joined, _ in boots)
@@ -94,7 +95,7 @@ def _progress(
     moves = rollout.next_moves(
         current, members, due, shown, limit=limit, may_launch=not obstacle, now=snapshot.now
     )
-    if moves.trial and not room.take(nodeset, 1):
+    if moves.trial and room.take(nodeset, nodeset.hosts_per_slice) < nodeset.hosts_per_slice:
         moves, obstacle = moves._replace(trial=None), "the limits have no room for a new VM"
     return Progress(name, due, moves, limit, FAILING if shown.failing else obstacle)
 
@@ -115,10 +116,12 @@ def apply(site: Site, snapshot: Snapshot, steps: Sequence[Step[Progress]]) -> No
     for _, due, (_, close, trial), _, _ in (step.subject for step in steps):
         reasons = {node: due.get(node, ASKED) for node in close}
         for why, names in map_reduce(close, reasons.__getitem__).items():
-            closed = service.power_down_when_idle(site, names, f"{REPLACING}: {why}")
+            closed = service.power_down_when_idle(
+                site, slices.whole(site.config, names), f"{REPLACING}: {why}"
+            )
             site.record("replacing", closed, f"gets a new VM once its jobs have ended: {why}")
         if trial:
-            service.power_up(site, [trial], REPLACING)
+            service.power_up(site, slices.of(site.config, trial), REPLACING)
             site.record("power_up", [trial], "powered up, to see that a new VM boots")
 
 

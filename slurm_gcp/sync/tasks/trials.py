@@ -13,6 +13,7 @@ from slurm_gcp.model.cluster import Cooldown
 from slurm_gcp.model.history import EVERYWHERE, Stop
 from slurm_gcp.nodes import cooldowns, pauses, service, stops
 from slurm_gcp.nodes.reopen import reopen
+from slurm_gcp.policy import slices
 from slurm_gcp.policy.boots import pause_before_trial
 from slurm_gcp.site import Site
 from slurm_gcp.state.boots import Image
@@ -89,6 +90,7 @@ def _choose(site: Site, snapshot: Snapshot, nodeset: Nodeset, image: Image) -> s
         if (node.off or node.going_down) and node.name not in taken
         if not node.marked_by_administrator
     ]
+    free = [part[0] for part in slices.cut(nodeset, free) if len(part) == nodeset.hosts_per_slice]
     # The fault may be one node's, so they take turns.
     return free[image.trials % len(free)] if free else None
 
@@ -107,24 +109,24 @@ def apply(site: Site, snapshot: Snapshot, steps: Sequence[Step[Move]]) -> None:
             # Drained before its reservation goes, so that no job slips in.
             closed = pauses.by_stops(site.config, site.state.stops.all())
             if name in closed:
-                service.drain(site, [node], pauses.node_reason(closed[name]))
+                service.drain(site, slices.of(site.config, node), pauses.node_reason(closed[name]))
             site.slurm.unreserve(Cooldown("trial", name, [node], now).name)
 
 
 def _begin(site: Site, snapshot: Snapshot, nodeset: Nodeset, node: str) -> None:
-    name, now = nodeset.nodeset_name, clock.now()
+    name, now, nodes = nodeset.nodeset_name, clock.now(), slices.of(site.config, node)
     # A drain would pass for a person's, since Slurm 22.05 drops its reason at power-up.
     until = now + site.resume_timeout(nodeset) + _SEEN_WITHIN
-    cooldowns.create(site, lambda _: [Cooldown("trial", name, [node], until)])
-    if not service.make_ready(site, node):
+    cooldowns.create(site, lambda _: [Cooldown("trial", name, nodes, until)])
+    if not all(service.make_ready(site, host) for host in nodes):
         site.slurm.unreserve(Cooldown("trial", name, [node], until).name)
         return
     image = site.state.boots.image(name)
     site.state.boots.set_image(
         name, replace(image, trials=image.trials + 1, trial_node=node, trial_began=now)
     )
-    service.power_up(site, [node], f"{slurm_texts.OUR_MARK}trial of a stopped nodeset")
-    site.record("trial", [node], "trying one VM, to see whether the nodeset can reopen")
+    service.power_up(site, nodes, f"{slurm_texts.OUR_MARK}trial of a stopped nodeset")
+    site.record("trial", nodes, "trying one VM, to see whether the nodeset can reopen")
 
 
 STOPS = Task("stop the nodesets whose VMs fail", plan_stops, apply_stops)

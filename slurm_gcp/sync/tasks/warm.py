@@ -13,7 +13,7 @@ from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.model.text import duration
 from slurm_gcp.nodes import idle, service
-from slurm_gcp.policy import warm
+from slurm_gcp.policy import slices, warm
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
 from slurm_gcp.state.spend import Period
@@ -97,10 +97,12 @@ def _warm_nodes(
         reserved={node for held in in_force for node in held.nodes},
         startable=launchable.startable(site, snapshot, nodeset),
     )
+    keep, new = slices.whole(site.config, keep), slices.whole(site.config, new)
     if why := _reason_to_let_go(site, nodeset, room):
         return WarmNodes(nodeset, asked, (), (), lacking + len(new) + len(keep), why)
     why = launchable.obstacle(site, snapshot, nodeset, room) or _too_brief(site, snapshot, nodeset)
     allowed = 0 if why else room.take(nodeset, len(new))
+    allowed -= allowed % nodeset.hosts_per_slice
     if allowed < len(new):
         why = why or "the limits have no room that jobs do not need"
     lacking += len(new) - allowed
