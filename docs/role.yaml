@@ -67,3 +67,5 @@ includedPermissions:
 - tpu.runtimeversions.get
 # Opportunistic maintenance
 - compute.instances.performMaintenance
+# Reporting faulty hosts
+- compute.instances.update

@@ -9,7 +9,7 @@ from msgspec import structs
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.slurm_texts import REPLACING
 from slurm_gcp.nodes import boot_failures, service
-from slurm_gcp.policy import ownership, slices
+from slurm_gcp.policy import faulty_hosts, ownership, slices
 from slurm_gcp.policy.rollout import Out, Rollout
 from slurm_gcp.site import Site
 from slurm_gcp.sync import outdated
@@ -42,6 +42,8 @@ def plan(
             result.skipped |= {name: "it has no running VM"} if by_name else {}
         elif vm and ownership.held_until(vm, snapshot.now):
             result.skipped[name] = "its VM is held; `slurm-gcp release` ends that"
+        elif vm and faulty_hosts.keeps_vm(faulty_hosts.report_of(vm, node, snapshot.now)):
+            result.skipped[name] = "sync first reports its host as faulty, and then replaces it"
         elif only_outdated and name not in outdated.known(site, snapshot):
             if by_name or name in differing:
                 result.skipped[name] = differing.get(name, "its VM is up to date")

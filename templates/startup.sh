@@ -55,7 +55,7 @@ read_settings() {
     local key
     node=$(metadata name) || fail "the metadata server does not answer."
     find_tpu_worker
-    for key in controllers auth key_url key_mount mounts scripts script_timeout; do
+    for key in controllers auth key_url key_mount mounts scripts script_timeout gpus; do
         setting[$key]=$(metadata "attributes/slurm_gcp_$key") ||
             fail "there is no metadata item slurm_gcp_$key. Resume adds it, unless the template" \
                 "has a startup script or instance_properties replaces the metadata."
@@ -206,6 +206,15 @@ run_site_scripts() {
     done <<<"${setting[scripts]}"
 }
 
+check_gpus() {
+    local finding file=$RUN/gpu_check.sh
+    ((setting[gpus] > 0)) || return 0
+    metadata attributes/slurm_gcp_gpu_check >$file
+    # Sync looks for this step's failure on the console.
+    step "checking the GPUs"
+    finding=$(bash $file "${setting[gpus]}" </dev/null 9>&-) || fail "$finding"
+}
+
 image_slurmd_options() {
     local file
     for file in /etc/sysconfig/slurmd /etc/default/slurmd; do
@@ -273,6 +282,8 @@ install_key
 step "mounting storage"
 mount_storage
 [[ $tpu_worker ]] || run_site_scripts
+# After those scripts, since one of them may install the driver.
+check_gpus
 step "starting slurmd"
 start_slurmd
 await_registration

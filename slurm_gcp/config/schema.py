@@ -80,6 +80,7 @@ class Nodeset(Settings, frozen=True, kw_only=True):
     instance_properties: dict[str, Any] = {}
     enable_maintenance_reservation: bool = False
     enable_opportunistic_maintenance: bool = False
+    gpu_health_check: bool = False
     network_storage: tuple[Mount, ...] = ()
     gke_nodepool: str | None = None
     launch_strategy: Literal["all_or_nothing", "best_effort"] = "all_or_nothing"

@@ -6,6 +6,7 @@ from slurm_gcp.gce.catalog import Catalog
 from slurm_gcp.gce.client import Client
 from slurm_gcp.gce.credentials import Token
 from slurm_gcp.gce.groups import Groups
+from slurm_gcp.gce.host_reports import HostReports
 from slurm_gcp.gce.instances import Instances
 from slurm_gcp.gce.operations import Operations
 from slurm_gcp.gce.policies import Policies
@@ -26,6 +27,7 @@ class Cloud:
         self.billing = Billing(client, config)
         self.catalog = Catalog(client)
         self.groups = Groups(client)
+        self.host_reports = HostReports(client)
         self.instances = Instances(client)
         self.fail_fast_instances = Instances(client.with_retry_seconds(min(retry_seconds, 4)))
         self.operations = Operations(client)

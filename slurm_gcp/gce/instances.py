@@ -250,6 +250,14 @@ class Instances:
         )
         return str(answer.get("contents", ""))[-last_bytes:]
 
+    def consoles(self, instances: Collection[Instance], last_bytes: int) -> dict[str, str]:
+        """Return by id the consoles that can be read at the first try."""
+        calls = {
+            vm.id: {"zone": vm.zone, "instance": vm.name, "start": -last_bytes} for vm in instances
+        }
+        answers = self._client.batch_once("instances.getSerialPortOutput", calls).items()
+        return {key: str(got.get("contents", "")) for key, got in answers if isinstance(got, dict)}
+
     def start_maintenance(self, instance: Instance) -> None:
         answer = self._client.call(
             "instances.performMaintenance", zone=instance.zone, instance=instance.name

@@ -51,6 +51,7 @@ METHODS = {
     "instances.setMetadata": f"POST {_INSTANCE}/setMetadata?requestId",
     "instances.getSerialPortOutput": f"GET {_INSTANCE}/serialPort?start",
     "instances.performMaintenance": f"POST {_INSTANCE}/performMaintenance?requestId",
+    "instances.reportHostAsFaulty": f"POST {_INSTANCE}/reportHostAsFaulty?requestId",
     "instanceTemplates.get": f"GET {_GLOBAL}/instanceTemplates/{{instanceTemplate}}",
     "instanceTemplates.testIamPermissions": (
         f"POST {_GLOBAL}/instanceTemplates/{{resource}}/testIamPermissions"
@@ -106,6 +107,7 @@ _WITH_BODY = (
     ".bulkInsert",
     ".setLabels",
     ".setMetadata",
+    ".reportHostAsFaulty",
     ".deleteInstances",
     ".testIamPermissions",
 )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import Template
+from slurm_gcp.policy.faulty_hosts import is_reportable
 
 
 class Feature(NamedTuple):
@@ -21,6 +22,12 @@ def _on(resource: str, verbs: str, service: str = "compute") -> tuple[str, ...]:
 def _has_external_address(_: Nodeset, template: Template) -> bool:
     interfaces = template.properties.get("networkInterfaces") or ()
     return any(interface.get("accessConfigs") for interface in interfaces)
+
+
+def _reports_failed_gpu_checks(nodeset: Nodeset, template: Template) -> bool:
+    reserved = nodeset.reservation_name or nodeset.future_reservation
+    model = "RESERVATION_BOUND" if reserved else template.model
+    return nodeset.gpu_health_check and is_reportable(template.machine_type, model)
 
 
 FEATURES = (
@@ -102,6 +109,7 @@ FEATURES = (
         _on("instances", "performMaintenance"),
         lambda nodeset, template: nodeset.enable_opportunistic_maintenance,
     ),
+    Feature("Reporting faulty hosts", _on("instances", "update"), _reports_failed_gpu_checks),
 )
 
 

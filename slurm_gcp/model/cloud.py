@@ -268,6 +268,14 @@ class Operation(Struct, frozen=True):
     status: str = ""
 
 
+class HostReport(Struct, frozen=True):
+    """The operation that reports a VM's host as faulty."""
+
+    request_id: str
+    ended: float | None = None
+    error: CloudError | None = None
+
+
 class Listing(Struct, frozen=True):
     """VMs, and the zones that did not answer: a VM missing from those is unknown, not gone."""
 

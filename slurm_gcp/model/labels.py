@@ -29,6 +29,7 @@ HOLD = "slurm_hold_until"
 # Digests of what the VM was made from.
 TEMPLATE = "slurm_template"
 SETTINGS = "slurm_settings"
+HOST_REPORT = "slurm_host_report"
 
 SIGNATURE_PREFIX = "Managed by slurm-gcp for cluster "
 

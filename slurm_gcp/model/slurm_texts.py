@@ -26,6 +26,9 @@ MAKING_ROOM = f"{OUR_MARK}making room under a limit"
 WARM = f"{OUR_MARK}powered up to be warm"
 REPLACING = f"{OUR_MARK}getting a new VM"
 TRIAL_OVER = f"{OUR_MARK}the trial of doctor --launch is over"
+REPORTING = f"{OUR_MARK}reporting its host as faulty: "
+# After the reason with which an administrator asked for that.
+NOT_REPORTED = ", but its host could not be reported: "
 # Before the reason of a failure that is over. Slurm 24.11 keeps a reason until the next job.
 BYGONE = f"{OUR_MARK}was: "
 # Sites that come from Google's scripts watch for these words, and have nodes down with them.
@@ -49,6 +52,8 @@ DOWN_AND_IDLE = "it is down, and its VM does no work"
 INVALID_REGISTRATION = "it registered as invalid"
 RESUME_DIED = "its resume died"
 FAILED_TO_BOOT = "failed to boot"
+FAULTY_GPU = f"{FAILED_TO_BOOT}: a GPU is faulty"
+FAILED_GPU_CHECK = f"{FAILED_TO_BOOT}: its GPUs did not pass their check"
 _LOSSES = {
     PREEMPTED: Cause.PREEMPTION,
     **dict.fromkeys((VANISHED, STOPPED, GONE_WHILE_MARKED, DOWN_AND_IDLE), Cause.VM_LOST),

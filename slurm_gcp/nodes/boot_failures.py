@@ -18,6 +18,7 @@ from slurm_gcp.model.history import Usage
 from slurm_gcp.nodes import comments, stops
 from slurm_gcp.policy import boots
 from slurm_gcp.policy.boots import BootFailure
+from slurm_gcp.policy.gpu_check import GpuFailure
 from slurm_gcp.provision.deadlines import boot_allowance
 from slurm_gcp.site import Site
 from slurm_gcp.state import consoles
@@ -97,12 +98,21 @@ def note_waits(site: Site, jobs: Iterable[Job]) -> None:
     site.state.boots.note_waits({job.handle: ",".join(job.nodes) for job in waiting}, clock.now())
 
 
-def note_failures(site: Site, seen: Iterable[tuple[Instance, Node]]) -> None:
+def note_failures(
+    site: Site,
+    seen: Iterable[tuple[Instance, Node]],
+    gpu_failures: Mapping[str, GpuFailure] | None = None,
+) -> None:
     """Note those of the VMs that have failed, before they are deleted. Each counts once.
 
     This saves their consoles, tells their jobs, and stops a nodeset if that is due.
     """
-    failed = _find(site, [(vm, node) for vm, node in seen if boots.may_have_failed(node, vm)])
+    told = {
+        key: BootFailure(f"the GPU check failed: {failure.words}")
+        for key, failure in (gpu_failures or {}).items()
+    }
+    suspects = [(vm, node) for vm, node in seen if vm.id in told or boots.may_have_failed(node, vm)]
+    failed = _find(site, suspects, told)
     if not failed or site.dry_run:
         return
     sample = [vm for vm, *_ in failed[:_CONSOLES_AT_A_TIME]]
@@ -130,7 +140,9 @@ def note_failures(site: Site, seen: Iterable[tuple[Instance, Node]]) -> None:
         stops.begin(site, stop)
 
 
-def _find(site: Site, seen: Sequence[tuple[Instance, Node]]) -> list[_Failed]:
+def _find(
+    site: Site, seen: Sequence[tuple[Instance, Node]], told: Mapping[str, BootFailure]
+) -> list[_Failed]:
     if not seen:
         return []
     known = site.state.boots.failed([vm.id for vm, _ in seen])
@@ -140,7 +152,7 @@ def _find(site: Site, seen: Sequence[tuple[Instance, Node]]) -> list[_Failed]:
         _Failed(vm, lives[vm.id], failure)
         for vm, node in seen
         if vm.id not in known and not lives[vm.id].boot_failed
-        if (failure := boots.failure_of(node, vm, lives[vm.id]))
+        if (failure := told.get(vm.id) or boots.failure_of(node, vm, lives[vm.id]))
     ]
     preempted = {vm.id for vm, *_ in failed if vm.status == "PREEMPTED"}
     spot = (vm for vm, *_ in failed if vm.stopped and vm.model == "SPOT" and not vm.tpu)

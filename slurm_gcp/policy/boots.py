@@ -9,6 +9,7 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.drains import SILENCE
 from slurm_gcp.model.history import Usage
+from slurm_gcp.model.labels import HOST_REPORT
 from slurm_gcp.model.slurm_texts import INVALID_REGISTRATION, RESUME_TIMEOUT
 
 # An older failure says nothing of today's image, network or file servers.
@@ -48,6 +49,8 @@ def registration(node: Node, vm: Instance, now: float) -> float | None:
 
 def may_have_failed(node: Node, vm: Instance) -> bool:
     """A quick test, which spares reading the record of every healthy VM."""
+    if HOST_REPORT in vm.labels:
+        return False
     return bool(node.out_of_service or node.invalid or node.fault or (node.booting and vm.stopped))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.text import clock_time
-from slurm_gcp.policy import ownership
+from slurm_gcp.policy import faulty_hosts, ownership
 
 
 class Purpose(Enum):
@@ -58,6 +58,10 @@ def objection(
         return Objection(f"the VM of that name in {vm.zone} is not ours")
     if purpose is not Purpose.FORCED_TEARDOWN and (until := ownership.held_until(vm, now)):
         return Objection(f"it is held until {clock_time(until)}")
+    report = faulty_hosts.report_of(vm, view.node, now)
+    if purpose is not Purpose.FORCED_TEARDOWN and faulty_hosts.keeps_vm(report):
+        by_a_person = purpose in (Purpose.BY_HAND, Purpose.FORCED, Purpose.TEARDOWN)
+        return Objection("sync must first report its host as faulty", is_failure=by_a_person)
     if not purpose.asks_slurm:
         return None
     if purpose in (Purpose.LEFTOVER, Purpose.ROLLBACK):

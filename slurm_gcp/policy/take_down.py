@@ -9,7 +9,7 @@ from slurm_gcp.model.slurm_texts import HELD
 
 
 class VmState(Enum):
-    # Its launch failed. Only jobs that wait for it to boot can be on the node.
+    # Its launch or its GPU check failed. Only jobs that wait for it to boot can be on the node.
     NOT_MADE = auto()
     # It stopped or vanished, and every job on the node with it.
     LOST = auto()

@@ -12,7 +12,7 @@ from pathlib import Path
 from slurm_gcp.config.schema import Config, Mount, Nodeset
 from slurm_gcp.model.cloud import Template
 from slurm_gcp.model.errors import ConfigError
-from slurm_gcp.policy import outdated, watchdog
+from slurm_gcp.policy import gpu_check, outdated, watchdog
 from slurm_gcp.site import Site
 from slurm_gcp.slurm.controller_address import addresses
 
@@ -59,6 +59,8 @@ def boot_metadata(site: Site, nodeset: Nodeset, template: Template) -> dict[str,
             metadata |= _settings(site, nodeset) | _site_scripts(folder, nodeset)
         if watchdog.SCRIPT in metadata.get("startup-script", ""):
             metadata[watchdog.SCRIPT] = _script(_OUR_SCRIPTS / "watchdog.sh")
+        if nodeset.gpu_health_check and gpu_check.SCRIPT in metadata.get("startup-script", ""):
+            metadata[gpu_check.SCRIPT] = _script(_OUR_SCRIPTS / "gpu_check.sh")
     except OSError as error:
         raise ConfigError(
             f"slurm_scripts_dir: cannot read {error.filename}: {error.strerror}. "
@@ -109,6 +111,8 @@ def _settings(site: Site, nodeset: Nodeset) -> dict[str, str]:
         "slurm_gcp_controller_timeout": str(config.controller_timeout),
         # One call may make static and dynamic nodes, and they share its metadata.
         "slurm_gcp_static_nodes": str(nodeset.node_count_static),
+        # The GPUs to check. Each request fills it in, since a fallback may have another number.
+        gpu_check.GPUS: "0",
     }
 
 

@@ -15,6 +15,7 @@ from slurm_gcp.model.capacity_request import CapacityRequest
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import RUNNING_ON_NODES
 from slurm_gcp.model.errors import CloudError, SlurmError, SlurmMissing, Transient
+from slurm_gcp.model.slurm_texts import REPORTING
 from slurm_gcp.model.text import counted
 from slurm_gcp.policy import deletion
 from slurm_gcp.policy.deletion import Objection, Purpose, SlurmView
@@ -61,7 +62,8 @@ def delete(
     if not instances:
         return result
     peers = {node for vm in instances for node in vm.slice_nodes}
-    if peers or views is None or seen_at is None or clock.monotonic() - seen_at > _FRESH_SECONDS:
+    is_fresh = seen_at is not None and clock.monotonic() - seen_at <= _FRESH_SECONDS
+    if peers or views is None or not is_fresh or any(map(_is_being_reported, views.values())):
         views = ask_slurm(site, peers | {vm.name for vm in instances}, purpose)
         instances = _look_again(site, instances, result)
     allowed, now, objections = [], clock.now(), {}
@@ -127,6 +129,11 @@ def record(site: Site, result: Deletion, why: str = "") -> None:
     ):
         for reason, names in map_reduce(reasons, reasons.__getitem__).items():
             site.record(kind, names, f"not deleted: {reason}", level=level)
+
+
+def _is_being_reported(view: SlurmView) -> bool:
+    """Its VM may have been labelled for the report since the caller read it."""
+    return view.node is not None and view.node.reason.startswith(REPORTING)
 
 
 def _look_again(site: Site, instances: Collection[Instance], result: Deletion) -> list[Instance]:

@@ -9,7 +9,7 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
 from slurm_gcp.model.cloud import Json, Placement
 from slurm_gcp.model.offering import Offering
-from slurm_gcp.policy import watchdog
+from slurm_gcp.policy import gpu_check, watchdog
 from slurm_gcp.provision.deadlines import Deadlines
 from slurm_gcp.provision.properties import (
     Identity,
@@ -156,12 +156,14 @@ def _properties(request: CreateRequest) -> Json:
 
 
 def _identity(request: CreateRequest) -> Identity:
-    metadata = request.identity.metadata
+    metadata = dict(request.identity.metadata)
+    if gpu_check.SCRIPT in metadata:
+        metadata[gpu_check.GPUS] = str(gpu_check.expected_gpus(request.offering))
     if watchdog.SCRIPT in metadata and watchdog.is_hard_to_get_back(
         request.nodeset, request.offering
     ):
-        return replace(request.identity, metadata={**metadata, watchdog.SCRIPT: ""})
-    return request.identity
+        metadata[watchdog.SCRIPT] = ""
+    return replace(request.identity, metadata=metadata)
 
 
 def vm_labels(request: CreateRequest) -> dict[str, str]:

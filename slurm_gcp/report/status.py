@@ -231,5 +231,8 @@ def _faults(report: Json) -> Iterator[Json]:
         yield _problem("launch", f"Nodeset {name} cannot launch: {reason}")
     if count := sum(each["count"] for each in report["mismatches"] if each["fault"]):
         yield _problem("mismatch", f"Slurm and the cloud disagree about {counted(count, 'node')}.")
+    for marked in report["out_of_service"]:
+        if slurm_texts.NOT_REPORTED in marked["reason"]:
+            yield _problem("host_report", f"{marked['nodes']}: {marked['reason']}")
     if count := sum(each["failed"] or 0 for each in report["nodesets"]):
         yield _problem("failed", f"{counted(count, 'node')} failed.")

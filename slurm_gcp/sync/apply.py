@@ -16,7 +16,7 @@ from slurm_gcp.policy.take_down import Target, VmState
 from slurm_gcp.provision import delete
 from slurm_gcp.site import Site
 from slurm_gcp.sync.decide import Decision
-from slurm_gcp.sync.rules import FAULTY, VM_IS_GONE, Action, Rule
+from slurm_gcp.sync.rules import FAULTY, VM_IS_GONE, Action, NodeFacts, Rule
 from slurm_gcp.sync.snapshot import Snapshot
 
 _TAKING_DOWN = (Action.TAKE_DOWN, Action.FAIL_BOOT, Action.END_JOBS, Action.RELEASE)
@@ -43,7 +43,7 @@ def _take_down(site: Site, decisions: Sequence[Decision]) -> None:
     rules = {facts.name: rule for facts, rule in decisions}
     targets = {
         facts.name: Target(
-            VmState.LOST if facts.lost else VmState.UNWANTED,
+            _vm_state(facts),
             slurm_texts.marked_as_ours(rule.reason),
             facts.node,
         )
@@ -60,6 +60,12 @@ def _take_down(site: Site, decisions: Sequence[Decision]) -> None:
     # A launch that keeps dying must not come round again at once.
     at_once = (job.id for job in taken.jobs if rule_of(job).action is not Action.RELEASE)
     requeue.restart(site, taken.jobs, dict.fromkeys(at_once, clock.now()))
+
+
+def _vm_state(facts: NodeFacts) -> VmState:
+    if facts.lost:
+        return VmState.LOST
+    return VmState.NOT_MADE if facts.failed_gpu_check else VmState.UNWANTED
 
 
 def _change_state(site: Site, rule: Rule, some: Sequence[Decision]) -> list[str]:

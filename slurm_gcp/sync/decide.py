@@ -11,7 +11,7 @@ from slurm_gcp.model.capacity_request import queued_nodes
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import SIGNAL_LINGERS, Node
 from slurm_gcp.nodes import pauses
-from slurm_gcp.policy import ownership
+from slurm_gcp.policy import faulty_hosts, ownership
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.sync import rules, slice_facts
 from slurm_gcp.sync.rules import IN_ORDER, UNKNOWN, Action, NodeFacts, Rule
@@ -117,6 +117,8 @@ def _facts(
         mark = None if name in snapshot.trial_nodes else mark
         its_slice = slice_of(name)
         mark = mark or (slurm_texts.SLICE_SHORT if its_slice.marked else None)
+        report = faulty_hosts.report_of(vm, node, now) if vm else None
+        mark = (report and report.drain_reason) or (slurm_texts.HELD if held else mark)
         suspect_for = now - past.suspect_since.get(name, now)
         in_doubt = bool(snapshot.silent) and snapshot.may_hide_vm(config, name, life)
         yield NodeFacts(
@@ -154,11 +156,13 @@ def _facts(
             stuck=suspect_for >= _STUCK_AFTER,
             cooling=name in cooling,
             just_lost=name in just_lost,
-            mark=slurm_texts.HELD if held else mark,
+            mark=mark,
             mark_unknown=nodeset in snapshot.maybe_closed,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
             slice=its_slice,
             window_closed=nodeset in snapshot.closed_windows,
+            gpu_failure=snapshot.gpu_failures.get(vm.id) if vm else None,
+            host_report=report,
         )
 
 

@@ -19,7 +19,7 @@ from slurm_gcp.provision import tpu_workers, vms
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
-from slurm_gcp.sync import unlisted
+from slurm_gcp.sync import gpu_checks, unlisted
 from slurm_gcp.sync.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ def observe(site: Site) -> Snapshot:
     unlisted.find_former(site, snapshot)
     _confirm_missing(site, snapshot)
     _preemptions(site, snapshot)
+    snapshot.gpu_failures = gpu_checks.failures(site, snapshot)
     unlisted.doubt_mass_loss(site, snapshot)
     after = _live_claims(site)
     snapshot.launching = None if before is None or after is None else before | after

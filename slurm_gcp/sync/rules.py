@@ -10,6 +10,9 @@ from slurm_gcp.model import slurm_texts as texts
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
+from slurm_gcp.policy import faulty_hosts
+from slurm_gcp.policy.faulty_hosts import Report, Stage
+from slurm_gcp.policy.gpu_check import GpuFailure
 
 # Stands in for a node that Slurm did not report.
 UNKNOWN = Node("", frozenset({"unknown"}))
@@ -94,6 +97,16 @@ class NodeFacts(Struct, frozen=True):
     window_closed: bool = False
     in_maintenance: bool = False
     slice: SliceFacts = ALONE
+    gpu_failure: GpuFailure | None = None
+    host_report: Report | None = None
+
+    @property
+    def host_report_stage(self) -> Stage | None:
+        return self.host_report.stage if self.host_report else None
+
+    @property
+    def failed_gpu_check(self) -> bool:
+        return self.gpu_failure is not None and self.node.booting and not (self.lost or self.held)
 
     @property
     def lost(self) -> bool:
@@ -145,6 +158,16 @@ RULES = (
     Rule(lambda c: c.lost and c.vm_unknown and not c.node.off,
          A.WAIT, "its VM was not seen, but may exist"),
 
+    Rule(lambda c: c.configured and faulty_hosts.keeps_vm(c.host_report) and not (
+        c.node.drained or c.node.marked_by_administrator),
+         A.DRAIN, "its host is faulty"),
+    Rule(lambda c: c.host_report_stage is Stage.DUE,
+         A.WAIT, "its host will be reported as faulty, once it has no job and no hold"),
+    Rule(lambda c: c.host_report_stage is Stage.UNDER_WAY and not (c.lost and c.node.working),
+         A.WAIT, "its host is being reported as faulty"),
+    Rule(lambda c: c.host_report and faulty_hosts.has_lost_reason(c.node),
+         A.WAIT, "Slurm has dropped our reason for draining it, which must be put back"),
+
     Rule(lambda c: not c.configured and (c.has_job or c.node.busy or c.node.booting),
          A.WAIT, "it has left the configuration, but still has a job"),
     Rule(lambda c: not c.configured and (c.held or c.young or c.vm is None),
@@ -180,6 +203,10 @@ RULES = (
          A.FAIL_BOOT, texts.STOPPED_BOOTING),
     Rule(lambda c: c.in_service and c.lost,
          A.TAKE_DOWN, texts.STOPPED),
+    Rule(lambda c: c.failed_gpu_check and c.gpu_failure and c.gpu_failure.is_hardware,
+         A.FAIL_BOOT, texts.FAULTY_GPU),
+    Rule(lambda c: c.failed_gpu_check,
+         A.FAIL_BOOT, texts.FAILED_GPU_CHECK),
     Rule(lambda c: c.node.invalid and (c.node.working or c.has_job),
          A.WAIT, "Slurm finds it invalid, but it has a job"),
     Rule(lambda c: c.node.invalid and not c.held and not (c.node.off or c.node.going_down),
@@ -198,6 +225,8 @@ RULES = (
     Rule(lambda c: c.faulty and (c.node.busy or c.has_job),
          A.WAIT, "its VM was found faulty, and is replaced when its jobs have ended"),
     FAULTY,
+    Rule(lambda c: c.host_report_stage is Stage.OVER and c.node.up and not (c.node.down or c.held),
+         A.RETIRE, "the report of its faulty host is over"),
     Rule(lambda c: c.duplicate and not (c.duplicate.stopped or c.held),
          A.RETIRE, "two VMs have its name, and either may be at work"),
     Rule(lambda c: c.window_closed and c.node.up and not c.held,

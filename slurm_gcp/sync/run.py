@@ -21,6 +21,7 @@ from slurm_gcp.sync.snapshot import Snapshot
 from slurm_gcp.sync.tasks import (
     capacity_requests,
     cooldowns,
+    faulty_hosts,
     former_vms,
     held_jobs,
     instance_ids,
@@ -63,6 +64,8 @@ TASKS: Sequence[Task[Any]] = (
     lifetimes.TIME_LIMITS,
     lifetimes.WARNINGS,
     maintenance.TASK,
+    faulty_hosts.REASONS,
+    faulty_hosts.TASK,
     topology.TASK,
     instance_ids.TASK,
     spend.PRICES,
@@ -150,7 +153,7 @@ def _act(site: Site, snapshot: Snapshot, decisions: Sequence[Decision]) -> None:
         launching = snapshot.launching or ()
         settled = (vm for vm in snapshot.all_instances() if vm.name not in launching)
         seen = ((vm, node) for vm in settled if (node := snapshot.nodes.get(vm.name)))
-        boot_failures.note_failures(site, seen)
+        boot_failures.note_failures(site, seen, snapshot.gpu_failures)
     apply(site, snapshot, [d for d in decisions if d.rule.action is not Action.WAIT])
     waiting = (d for d in decisions if d.rule.action is Action.WAIT)
     for rule, names in map_reduce(waiting, lambda d: d.rule, lambda d: d.facts.name).items():

@@ -8,6 +8,7 @@ from slurm_gcp.model.capacity_request import CapacityRequest
 from slurm_gcp.model.cloud import Instance, Policy, region_of
 from slurm_gcp.model.cluster import Cooldown, Job, Node, SlurmReservation
 from slurm_gcp.model.history import Attempt, Usage
+from slurm_gcp.policy.gpu_check import GpuFailure
 from slurm_gcp.policy.ownership import may_be_in
 from slurm_gcp.state.last_good import Settings
 from slurm_gcp.state.locks import Claim
@@ -57,6 +58,8 @@ class Snapshot:
     policies: list[Policy] = field(default_factory=list)
     requests: list[CapacityRequest] = field(default_factory=list)
     preempted: set[str] = field(default_factory=set)
+    # By instance id, of VMs that are booting.
+    gpu_failures: dict[str, GpuFailure] = field(default_factory=dict)
 
     # Nodes that a live resume or a request still at work may be creating; None if unknown.
     launching: set[str] | None = None

@@ -8,6 +8,8 @@ from msgspec.structs import astuple, replace
 
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
+from slurm_gcp.policy.faulty_hosts import Report, Stage, keeps_vm
+from slurm_gcp.policy.gpu_check import GpuFailure
 from slurm_gcp.sync.rules import IN_ORDER, RULES, UNKNOWN, Action, NodeFacts, SliceFacts, decide
 
 VM = Instance("c-n-0", "1", "us-central1-a", "RUNNING", 0, {})
@@ -38,6 +40,11 @@ KNOWLEDGE = (
     {"in_maintenance": True},
     {"slice": SliceFacts(broken=True, in_use=True, all_off=False)},
 )
+# These have rows of their own, so they are not paired with the rest.
+FAULTS = (
+    *({"gpu_failure": GpuFailure("", is_hardware)} for is_hardware in (False, True)),
+    *({"host_report": Report(stage)} for stage in Stage),
+)
 HANDS_OFF = (Action.NONE, Action.WAIT)
 
 
@@ -56,7 +63,7 @@ def nodes():
 @pytest.fixture(scope="module")
 def decided():
     """Every node and VM state, under every fact and every pair of facts."""
-    facts = [{}, *KNOWLEDGE, *(a | b for a, b in itertools.combinations(KNOWLEDGE, 2))]
+    facts = [{}, *FAULTS, *KNOWLEDGE, *(a | b for a, b in itertools.combinations(KNOWLEDGE, 2))]
     vms = [None, *(replace(VM, status=status) for status in STATUSES)]
     cases = [
         NodeFacts("c-n-0", node, vm, has_job=node.busy, **known)
@@ -78,7 +85,7 @@ def test_the_table_keeps_the_promises_and_has_no_dead_row(decided):
             assert surplus or not action.destructive, facts
         if facts.lost and facts.vm_unknown and not node.off:
             assert not action.destructive, facts
-        if (facts.held or facts.young) and not surplus:
+        if (facts.held or facts.young or keeps_vm(facts.host_report)) and not surplus:
             assert action is not Action.DELETE, facts
         if node.marked_by_administrator:
             assert action in (*HANDS_OFF, Action.DELETE, Action.END_JOBS), facts

@@ -12,6 +12,7 @@ from slurm_gcp.model.text import some_of
 from slurm_gcp.provision.boot_metadata import boot_metadata
 from slurm_gcp.report.doctor import offerings, permissions
 from slurm_gcp.report.doctor.finding import Check, Finding
+from slurm_gcp.report.doctor.gpus import gpu_check_runs
 from slurm_gcp.report.doctor.notice import notice_reaches_jobs
 from slurm_gcp.report.doctor.permissions import refusal
 from slurm_gcp.report.doctor.watchdog import watchdog_installed
@@ -78,6 +79,7 @@ class NodesetExam:
             with suppress(ConfigError):  # The check of the boot scripts has named it.
                 yield from watchdog_installed(self._site, nodeset, self.offerings)
                 yield from notice_reaches_jobs(self._site, nodeset, self.offerings)
+                yield from gpu_check_runs(self._site, nodeset, self.offerings)
 
     def _boot_scripts(self, source: Template) -> Iterator[Finding]:
         try:

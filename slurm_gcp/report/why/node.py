@@ -9,7 +9,7 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import clock_time, duration, vm_kind
-from slurm_gcp.policy import ownership
+from slurm_gcp.policy import faulty_hosts, ownership
 from slurm_gcp.report.why import causes
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.verdict import ACCIDENTS, Verdict, after, because
@@ -35,6 +35,10 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
     if loss := evidence.loss([name]):
         then = "resumes it again" if loss.cause == Cause.RESUME_DIED else "powers it down"
         return because(f"{name} is stuck", loss, f"The next sync {then}.")
+    if decision and faulty_hosts.keeps_vm(decision.facts.host_report):
+        sentence = f"{name} takes no new jobs, because {decision.rule.reason}."
+        then = "Its VM is replaced when the report is done, and it returns by itself."
+        return Verdict("faulty_host", sentence, node.reason, then)
     if mark and mark.cause in _NEXT:
         verdict = because(f"{name} takes no new jobs", mark, _NEXT[mark.cause])
         if vm and (until := ownership.held_until(vm, evidence.now)):

@@ -26,6 +26,7 @@ class Vm:
     powered_on: bool = False
     booted: bool = False
     deleting: bool = False
+    being_reported: bool = False
     # Set while an operation is creating the VM: what has to wait for that to end.
     after_creation: list[Callable[[], object]] | None = None
     console: bytes = b""
@@ -83,6 +84,7 @@ class Cloud:
 
     created: list[Json] = field(default_factory=list)
     deleted: list[Json] = field(default_factory=list)
+    reported: list[Json] = field(default_factory=list)
     on_start: Callable[[Json], object] | None = None
     on_stop: Callable[[Json], object] | None = None
 

@@ -52,6 +52,8 @@ class Emulator(Arranging):
         self.billing = self._api.billing
         self.created = self._cloud.created
         self.deleted = self._cloud.deleted
+        # The reports of faulty hosts that succeeded.
+        self.reported = self._cloud.reported
 
     def __enter__(self) -> "Emulator":
         return self

@@ -18,11 +18,11 @@ CONSOLE_BYTES_KEPT = 2**20
 
 
 def get(cloud: Cloud, request: Request) -> Json:
-    return cloud.store.get(_addressed(cloud, request).path)
+    return cloud.store.get(addressed(cloud, request).path)
 
 
 def delete(cloud: Cloud, request: Request) -> Json:
-    vm, switches = _addressed(cloud, request), cloud.switches
+    vm, switches = addressed(cloud, request), cloud.switches
     if cloud.store.get(vm.path)["deletionProtection"]:
         message = "Resource cannot be deleted if it's protected against deletion."
         raise ApiError(400, "invalidResourceUsage", message)
@@ -46,7 +46,7 @@ def delete(cloud: Cloud, request: Request) -> Json:
 
 
 def set_labels(cloud: Cloud, request: Request) -> Json:
-    vm, labels = _addressed(cloud, request), request.body.get("labels", {})
+    vm, labels = addressed(cloud, request), request.body.get("labels", {})
     check_labels(labels)
     resource = cloud.store.get(vm.path)
     if request.body.get("labelFingerprint") != resource["labelFingerprint"]:
@@ -58,7 +58,7 @@ def set_labels(cloud: Cloud, request: Request) -> Json:
 
 
 def set_metadata(cloud: Cloud, request: Request) -> Json:
-    vm, items = _addressed(cloud, request), request.body.get("items", [])
+    vm, items = addressed(cloud, request), request.body.get("items", [])
     check_metadata(items)
     resource = cloud.store.get(vm.path)
     if request.body.get("fingerprint") != resource.get("metadata", {}).get("fingerprint"):
@@ -70,7 +70,7 @@ def set_metadata(cloud: Cloud, request: Request) -> Json:
 
 
 def get_serial_port_output(cloud: Cloud, request: Request) -> Json:
-    vm, port = _addressed(cloud, request), int(request.params.get("port", 1))
+    vm, port = addressed(cloud, request), int(request.params.get("port", 1))
     if port not in range(1, 5):
         raise invalid("port", port, "Must be from 1 to 4.")
     if cloud.store.get(vm.path)["status"] != "RUNNING":
@@ -89,7 +89,7 @@ def get_serial_port_output(cloud: Cloud, request: Request) -> Json:
 
 
 def perform_maintenance(cloud: Cloud, request: Request) -> Json:
-    vm = _addressed(cloud, request)
+    vm = addressed(cloud, request)
     upcoming = cloud.store.get(vm.path)["resourceStatus"].get("upcomingMaintenance", {})
     if not upcoming.get("canReschedule") or upcoming.get("maintenanceStatus") != "PENDING":
         raise bad_request("There is no reschedulable upcoming maintenance.")
@@ -98,7 +98,7 @@ def perform_maintenance(cloud: Cloud, request: Request) -> Json:
     return operate(cloud, request, vm.path, lambda: None)
 
 
-def _addressed(cloud: Cloud, request: Request) -> Vm:
+def addressed(cloud: Cloud, request: Request) -> Vm:
     """The VM that a request names, by name or by id."""
     collection, name = f"{request.scope}/instances", request.params["instance"]
     if name.isdigit():

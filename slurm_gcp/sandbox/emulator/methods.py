@@ -6,6 +6,7 @@ from collections.abc import Callable
 from slurm_gcp.sandbox.emulator import (
     bulk,
     errors,
+    faulty_hosts,
     groups,
     instances,
     lookups,
@@ -32,6 +33,7 @@ HANDLERS: dict[str, Callable[[Cloud, Request], Json]] = {
     "instances.setMetadata": instances.set_metadata,
     "instances.getSerialPortOutput": instances.get_serial_port_output,
     "instances.performMaintenance": instances.perform_maintenance,
+    "instances.reportHostAsFaulty": faulty_hosts.report,
     "instances.testIamPermissions": lookups.held_permissions,
     "operations.get": lookups.get_stored,
     "operations.wait": operations.wait,
@@ -81,6 +83,7 @@ PERMISSION_VERBS = {
     "aggregatedList": "list",
     "wait": "get",
     "patch": "update",
+    "reportHostAsFaulty": "update",
     "deleteInstances": "update",
     "listManagedInstances": "get",
 }

@@ -48,6 +48,12 @@ class Switches:
     tpu_quota_in_operation: bool = False  # rather than an HTTP 429
     failed_tpu_stays: bool = False  # one that met a stockout keeps its name until it is deleted
 
+    # Reports of faulty hosts
+    report_seconds: float | None = None  # None means operation_seconds
+    report_errors_in_operation: bool = False  # rather than in the HTTP answer
+    throttles_reports: bool = False
+    status_after_report: Literal["RUNNING", "REPAIRING", "TERMINATED"] = "RUNNING"
+
     # Operations
     repeated_request_runs_again: bool = False  # rather than returning the original operation
     first_status: Literal["PENDING", "RUNNING", "DONE"] = "RUNNING"  # DONE only once it is
