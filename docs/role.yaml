@@ -35,7 +35,7 @@ includedPermissions:
 - compute.subnetworks.useExternalIp
 # Choosing machine types with `match`
 - compute.machineTypes.list
-# Compact placement
+# Compact placement, and TPU slices of machine types
 - compute.resourcePolicies.create
 - compute.resourcePolicies.delete
 - compute.resourcePolicies.list
@@ -43,12 +43,13 @@ includedPermissions:
 # Reservations
 - compute.reservations.get
 - compute.futureReservations.get
-# Flex-start
+# Static nodes in managed groups
+- compute.instanceGroupManagers.get
+- compute.instanceGroupManagers.update
+# Flex-start and TPU slices of machine types, with the two above
 - compute.instanceGroupManagers.create
 - compute.instanceGroupManagers.delete
-- compute.instanceGroupManagers.get
 - compute.instanceGroupManagers.list
-- compute.instanceGroupManagers.update
 - compute.instanceGroups.create
 - compute.instanceGroups.delete
 - compute.instanceGroups.update

@@ -15,6 +15,7 @@ from pathlib import Path
 from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model.errors import CloudError, SlurmError, UsageError
+from slurm_gcp.model.tpu import tpu_gres
 from slurm_gcp.policy.sizing import node_size
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import (
@@ -228,6 +229,7 @@ def _hardware(site: Site) -> dict[str, Hardware]:
             size.memory_mb,
             size.gpus,
             template.preemption_notice,
+            tpu_gres(machine.name),
         )
 
     nodesets = {name: each for name, each in site.config.nodeset.items() if each.size}

@@ -2,6 +2,7 @@
 
 import re
 
+from slurm_gcp.config.check_groups import check_groups
 from slurm_gcp.config.problem import KeyPath, Problem, quoted
 from slurm_gcp.config.schema import Fallback, Nodeset
 from slurm_gcp.model.cloud import model_of, region_of
@@ -23,6 +24,7 @@ def check_nodeset(nodeset: Nodeset, warnings: list[Problem]) -> None:
     _check_template(nodeset, nodeset.instance_template, path)
     _check_reservation(nodeset, open_zones, path)
     _check_placement(nodeset, path, warnings)
+    check_groups(nodeset, path, warnings)
     lifetime = nodeset.dws_flex.max_run_duration
     if nodeset.dws_flex.enabled and lifetime not in _FLEX_RUN_SECONDS:
         problem = f"{lifetime} is out of range. Write from 600 seconds to 604800, which is 7 days."
@@ -71,10 +73,12 @@ def _check_reservation(nodeset: Nodeset, open_zones: set[str], path: KeyPath) ->
 
 
 def _check_placement(nodeset: Nodeset, path: KeyPath, warnings: list[Problem]) -> None:
-    if topology := nodeset.accelerator_topology:
+    if (topology := nodeset.accelerator_topology) and not nodeset.tpu_topology:
         here = (*path, "accelerator_topology")
         if not re.fullmatch(r"[1-9][0-9]{0,3}x[1-9][0-9]{0,3}", topology):
-            raise Problem(here, f"{quoted(topology)} is not a topology. Write it as in 1x72.")
+            raise Problem(
+                here, f"{quoted(topology)} is not a topology. Write it as in 1x72 or 2x2x4."
+            )
         if not nodeset.enable_placement:
             raise Problem(here, f"{quoted(topology)} needs placement. Set enable_placement: true.")
     if nodeset.placement_max_distance and not nodeset.enable_placement:

@@ -82,6 +82,9 @@ class Nodeset(Settings, frozen=True, kw_only=True):
     enable_opportunistic_maintenance: bool = False
     gpu_health_check: bool = False
     network_storage: tuple[Mount, ...] = ()
+    provisioning_engine: str | None = None
+    mig_name: str | None = None
+    slice_size: Count | None = None
     gke_nodepool: str | None = None
     launch_strategy: Literal["all_or_nothing", "best_effort"] = "all_or_nothing"
     fallback: tuple[Fallback, ...] = ()
@@ -113,8 +116,28 @@ class Nodeset(Settings, frozen=True, kw_only=True):
     @property
     def hosts_per_slice(self) -> int:
         """Return how many of its nodes make one TPU slice, and so come and go together."""
+        if topology := self.tpu_topology:
+            return max(1, tpu.chips_in(topology) // tpu.CHIPS_PER_HOST)
         kind = tpu.tpu_type(self.instance_template.rpartition("/")[2]) if self.is_tpu else None
         return kind.workers if kind else 1
+
+    @property
+    def tpu_topology(self) -> str | None:
+        """Return `accelerator_topology` if it is a TPU's. A flat one with placement is a GPU's."""
+        shape = self.accelerator_topology
+        is_gpus = self.enable_placement and str(shape).count("x") == 1
+        return shape if shape and tpu.is_topology(shape) and not is_gpus else None
+
+    @property
+    def has_slice_groups(self) -> bool:
+        """Whether its VMs are the hosts of TPU slices, each made by a managed group of ours."""
+        return self.hosts_per_slice > 1 and not self.is_tpu
+
+    @property
+    def has_static_groups(self) -> bool:
+        """Whether its static nodes belong in managed groups that the site has made."""
+        wanted = (self.provisioning_engine or "").upper() == "MIG"
+        return wanted and self.node_count_static > 0 and not self.dws_flex.enabled
 
     @property
     def is_all_or_nothing(self) -> bool:

@@ -185,7 +185,9 @@ def _moment(text: str) -> float:
 
 
 def _machine(answer: Json) -> MachineType:
-    gpus: Json = next(iter(answer.get("accelerators", ())), {})
+    # TPU chips are listed in the same place.
+    listed = () if tpu.chips_of(answer["name"]) else answer.get("accelerators", ())
+    gpus: Json = next(iter(listed), {})
     return MachineType(
         name=answer["name"],
         vcpus=int(answer["guestCpus"]),

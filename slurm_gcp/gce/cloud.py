@@ -8,6 +8,7 @@ from slurm_gcp.gce.credentials import Token
 from slurm_gcp.gce.groups import Groups
 from slurm_gcp.gce.host_reports import HostReports
 from slurm_gcp.gce.instances import Instances
+from slurm_gcp.gce.managed_groups import ManagedGroups
 from slurm_gcp.gce.operations import Operations
 from slurm_gcp.gce.policies import Policies
 from slurm_gcp.gce.tpus import Tpus
@@ -30,6 +31,7 @@ class Cloud:
         self.host_reports = HostReports(client)
         self.instances = Instances(client)
         self.fail_fast_instances = Instances(client.with_retry_seconds(min(retry_seconds, 4)))
+        self.managed_groups = ManagedGroups(client)
         self.operations = Operations(client)
         self.policies = Policies(client)
         self.tpus = Tpus(client, config)

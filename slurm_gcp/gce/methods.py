@@ -30,6 +30,9 @@ def _groups(managers: str, requests: str, scope: str) -> dict[str, str]:
         f"{managers}.insert": f"POST {scope}/instanceGroupManagers?requestId",
         f"{managers}.list": f"GET {scope}/instanceGroupManagers{_LIST}",
         f"{managers}.delete": f"DELETE {group}?requestId",
+        f"{managers}.get": f"GET {group}",
+        f"{managers}.createInstances": f"POST {group}/createInstances?requestId",
+        f"{managers}.listManagedInstances": f"POST {group}/listManagedInstances?pageToken",
         f"{managers}.deleteInstances": f"POST {group}/deleteInstances?requestId",
         f"{requests}.insert": f"POST {group}/resizeRequests?requestId",
         f"{requests}.list": f"GET {group}/resizeRequests{_LIST}",
@@ -108,6 +111,7 @@ _WITH_BODY = (
     ".setLabels",
     ".setMetadata",
     ".reportHostAsFaulty",
+    ".createInstances",
     ".deleteInstances",
     ".testIamPermissions",
 )

@@ -80,19 +80,24 @@ FEATURES = (
         lambda nodeset, template: any(entry.match is not None for entry in nodeset.fallback),
     ),
     Feature(
-        "Compact placement",
+        "Compact placement, and TPU slices of machine types",
         _on("resourcePolicies", "create delete list use"),
-        lambda nodeset, template: nodeset.enable_placement,
+        lambda nodeset, template: nodeset.enable_placement or nodeset.has_slice_groups,
     ),
     Feature("Reservations", (*_on("reservations", "get"), *_on("futureReservations", "get"))),
     Feature(
-        "Flex-start",
+        "Static nodes in managed groups",
+        _on("instanceGroupManagers", "get update"),
+        lambda nodeset, template: nodeset.has_static_groups,
+    ),
+    Feature(
+        "Flex-start and TPU slices of machine types, with the two above",
         (
             *_on("instanceGroupManagers", "create delete get list update"),
             *_on("instanceGroups", "create delete update"),
             *_on("instanceTemplates", "create delete list"),
         ),
-        lambda nodeset, template: nodeset.queues_for_capacity,
+        lambda nodeset, template: nodeset.queues_for_capacity or nodeset.has_slice_groups,
     ),
     # Compute Engine cannot be asked about these, so doctor's own check of TPUs tries them.
     Feature(

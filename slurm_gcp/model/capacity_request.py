@@ -25,6 +25,8 @@ class CapacityRequest(Struct, frozen=True):
     # The provisioner that made it, and whatever that needs to cancel it.
     provisioner: str
     handle: Any
+    # False for one member of a group that stays.
+    is_group: bool = True
 
     @property
     def queued(self) -> bool:

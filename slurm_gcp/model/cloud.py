@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.model.labels import GROUP, SLICE
+from slurm_gcp.model.tpu import chips_of
 
 Json = dict[str, Any]
 
@@ -112,6 +113,8 @@ class Template(Struct, frozen=True):
     @property
     def attached_gpus(self) -> tuple[str, int]:
         """Return the model and count of the GPUs that it lists, which may be built-in ones."""
+        if chips_of(self.machine_type):
+            return "", 0
         for each in self.properties.get("guestAccelerators") or ():
             return last_segment(each.get("acceleratorType", "")), int(each["acceleratorCount"])
         return "", 0

@@ -38,6 +38,8 @@ class Offering:
     entry: int = 0
     # None when the machine type could not be read, which only a limit minds.
     machine: MachineType | None = None
+    # Whether its static nodes' VMs are made by the site's managed groups.
+    in_groups: bool = False
     # Other machine types that the same call lets the cloud choose from, best first.
     alternatives: tuple["Offering", ...] = ()
 

@@ -87,6 +87,15 @@ def chips_of(machine_type: str) -> int:
     return int(found[1]) if found else 0
 
 
+def tpu_gres(machine_type: str) -> str:
+    """
+    >>> tpu_gres("tpu7x-standard-4t"), tpu_gres("c2-standard-8")
+    ('tpu:tpu7x:4', '')
+    """
+    chips = chips_of(machine_type)
+    return f"tpu:{machine_type.partition('-')[0]}:{chips}" if chips else ""
+
+
 def type_link(project: str, zone: str, name: str) -> str:
     """Return what a TPU nodeset has in the place of an instance template."""
     return f"projects/{project}/locations/{zone}/acceleratorTypes/{name}"

@@ -118,6 +118,8 @@ def plan_nodeset(
         )
     ]
 
+    if nodeset.is_tpu or nodeset.has_slice_groups or nodeset.has_static_groups:
+        return groups
     return _past_the_queue(groups, config.max_concurrent_inserts)
 
 
@@ -252,7 +254,7 @@ def _placements(
             nodeset.region,
             nodeset.placement_max_distance,
             nodeset.accelerator_topology,
-            for_group=nodeset.queues_for_capacity,
+            for_group=nodeset.queues_for_capacity or nodeset.has_slice_groups,
         )
         yield from ((node, policy) for node in members)
 

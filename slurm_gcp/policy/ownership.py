@@ -70,6 +70,10 @@ def group_name(cluster: str, nodeset: str, job: int | None, random_hex: str) -> 
     return _fitted(f"{cluster}-{nodeset}", f"-job-{job}-{random_hex}" if job else f"-{random_hex}")
 
 
+def slice_name(cluster: str, nodeset: str, first_node: int, random_hex: str) -> str:
+    return _fitted(f"{cluster}-{nodeset}", f"-slice-{first_node}-{random_hex}")
+
+
 def _fitted(stem: str, end: str) -> str:
     if len(stem + end) > _LONGEST_NAME:
         digest = hashlib.sha256(stem.encode()).hexdigest()[:6]

@@ -2,6 +2,7 @@
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import family_of
+from slurm_gcp.model.tpu import chips_of
 from slurm_gcp.policy.machine_series import takes_workload_policy
 
 _WITHOUT_PLACEMENT = frozenset(
@@ -11,6 +12,8 @@ _WITHOUT_DISTANCE = frozenset({"n2", "n2d"})
 
 
 def supports_placement(nodeset: Nodeset, machine_type: str) -> bool:
+    if chips_of(machine_type):
+        return False
     if nodeset.queues_for_capacity:
         return takes_workload_policy(machine_type)
     family = family_of(machine_type)
@@ -20,6 +23,8 @@ def supports_placement(nodeset: Nodeset, machine_type: str) -> bool:
 
 def policy_size(nodeset: Nodeset, machine_type: str, gpus: int) -> int:
     """Return the most VMs that one policy holds."""
+    if nodeset.tpu_topology:
+        return nodeset.hosts_per_slice
     if nodeset.accelerator_topology:
         domains, _, each = nodeset.accelerator_topology.partition("x")
         return max(1, int(domains) * int(each) // (gpus or 4))

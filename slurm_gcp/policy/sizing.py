@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cloud import MachineType, Template
 from slurm_gcp.model.cluster import ExpectedSize
+from slurm_gcp.model.tpu import chips_of
 
 _ONE_THREAD_FAMILIES = frozenset({"t2a", "t2d", "h3", "h4d", "c4a", "n4a", "a4x"})
 # By family: above this many vCPUs, this many sockets. The last match counts.
@@ -44,7 +45,9 @@ def node_size(machine: MachineType, template: Template) -> NodeSize:
     """Return what slurmd will find on a VM of this type made from this template."""
     features = template.properties.get("advancedMachineFeatures") or {}
     native_threads = 1 if machine.family in _ONE_THREAD_FAMILIES or machine.vcpus == 1 else 2
-    threads = min(native_threads, int(features.get("threadsPerCore") or native_threads))
+    # A TPU host is never sent the template's threadsPerCore.
+    asked = None if chips_of(machine.name) else features.get("threadsPerCore")
+    threads = min(native_threads, int(asked or native_threads))
     cores = int(features.get("visibleCoreCount") or machine.vcpus // native_threads)
     sockets = _sockets(machine)
     built_in = machine.gpu_model, machine.gpus

@@ -10,6 +10,7 @@ from more_itertools import map_reduce
 
 from slurm_gcp.config.names import node_number, split_name
 from slurm_gcp.config.schema import Config, Nodeset
+from slurm_gcp.model import tpu
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.launch import Failure
@@ -43,6 +44,22 @@ def cut(nodeset: Nodeset, nodes: Iterable[str]) -> list[tuple[str, ...]]:
     """Group a nodeset's nodes by slice, each in the order of its workers."""
     size, in_order = nodeset.hosts_per_slice, sorted(nodes, key=node_number)
     return list(map(tuple, map_reduce(in_order, lambda node: node_number(node) // size).values()))
+
+
+def misfit(nodeset: Nodeset, machine_type: str) -> str | None:
+    """Say why VMs of this type cannot be what `accelerator_topology` asks for."""
+    chips, shape = tpu.chips_of(machine_type), nodeset.accelerator_topology
+    if nodeset.has_slice_groups and chips != tpu.CHIPS_PER_HOST:
+        return (
+            f"accelerator_topology {shape} is a TPU slice whose hosts have 4 chips, and "
+            f"{machine_type} has {chips}. Use a type that ends in -4t, or remove the topology."
+        )
+    if chips and shape and not nodeset.tpu_topology:
+        return (
+            f"accelerator_topology {shape} is read as a GPU domain, and {machine_type} has TPUs. "
+            "Remove enable_placement."
+        )
+    return None
 
 
 def refusals(nodeset: Nodeset, nodes: Collection[str], jobs: Sequence[Job]) -> dict[str, Failure]:

@@ -136,7 +136,7 @@ class FlexStart:
     def delete(self, vms: Collection[Instance], wait: float | None) -> dict[str, CloudError]:
         """Delete through the group, which otherwise goes on counting the VMs."""
         failures: dict[str, CloudError] = {}
-        for (location, group), members in map_reduce(vms, _group_of).items():
+        for (location, group), members in map_reduce(vms, group_of).items():
             try:
                 self._site.cloud.groups.delete_members(location, group, members)
             except NotFound:
@@ -155,7 +155,7 @@ def _state(group: InstanceGroup) -> State:
     return "filled" if states or group.size else "empty"
 
 
-def _group_of(vm: Instance) -> tuple[str, str]:
+def group_of(vm: Instance) -> tuple[str, str]:
     regional = vm.labels.get(labels.GROUP_SCOPE) == "regions"
     location = f"regions/{region_of(vm.zone)}" if regional else f"zones/{vm.zone}"
     return location, vm.labels[labels.GROUP]

@@ -11,6 +11,7 @@ from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
 from slurm_gcp.model.cloud import Json, Reservation, Template, family_of, last_segment, region_of
 from slurm_gcp.model.offering import Offering
+from slurm_gcp.model.tpu import chips_of
 from slurm_gcp.policy.outdated import Origin
 
 
@@ -72,6 +73,10 @@ def instance_properties(
         body.scheduling.instanceTerminationAction = "DELETE"
         body.scheduling.onHostMaintenance = "TERMINATE"
         body.reservationAffinity = _unnamed("NO_RESERVATION")
+    features = template.properties.get("advancedMachineFeatures") or {}
+    if chips_of(template.machine_type) and "threadsPerCore" in features:
+        # Google's templates set it for every machine type, and a TPU host takes none.
+        body.advancedMachineFeatures.threadsPerCore = None
     if nodeset.maintenance_interval:
         body.scheduling.maintenanceInterval = nodeset.maintenance_interval
 

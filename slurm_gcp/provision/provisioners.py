@@ -9,13 +9,15 @@ from slurm_gcp.provision.bulk_insert import BulkInsert
 from slurm_gcp.provision.flex_start import FlexStart
 from slurm_gcp.provision.provisioner import Provisioner
 from slurm_gcp.provision.single_insert import SingleInsert
+from slurm_gcp.provision.slice_groups import SliceGroups
+from slurm_gcp.provision.static_groups import StaticGroups
 from slurm_gcp.provision.tpu_api import TpuApi
 from slurm_gcp.site import Site
 
 
 def provisioners(site: Site) -> list[Provisioner]:
     """The first that takes an offering or a VM gets it. A bulk insert takes any."""
-    return [TpuApi(site), FlexStart(site), BulkInsert(site)]
+    return [TpuApi(site), SliceGroups(site), StaticGroups(site), FlexStart(site), BulkInsert(site)]
 
 
 def provisioner_for(

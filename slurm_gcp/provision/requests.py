@@ -90,9 +90,9 @@ def choice_labels(offering: Offering) -> dict[str, str]:
 def group_template(request: CreateRequest, name: str, signature: str) -> Json:
     """Return the template of one flex-start group: the nodeset's, as a bulk insert would see it."""
     offering, nodeset = request.offering, request.nodeset
-    membership = {label.GROUP: name, label.GROUP_SCOPE: request.location.partition("/")[0]}
+    membership = _membership(request, name)
     ours = instance_properties(
-        _identity(request), nodeset, offering.template, labels=vm_labels(request) | membership
+        identity_of(request), nodeset, offering.template, labels=vm_labels(request) | membership
     )
     ours = with_fallback(ours, offering)
     required = {
@@ -114,6 +114,17 @@ def group_template(request: CreateRequest, name: str, signature: str) -> Json:
     }
     properties = offering.template.patched(ours).patched(required).properties
     return {"name": name, "description": signature, "properties": properties}
+
+
+def slice_template(request: CreateRequest, name: str, description: str) -> Json:
+    """Return the template of one TPU slice's group. Its placement comes from the group."""
+    ours = _properties(replace(request, labels={**request.labels, **_membership(request, name)}))
+    template = request.offering.template.patched(ours).patched({"resourcePolicies": None})
+    return {"name": name, "description": description, "properties": template.properties}
+
+
+def _membership(request: CreateRequest, group: str) -> dict[str, str]:
+    return {label.GROUP: group, label.GROUP_SCOPE: request.location.partition("/")[0]}
 
 
 def instance_group(request: CreateRequest, name: str, project: str, signature: str) -> Json:
@@ -144,7 +155,7 @@ def resize_request(request: CreateRequest, name: str) -> Json:
 def _properties(request: CreateRequest) -> Json:
     offering, nodeset = request.offering, request.nodeset
     properties = instance_properties(
-        _identity(request),
+        identity_of(request),
         nodeset,
         offering.template,
         placement=request.placement.name if request.placement else None,
@@ -155,7 +166,7 @@ def _properties(request: CreateRequest) -> Json:
     return with_fallback(properties, offering)
 
 
-def _identity(request: CreateRequest) -> Identity:
+def identity_of(request: CreateRequest) -> Identity:
     metadata = dict(request.identity.metadata)
     if gpu_check.SCRIPT in metadata:
         metadata[gpu_check.GPUS] = str(gpu_check.expected_gpus(request.offering))

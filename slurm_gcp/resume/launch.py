@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 
 from slurm_gcp import clock
+from slurm_gcp.config.names import node_number
 from slurm_gcp.limits import prices
 from slurm_gcp.limits.admission import admit, give_back
 from slurm_gcp.model.cloud import Instance
@@ -186,6 +187,11 @@ class Launch:
             yield Step(state.only)
             return
         first = self._prepared.offerings.first
+        static = self._group.nodeset.node_count_static
+        if first.in_groups and all(node_number(node) < static for node in nodes_of(wanted)):
+            # A group chooses its own zones, so it is asked once.
+            yield Step(first)
+            state.tried.update(failover.key_of(replace(first, zones=(z,))) for z in first.zones)
         if not self._group.trial_entry:
             zones = (zone for zone in first.zones if zone in self._policies.zones)
             yield from (Step(replace(first, zones=(zone,))) for zone in zones)

@@ -15,8 +15,8 @@ from slurm_gcp.model.cloud import MachineType, Reservation, Template
 from slurm_gcp.model.errors import Closed, CloudError, Invalid
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.nodes import pauses
-from slurm_gcp.policy import placement, sizing
-from slurm_gcp.provision import flex_start
+from slurm_gcp.policy import group_names, placement, sizing, slices
+from slurm_gcp.provision import flex_start, static_groups
 from slurm_gcp.provision.properties import takes_our_policy
 from slurm_gcp.site import Site
 
@@ -37,6 +37,18 @@ class Offerings:
         if not zones:
             raise Invalid(f"zone_policy_deny leaves no zone of {nodeset.region}.")
         self.first = self._offering(template, zones, self._reservation(zones[0]), Fallback(), 0)
+        if nodeset.has_static_groups:
+            self.first = self._in_groups(self.first)
+
+    def _in_groups(self, first: Offering) -> Offering:
+        site, nodeset = self._site, self._nodeset
+        if static_groups.group_of(site, nodeset, 0) is None:
+            name = group_names.of_static_node(site.config, nodeset, 0)
+            log.warning("There is no instance group %s, so the VMs are made outside any.", name)
+            return first
+        # A group brings its own placement.
+        compact = first.compact and bool(nodeset.node_count_dynamic_max)
+        return replace(first, in_groups=True, compact=compact)
 
     @property
     def policy_size(self) -> int | None:
@@ -107,6 +119,8 @@ class Offerings:
         machine = None
         with suppress(CloudError):  # The insert will say what is wrong, if anything is.
             machine = self._site.machine_type(zones, machine_type)
+        if why := slices.misfit(self._nodeset, machine_type):
+            raise Invalid(why)
         model = entry.provisioning_model or self._model(configured, entry)
         return Offering(
             template=template,
@@ -129,7 +143,7 @@ class Offerings:
 
     def _is_compact(self, machine_type: str, model: str, reservation: Reservation | None) -> bool:
         nodeset = self._nodeset
-        return (
+        return nodeset.has_slice_groups or (
             nodeset.enable_placement
             and placement.supports_placement(nodeset, machine_type)
             and (reservation is None or takes_our_policy(nodeset, reservation))

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from more_itertools import map_reduce
 
 from slurm_gcp.config.schema import Config, Nodeset
-from slurm_gcp.model import tpu
+from slurm_gcp.model import labels, tpu
 from slurm_gcp.model.cloud import Json, MachineType, Template, last_segment, region_of
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.model.text import counted
+from slurm_gcp.policy import group_names
 from slurm_gcp.policy.sizing import NodeSize, node_size, promised_size, shortfall
 from slurm_gcp.sandbox.emulator import Emulator, catalogue
 from slurm_gcp.sandbox.emulator.arranging import DEFAULT_MACHINE_TYPE
@@ -104,10 +105,20 @@ def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, MachineShape])
             spot=shape.spot,
             region=rest[0] if scope == "regions" else None,
             project=project,
+            labels={labels.CLUSTER: config.slurm_cluster_name, labels.ROLE: "compute"},
         )
         users = [name for name, each in config.nodeset.items() if each.instance_template == link]
         owner = f"of nodeset {', '.join(users)}" if users else last_segment(link)
         yield f"template {owner}: {shape}"
+    for nodeset in (nodeset for nodeset in config.nodeset.values() if nodeset.has_static_groups):
+        for first in range(0, nodeset.node_count_static, group_names.nodes_in_a_group(nodeset)):
+            name = group_names.of_static_node(config, nodeset, first)
+            zones_allowed = [{"zone": f"zones/{zone}"} for zone in nodeset.zone_policy_allow]
+            spread = {"zones": zones_allowed}
+            cloud.add_group(
+                name, nodeset.region, nodeset.instance_template, distributionPolicy=spread
+            )
+            yield f"instance group {name}"
     for booking, nodesets in map_reduce(
         _bookings(config, shapes), lambda each: each[0], lambda each: each[1]
     ).items():
@@ -185,11 +196,16 @@ def _said(chosen: Mapping[str, str], users: list[Nodeset]) -> str | None:
 
 def _likely_type(config: Config, users: list[Nodeset]) -> str:
     """Guess a type for which every fallback can stand in, so that each is seen at work."""
+    if topology := next((nodeset.tpu_topology for nodeset in users), None):
+        return "tpu7x-standard-4t" if topology.count("x") == 2 else "ct6e-standard-4t"
     if any(each.accelerator_topology for each in users):
         return "a4x-highgpu-4g"
     named = {entry.machine_type for each in users for entry in each.fallback}
     spares = [_natural_size(users[0], e) for e in named if e and catalogue.find_machine_type(e)]
-    largest_first = sorted(catalogue.PREDEFINED.values(), key=lambda each: -each.cpus)
+    largest_first = sorted(
+        (sold for sold in catalogue.PREDEFINED.values() if not sold.tpu_chips),
+        key=lambda each: -each.cpus,
+    )
     for name in (*config.prices, DEFAULT_MACHINE_TYPE, *(each.name for each in largest_first)):
         if name not in named and catalogue.find_machine_type(name):
             size = _natural_size(users[0], name)

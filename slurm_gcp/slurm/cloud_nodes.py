@@ -38,6 +38,7 @@ PARTITION_KEYS_WE_SET = frozenset(
 )
 _WHOLE_NODES = frozenset({"oversubscribe", "exclusive"})
 _GPUS = re.compile(r"gpu(?::(?!\d+$)([^:]+))?(?::(\d+))?")
+_TPUS = re.compile(r"tpu:([a-z]\w*):(\d+)")
 _SUSPEND_TIME, SUSPEND_TIMEOUT, RESUME_TIMEOUT = 300, 300, 300
 _TPU_RESUME_TIMEOUT = 600
 _LONGEST_TIMEOUT = 65533
@@ -51,6 +52,8 @@ class Hardware(NamedTuple):
     gpus: int
     # The seconds of a Spot VM's preemptionNoticeDuration.
     preemption_notice: int = 0
+    # Its TPU chips, as Slurm's Gres.
+    tpus: str = ""
 
 
 def hosts(config: Config, nodeset: Nodeset | TpuNodeset, count: int) -> str:
@@ -125,7 +128,8 @@ def _sizes(nodeset: str, hardware: Hardware, own: Line) -> Line:
         "ThreadsPerCore": threads,
         "RealMemory": given("RealMemory") or hardware.memory_mb,
     }
-    gres = {"Gres": f"gpu:{hardware.gpus}"} if hardware.gpus else {}
+    accelerators = f"gpu:{hardware.gpus}" if hardware.gpus else hardware.tpus
+    gres = {"Gres": accelerators} if accelerators else {}
     return {key: str(value) for key, value in sizes.items()} | gres
 
 
@@ -145,10 +149,14 @@ def gres_names(node: Line) -> list[str]:
 
 
 def gres_lines(node: Line, *, site_detects: bool) -> Iterator[Line]:
-    """Yield the device files of the GPUs that a node line declares."""
+    """Yield the lines of gres.conf for the accelerators that a node line declares."""
     # Slurm does not support AutoDetect for cloud nodes, and 22.05's slurmctld ends over it.
     if site_detects:
         yield {"NodeName": node["NodeName"], "AutoDetect": "off"}
+    for tpus in filter(None, map(_TPUS.fullmatch, lowered(node).get("gres", "").split(","))):
+        # Their device files differ by generation and driver, and a missing one would stop slurmd.
+        counted = {"Type": tpus[1], "Count": tpus[2], "Flags": "CountOnly"}
+        yield {"NodeName": node["NodeName"], "Name": "tpu"} | counted
     first = 0
     for gpus in filter(None, map(_GPUS.fullmatch, lowered(node).get("gres", "").split(","))):
         if count := int(gpus[2] or 1):

@@ -129,6 +129,8 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
         snapshot.requests = capacity_requests(site, nodesets)
     except CloudError as error:
         snapshot.unreachable |= {e.region: str(error) for e in nodesets if e.queues_for_capacity}
+        if any(nodeset.has_slice_groups or nodeset.has_static_groups for nodeset in nodesets):
+            snapshot.gaps.append(f"the instance groups: {error}")
     snapshot.silent.update(snapshot.unreachable)
     _absorb(site, snapshot, vms.in_zones(site, zones))
     return zones

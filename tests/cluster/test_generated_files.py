@@ -114,6 +114,31 @@ def test_cloud_nodes_power_up_and_down_and_the_on_premises_node_never_does(world
     world.until_job(world.submit(script="true"), "COMPLETED")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("machine_type", "topology", "gres", "nodes"),
+    [("ct6e-standard-8t", None, "tpu:8", "1"), ("tpu7x-standard-4t", "2x2x4", "tpu:4", "4")],
+)
+def test_a_job_gets_tpu_chips_and_by_default_one_slice(world, machine_type, topology, gres, nodes):
+    world.setup(node_count_dynamic_max=4)
+    text = "PartitionName=local Nodes=prem Default=YES\nInclude cloud.conf\n"
+    ports = site_with_stopped_controller(world, text)
+    world.setup(
+        machine_type=machine_type,
+        accelerator_topology=topology,
+        node_count_dynamic_max=4,
+        node_conf={"Port": ports, "CPUs": 2, "RealMemory": 500},
+    )
+    keep_files_beside_slurm_conf(world)
+    assert world.cli("conf").status == 0
+    world.cluster.start_controller()
+
+    job = world.submit("-p", "main", f"--gres={gres}", script="srun true")
+
+    world.until_job(job, "COMPLETED")
+    assert world.field(job, "NumNodes") == nodes == str(len(world.cloud.created))
+
+
 def test_topology_reaches_slurm_by_a_reconfigure_that_harms_no_job(world):
     running_site(world, suspend_time=600, enable_topology=True)
     assert leaves(world) == ["c-n-[0-2]", "prem"]

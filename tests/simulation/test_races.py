@@ -415,9 +415,13 @@ def test_sync_reads_a_note_that_another_release_wrote(sim, note):
         (
             r"\.(instances|groups)\.(delete\w*|bulk_insert|create)\(",
             # The VMs of a probe are never nodes, and it is there to see how a delete is answered.
-            r"provision/(probe|bulk_insert|flex_start)",
+            r"provision/(probe|bulk_insert|flex_start|slice_groups)",
         ),
         (r"\.instances\.insert\(", r"provision/single_insert"),
+        (
+            r"_groups\.(create|\w+_members)\(",
+            r"provision/(static_groups|slice_groups|group_members)",
+        ),
         (r"tpus\.(create|start|stop|delete)\b", r"provision/tpu_api"),
         (r"\b(provisioner|way)\.(delete|cancel)\(", r"provision/delete"),
         (r'set_state\(.*"(DOWN|POWER_DOWN_FORCE)"', r"nodes/(take_down|service)"),

@@ -9,10 +9,12 @@ from slurm_gcp.model.cloud import Listing, MachineType, Template, last_segment
 from slurm_gcp.model.errors import Closed, CloudError, ConfigError, Forbidden, NotFound
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.model.text import some_of
+from slurm_gcp.policy import slices
 from slurm_gcp.provision.boot_metadata import boot_metadata
 from slurm_gcp.report.doctor import offerings, permissions
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.gpus import gpu_check_runs
+from slurm_gcp.report.doctor.groups import static_groups
 from slurm_gcp.report.doctor.notice import notice_reaches_jobs
 from slurm_gcp.report.doctor.permissions import refusal
 from slurm_gcp.report.doctor.watchdog import watchdog_installed
@@ -67,12 +69,17 @@ class NodesetExam:
         zones = yield from self._zones()
         if zones:
             yield from self._machine_type(template.machine_type, zones)
-        if self.machine and (menu := (yield from self._menu())):
+        if why := self.machine and slices.misfit(nodeset, self.machine.name):
+            problem, _, fix = why.rpartition(". ")
+            yield Check("tpu", nodeset.nodeset_name).failed(f"{problem}.", fix, _NEED_OFFERING)
+        elif self.machine and (menu := (yield from self._menu())):
             self.offerings.append(menu.first)
             if refused := offerings.unsold(check, nodeset, menu.first):
                 yield refused
             yield from self._reservation(menu.first)
-            if nodeset.enable_placement:
+            if nodeset.has_static_groups:
+                yield from static_groups(self._site, nodeset)
+            if nodeset.enable_placement and not menu.first.in_groups:
                 yield offerings.compact_placement(nodeset, menu.first)
             for number in range(1, len(nodeset.fallback) + 1):
                 yield from self._fallback(menu, number)

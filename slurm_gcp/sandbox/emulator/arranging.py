@@ -4,7 +4,7 @@ import time
 from datetime import datetime
 from typing import Any
 
-from slurm_gcp.sandbox.emulator import lifecycle, lookups, policies, reservations
+from slurm_gcp.sandbox.emulator import groups, lifecycle, lookups, policies, reservations
 from slurm_gcp.sandbox.emulator.blueprint import Blueprint, Site, gpus_of
 from slurm_gcp.sandbox.emulator.capacity import Claim, take
 from slurm_gcp.sandbox.emulator.catalogue import find_machine_type
@@ -14,6 +14,7 @@ from slurm_gcp.sandbox.emulator.discovery import parse_as
 from slurm_gcp.sandbox.emulator.errors import backend_error
 from slurm_gcp.sandbox.emulator.wire import (
     Json,
+    Request,
     link,
     merge_patch,
     name_of,
@@ -144,6 +145,17 @@ class Arranging:
             base = {} if "workloadPolicy" in policy else compact
             policies.add(self._cloud, path, merge_patch(base, policy))
         return link(path)
+
+    def add_group(self, name: str, location: str, template: str, **fields: Any) -> str:
+        """Add an empty managed instance group, in a zone or a region."""
+        cloud, scope = self._cloud, "region" if location in self._cloud.regions else "zone"
+        body = parse_as("InstanceGroupManager", fields)
+        body |= {"name": name, "instanceTemplate": template, "targetSize": 0}
+        path = f"projects/{cloud.project}/{scope}s/{location}/instanceGroupManagers"
+        params = {"project": cloud.project, scope: location}
+        with cloud.clock.transaction():
+            groups.insert(cloud, Request("instanceGroupManagers.insert", path, params, body, False))
+        return link(f"{path}/{name}")
 
     def add_reservation(
         self,

@@ -73,6 +73,9 @@ def draw(cloud: Cloud, project: str, region: str, properties: Json) -> Blueprint
     checks.check_disks(properties.get("disks", []))
     series.check_disk_types(machine, properties)
     series.check_listed_gpus(machine, properties)
+    if machine.tpu_chips and properties.get("advancedMachineFeatures", {}).get("threadsPerCore"):
+        why = f"{machine.name} does not support it."
+        raise invalid("resource.advancedMachineFeatures.threadsPerCore", "", why)
     for tag in properties.get("tags", {}).get("items", []):
         checks.check_name(tag, "resource.tags.items")
     scheduling = checks.effective_scheduling(properties.get("scheduling", {}), machine, bool(gpus))

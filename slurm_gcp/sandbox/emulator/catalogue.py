@@ -38,6 +38,13 @@ IRREGULAR_GB = {
     "c4-highmem-2": 15,
     **{f"c3d-highcpu-{cpus}": cpus // 30 * 59 for cpus in (30, 60, 90, 180, 360)},
 }
+TPU_HOSTS = {
+    "ct5p-hightpu-4t": (208, 448),
+    "ct6e-standard-1t": (44, 176),
+    "ct6e-standard-4t": (180, 720),
+    "ct6e-standard-8t": (360, 1440),
+    "tpu7x-standard-4t": (224, 960),
+}
 G2_GPUS = {4: 1, 8: 1, 12: 1, 16: 1, 24: 2, 32: 1, 48: 4, 96: 8}
 
 
@@ -49,6 +56,7 @@ class MachineType:
     gpu_type: str = ""
     gpus: int = 0
     local_ssds: int = 0
+    tpu_chips: int = 0
 
     @property
     def family(self) -> str:
@@ -57,7 +65,7 @@ class MachineType:
 
     @property
     def can_migrate(self) -> bool:
-        return not self.gpus and self.family not in ("h3", "h4d")
+        return not (self.gpus or self.tpu_chips) and self.family not in ("h3", "h4d")
 
     def as_resource(self, zone_path: str) -> Json:
         resource = {
@@ -74,6 +82,10 @@ class MachineType:
         if self.gpus:
             resource["accelerators"] = [
                 {"guestAcceleratorType": self.gpu_type, "guestAcceleratorCount": self.gpus}
+            ]
+        if self.tpu_chips:
+            resource["accelerators"] = [
+                {"guestAcceleratorType": self.family, "guestAcceleratorCount": self.tpu_chips}
             ]
         if self.local_ssds:
             bundled = {"defaultInterface": "NVME", "partitionCount": self.local_ssds}
@@ -103,6 +115,8 @@ def _predefined() -> Iterator[MachineType]:
     yield MachineType("a3-ultragpu-8g", 224, 2952, "nvidia-h200-141gb", 8, 32)
     yield MachineType("a4-highgpu-8g", 224, 3968, "nvidia-b200", 8, 32)
     yield MachineType("a4x-highgpu-4g", 140, 884, "nvidia-gb200", 4)
+    for name, (cpus, memory_gb) in TPU_HOSTS.items():
+        yield MachineType(name, cpus, memory_gb, tpu_chips=int(name[-2]))
 
 
 PREDEFINED = {machine.name: machine for machine in _predefined()}

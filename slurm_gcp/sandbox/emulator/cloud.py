@@ -36,6 +36,19 @@ class Vm:
         return name_of(self.path)
 
 
+@dataclass(eq=False)
+class Member:
+    """A member of a group that was asked for by name."""
+
+    name: str
+    zone: str
+    metadata: Json
+    vm: Vm | None = None
+    deleting: bool = False
+    # Of the last try to make its VM.
+    errors: Json = field(default_factory=dict)
+
+
 @dataclass
 class Policy:
     members: Pool
@@ -63,6 +76,7 @@ class Cloud:
     policies: dict[str, Policy] = field(default_factory=dict)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     group_members: dict[str, list[Vm]] = field(default_factory=dict)
+    named_members: dict[str, dict[str, Member]] = field(default_factory=dict)
 
     regions: dict[str, list[str]] = field(
         default_factory=lambda: {HOME_REGION: [f"{HOME_REGION}-{letter}" for letter in "abcf"]}

@@ -286,6 +286,12 @@ class Emulator(Arranging):
     def groups(self) -> list[Json]:
         return self._every("instanceGroupManagers")
 
+    def members(self) -> dict[str, list[str]]:
+        """Return the names that each group has been asked for, whether or not they have VMs."""
+        with self._transaction():
+            named = self._cloud.named_members.items()
+            return {name_of(path): sorted(members) for path, members in named}
+
     def resize_requests(self) -> list[Json]:
         return self._every("resizeRequests")
 

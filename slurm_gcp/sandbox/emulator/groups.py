@@ -1,4 +1,4 @@
-"""Managed instance groups that start empty and grow through resize requests."""
+"""Managed instance groups that start empty, and grow through resize requests or by name."""
 
 from collections.abc import Iterator
 
@@ -33,7 +33,7 @@ def insert(cloud: Cloud, request: Request) -> Json:
         raise errors.not_emulated("groups that start with a targetSize above 0")
     defaults = {"baseInstanceName": name, "status": {"isStable": True}}
     cloud.store.add(path, "instanceGroupManager", _checked(cloud, request, defaults | request.body))
-    cloud.group_members[path] = []
+    cloud.group_members[path], cloud.named_members[path] = [], {}
     return operate(cloud, request, path, lambda: None)
 
 
@@ -83,11 +83,14 @@ def delete(cloud: Cloud, request: Request) -> Json:
     cloud.require("compute.instanceGroups.delete", path)
     operation = Operation.accept(cloud, request, path)
     cloud.store.collections.pop(f"{path}/resizeRequests", None)
+    for member in cloud.named_members[path].values():
+        member.deleting = True
 
     def remove() -> None:
         for vm in cloud.group_members.pop(path, []):
             lifecycle.delete(cloud, vm)
         cloud.store.collections.pop(f"{path}/resizeRequests", None)
+        cloud.named_members.pop(path, None)
         cloud.store.remove(path)
 
     for vm in members(cloud, path):
@@ -102,15 +105,23 @@ def delete_instances(cloud: Cloud, request: Request) -> Json:
     if not 1 <= len(references) <= MAX_DELETED_AT_ONCE:
         why = f"Give from 1 to {MAX_DELETED_AT_ONCE} instances."
         raise errors.invalid("resource.instances", len(references), why)
+    if cloud.store.get(path).get("targetSizePolicy", {}).get("mode") == "BULK":
+        raise errors.bad_request("The VMs of a group in BULK mode cannot be deleted one by one.")
+    named = cloud.named_members[path]
+    leaving = [named[name] for name in map(name_of, references) if name in named]
     doomed = []
     for reference in references:
         if vm := by_path.pop(path_of(reference, request.project), None):
             doomed.append(vm)
+        elif name_of(reference) in named:
+            resize(cloud, path, -(not named[name_of(reference)].deleting))
         elif not request.body.get("skipInstancesOnValidationError"):
             raise errors.invalid(
                 "resource.instances", reference, "It is not a member of the group."
             )
     resize(cloud, path, -sum(not vm.deleting for vm in doomed))
+    for member in leaving:
+        member.deleting = True
     for vm in doomed:
         vm.deleting = True
         lifecycle.shut_down(cloud, vm, "STOPPING")
@@ -118,6 +129,9 @@ def delete_instances(cloud: Cloud, request: Request) -> Json:
     def remove() -> None:
         for vm in doomed:
             lifecycle.delete(cloud, vm)
+        for member in leaving:
+            if named.get(member.name) is member:
+                del named[member.name]
 
     # The operation only marks the members; they go in their own time.
     seconds = cloud.switches.delete_seconds
@@ -144,6 +158,19 @@ def list_managed_instances(cloud: Cloud, request: Request) -> Json:
     managed += [
         {"name": name, "currentAction": "CREATING"} for name in queued_names(cloud, request.parent)
     ]
+    with_vm = {entry["name"] for entry in managed}
+    for name, member in cloud.named_members[request.parent].items():
+        if name not in with_vm:
+            place = link(f"projects/{request.project}/zones/{member.zone}/instances/{name}")
+            action = "DELETING" if member.deleting else "NONE" if member.vm else "CREATING"
+            managed.append(
+                without_empty(
+                    name=name,
+                    instance=place if request.zone or cloud.switches.links_unmade_members else "",
+                    currentAction=action,
+                    lastAttempt=without_empty(errors=member.errors),
+                )
+            )
     return without_empty(managedInstances=managed)
 
 

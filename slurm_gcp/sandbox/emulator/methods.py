@@ -10,6 +10,7 @@ from slurm_gcp.sandbox.emulator import (
     groups,
     instances,
     lookups,
+    named_members,
     operations,
     policies,
     reservations,
@@ -69,6 +70,7 @@ HANDLERS: dict[str, Callable[[Cloud, Request], Json]] = {
     "instanceGroupManagers.aggregatedList": list_aggregated,
     "instanceGroupManagers.patch": groups.patch,
     "instanceGroupManagers.delete": groups.delete,
+    "instanceGroupManagers.createInstances": named_members.create_instances,
     "instanceGroupManagers.deleteInstances": groups.delete_instances,
     "instanceGroupManagers.listManagedInstances": groups.list_managed_instances,
     "instanceGroupManagerResizeRequests.insert": resize_requests.insert,
@@ -84,6 +86,7 @@ PERMISSION_VERBS = {
     "wait": "get",
     "patch": "update",
     "reportHostAsFaulty": "update",
+    "createInstances": "update",
     "deleteInstances": "update",
     "listManagedInstances": "get",
 }

@@ -18,7 +18,7 @@ MAX_VMS = {None: 1500, 3: 1500, 2: 150, 1: 22}
 MAX_A3_VMS_IN_A_BLOCK = 256
 # The distances that a series supports, by the start of its machine types' names.
 DISTANCES: dict[tuple[str, ...], set[int | None]] = {
-    ("n2-", "n2d-", "a4x-"): {None},
+    ("n2-", "n2d-", "a4x-", "ct5p-", "ct6e-", "tpu7x-"): {None},
     ("a3-ultra",): {None, 1, 2},
     ("a3-high", "a3-mega", "a4-"): {None, 2, 3},
     ("c2-", "c2d-", "c3-", "c3d-", "c4-", "h3-", "h4d-", "a2-", "g2-"): {None, 1, 2, 3},
@@ -86,7 +86,9 @@ def claim(cloud: Cloud, path: str, zone: str, machine: MachineType, scheduling: 
     resource, policy, name = cloud.store.get(path), cloud.policies[path], name_of(path)
     distance, topology = _shape(resource)
     supported = next((d for start, d in DISTANCES.items() if machine.name.startswith(start)), ())
-    if distance not in supported or bool(topology) != (machine.family == "a4x"):
+    if distance not in supported or bool(topology) != bool(
+        machine.family == "a4x" or machine.tpu_chips
+    ):
         raise invalid(FIELD, name, f"{machine.name} does not support this placement policy.")
     if distance in (1, 2) and scheduling["onHostMaintenance"] != "TERMINATE":
         raise invalid(FIELD, name, "This policy needs onHostMaintenance to be TERMINATE.")
@@ -94,7 +96,7 @@ def claim(cloud: Cloud, path: str, zone: str, machine: MachineType, scheduling: 
         raise invalid(FIELD, name, f"The policy's VMs are in {policy.zone}, not in {zone}.")
 
     if topology:
-        size = math.prod(map(int, topology.split("x"))) // machine.gpus
+        size = math.prod(map(int, topology.split("x"))) // (machine.gpus or machine.tpu_chips)
     elif distance == 2 and machine.family == "a3":
         size = MAX_A3_VMS_IN_A_BLOCK
     else:

@@ -44,6 +44,9 @@ class Switches:
     refuses_unsold_models: bool = False  # such as flex-start with no GPU, or a standard A4
     v1_takes_named_resize_requests: bool = True
 
+    # Groups
+    links_unmade_members: bool = True  # in a regional group, before it has chosen their zone
+
     # TPUs
     tpu_quota_in_operation: bool = False  # rather than an HTTP 429
     failed_tpu_stays: bool = False  # one that met a stockout keeps its name until it is deleted

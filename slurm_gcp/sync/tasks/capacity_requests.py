@@ -35,7 +35,9 @@ def plan(site: Site, snapshot: Snapshot) -> list[Step[Ending]]:
     )
     return [
         Step(
-            ending, f"delete group {name}: {ending.reason}", {"name": name, "reason": ending.reason}
+            ending,
+            f"delete {_noun(ending.request)} {name}: {ending.reason}",
+            {"name": name, "reason": ending.reason},
         )
         for ending in endings
         if ending and (name := ending.request.name)
@@ -117,9 +119,13 @@ def _end(site: Site, snapshot: Snapshot, ending: Ending) -> bool:
         cause = Cause.STOCKOUT if request.state == "failed" else Cause.CANCELLED
         failures = dict.fromkeys(ending.waiting, Failure(cause, ending.reason))
         fail_nodes(site, Outcome(failures=failures), [j for j in snapshot.jobs if j.holds_nodes])
-    message = f"deleting instance group {request.name}: {ending.reason}"
+    message = f"deleting instance {_noun(request)} {request.name}: {ending.reason}"
     site.record("group_deleted", request.nodes, message, job_id=str(request.job or ""))
     return True
+
+
+def _noun(request: CapacityRequest) -> str:
+    return "group" if request.is_group else request.noun
 
 
 def _waits(node: Node) -> bool:
