@@ -30,6 +30,12 @@ def in_zones(site: Site, zones: Iterable[str]) -> Listing:
     return site.cloud.instances.in_zones(zones, cluster_label(site))
 
 
+def with_tpu_workers(site: Site, zones: Collection[str]) -> Listing:
+    """As `in_zones`, but also list the workers of the TPUs there."""
+    workers = tpu_workers.in_zones(site, tpu_workers.zones(site).intersection(zones))
+    return _joined(in_zones(site, zones), workers)
+
+
 def named(
     site: Site, names: Collection[str], zones: Sequence[str], *, fail_fast: bool = False
 ) -> Listing:

@@ -119,6 +119,7 @@ def _permission(change: Permission, environment: Environment) -> str:
 
 def _preempt(nodes: list[str], environment: Environment) -> str:
     running = {vm["name"] for vm in environment.cloud.instances() if vm["status"] == "RUNNING"}
+    running.update(environment.cloud.running_workers())
     preempted = []
     for node in running.intersection(nodes):
         with suppress(LookupError):  # Deleted meanwhile.

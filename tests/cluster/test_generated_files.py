@@ -137,6 +137,9 @@ def test_a_job_gets_tpu_chips_and_by_default_one_slice(world, machine_type, topo
 
     world.until_job(job, "COMPLETED")
     assert world.field(job, "NumNodes") == nodes == str(len(world.cloud.created))
+    if topology:
+        small = world.submit("-p", "main", "-N1")
+        world.until(lambda: world.field(small, "Reason") == "PartitionNodeLimit", "it is held back")
 
 
 def test_topology_reaches_slurm_by_a_reconfigure_that_harms_no_job(world):

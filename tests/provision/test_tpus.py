@@ -98,6 +98,16 @@ def test_one_that_is_preempted_as_it_starts_is_deleted(world):
     assert not names(world)
 
 
+@pytest.mark.parametrize("refuses", [False, True])
+def test_two_suspends_may_delete_one_tpu(sim, refuses):
+    sim.setup_tpus()
+    sim.cloud.switches.refuses_second_delete = refuses
+    sim.resume(SLICE)
+    sim.before("DELETE", lambda: sim.cli("suspend", "c-t-0"))
+    assert sim.cli("suspend", "c-t-3", "--wait").status == 0
+    assert not names(sim)
+
+
 @pytest.mark.parametrize("fault", ["lost_answer", "503", "rate_limit"])
 def test_a_passing_fault_leaves_one_tpu_and_then_none(world, fault):
     world.setup_tpus()

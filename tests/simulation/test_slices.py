@@ -89,6 +89,7 @@ def test_a_static_slice_comes_up_and_comes_back(sim):
     sim.until(lambda: slices(sim) - old, "another TPU")
     running(sim)
     assert sim.cli("status").status == 0
+    assert "no VM" not in sim.cli("forecast").out
 
 
 def test_a_limit_leaves_a_job_whole_slices(sim):

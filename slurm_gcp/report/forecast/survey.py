@@ -85,7 +85,9 @@ def _instances(site: Site, pools: Iterable[NodePool]) -> tuple[dict[str, Instanc
     """Return our VMs by name, and a warning if some may be missing."""
     regions = sorted({pool.nodeset.region for pool in pools if pool.nodeset})
     try:
-        listing = vms.in_zones(site, [z for region in regions for z in site.region_zones(region)])
+        listing = vms.with_tpu_workers(
+            site, [z for region in regions for z in site.region_zones(region)]
+        )
     except CloudError as error:
         listing = Listing([], {", ".join(regions): error})
     return {vm.name: vm for vm in listing.instances if vms.is_ours(site, vm)}, [

@@ -245,6 +245,11 @@ class Emulator(Arranging):
         with self._transaction():
             return [tpu.resource for _, tpu in sorted(self._api.tpus.by_path.items())]
 
+    def running_workers(self) -> list[str]:
+        with self._transaction():
+            tpus = self._api.tpus.by_path.values()
+            return [host for tpu in tpus if tpu.resource["state"] == "READY" for host in tpu.hosts]
+
     def _tpu(self, worker: str) -> Tpu | None:
         return next((tpu for tpu in self._api.tpus.by_path.values() if worker in tpu.hosts), None)
 
