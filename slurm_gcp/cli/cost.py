@@ -3,6 +3,9 @@
 Each job pays for the part of a VM that it held, for as long as it held it, and for
 the boot that it caused. Time that no job held is idle. It is not the bill: network
 and licences are left out.
+
+A job's owner sees their own jobs and the totals of their accounts, for the last 7 or
+30 days, this month or last month. Single jobs are published for 7 days.
 """
 
 import argparse
@@ -10,12 +13,15 @@ import csv
 import re
 import sys
 
-from slurm_gcp.cli import output, periods, tables
+from slurm_gcp.cli import output, owner, periods, tables
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
 from slurm_gcp.model.errors import UsageError
+from slurm_gcp.model.summary import THIRTY_DAYS, WEEK, Summary
 from slurm_gcp.model.text import clock_time, one_line
+from slurm_gcp.report import owner_money
 from slurm_gcp.report.cost import GROUPINGS, Estimate, Row, estimate
+from slurm_gcp.state.spend import Period
 from slurm_gcp.state.usage import MAX_AGE
 
 EXAMPLE = """\
@@ -53,17 +59,24 @@ def run(context: Context) -> int:
     since, until, _ = period
     arguments.by = arguments.by or (("job",) if arguments.job else ("account",))
     only = {key: names for key in ("job", "account") if (names := getattr(arguments, key))}
-    context.read_in_place()
-    result = estimate(context.config, context.state, period, arguments.by, only)
-    if trouble := context.state.database.trouble:
-        raise trouble
+    if slurm := owner.slurm_of(context):
+        user = owner.read(context, slurm)
+        name = _published_period(arguments, period, user.summary)
+        result = owner_money.estimate(user, name, arguments.by, only)
+        (since, until), currency = user.summary.periods[name], user.summary.currency
+    else:
+        context.read_in_place()
+        result = estimate(context.config, context.state, period, arguments.by, only)
+        if trouble := context.state.database.trouble:
+            raise trouble
+        currency = context.config.currency
     notes = result.notes
     rows = [_fields(arguments.by, row) for row in result.rows]
     if arguments.json:
         output.print_json(
             {
                 "estimate": True,
-                "currency": context.config.currency,
+                "currency": currency,
                 "since": round(since),
                 "until": round(until),
                 "by": arguments.by,
@@ -80,11 +93,28 @@ def run(context: Context) -> int:
         for note in notes:
             print(one_line(note), file=sys.stderr)
     else:
-        output.say(f"From {clock_time(since)} to {clock_time(until)}:")
+        output.say(f"From {clock_time(since)} to {clock_time(until)}, in {currency}:")
         _print_table(arguments.by, result)
         for note in notes:
             output.say(note)
     return 0
+
+
+def _published_period(arguments: argparse.Namespace, period: Period, summary: Summary) -> str:
+    by_job = arguments.job or "job" in arguments.by
+    if arguments.since is arguments.until is arguments.month is None:
+        return WEEK if by_job else THIRTY_DAYS
+    since, until, now = period
+    for name, bounds in summary.periods.items():
+        # The periods that end now have moved on since they were published.
+        age = now - summary.time if name in (WEEK, THIRTY_DAYS) else 0
+        is_same = abs(bounds[0] + age - since) < 1 and abs(bounds[1] + age - until) < 1
+        if is_same and (name == WEEK or not by_job):
+            return name
+    raise UsageError(
+        "That period is not published for job owners. Use --since 7d, --since 30d, --month or "
+        "--month last; for single jobs, only the first. An administrator can give any period."
+    )
 
 
 def _groupings(text: str) -> tuple[str, ...]:

@@ -14,6 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from more_itertools import map_reduce
+
 from slurm_gcp import __version__
 from slurm_gcp.cli import logs
 from slurm_gcp.cli.context import Context
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Command(NamedTuple):
+    # The heading that it has in the help.
+    task: str
     summary: str
     # One that changes something takes --dry-run, and writes a log file.
     changes: bool = False
@@ -32,33 +36,41 @@ class Command(NamedTuple):
     reports: bool = True
 
 
+_LOOK = "see what is happening"
+_SET_UP = "set up"
+_CONTROL = "control nodes"
+_MONEY = "follow the money"
+_HOOKS = "do by hand what Slurm and the timer do"
+_TRY = "try it without a cloud account"
 COMMANDS = {
-    "status": Command("show what is running, and what is wrong"),
-    "why": Command("tell the story of one job or node"),
-    "doctor": Command("check everything before the first job"),
-    "init": Command("write a first config.yaml", changes=True),
-    "conf": Command("write the Slurm files from the configuration", changes=True),
-    "resume": Command("create the VMs of nodes", changes=True),
-    "suspend": Command("delete the VMs of nodes", changes=True),
-    "sync": Command("make Slurm and the cloud agree, once", changes=True),
-    "hold": Command("keep a VM for debugging", changes=True),
-    "release": Command("end a hold", changes=True),
-    "pause": Command("stop launches in a nodeset, or everywhere", changes=True),
-    "reopen": Command("end a pause, a cooldown or a stop", changes=True),
-    "warm": Command("have nodes up for a while, or by a given time", changes=True),
-    "replace": Command("give nodes new VMs, once their jobs have ended", changes=True),
-    "teardown": Command("pause, then delete all that is ours", changes=True),
-    "match": Command("try a constraint on nodesets or machine types"),
-    "forecast": Command("show the VMs that the queue needs"),
-    "reclaim": Command("give nodes back, cheapest loss first", changes=True),
-    "prices": Command("show what each kind of VM costs; fetch the prices", changes=True),
-    "cost": Command("estimate what VMs have cost, and who pays"),
-    "budget": Command("show what is spent, left and projected"),
-    "report": Command("review idle cost, boot times, preemptions and stockouts"),
-    "backup": Command("write the cost history to a file", changes=True),
-    "restore": Command("add the cost history in a backup", changes=True),
-    "demo": Command("watch jobs run on a private cluster", reports=False),
-    "sandbox": Command("keep a private cluster up to try things in", reports=False),
+    "status": Command(_LOOK, "show what is running, and what is wrong"),
+    "why": Command(_LOOK, "say why a job waits, or what happened to a job or node"),
+    "forecast": Command(_LOOK, "show the VMs that the queue needs"),
+    "init": Command(_SET_UP, "write a first config.yaml", changes=True),
+    "conf": Command(_SET_UP, "write the Slurm files from the configuration", changes=True),
+    "doctor": Command(_SET_UP, "check everything before the first job"),
+    "match": Command(_SET_UP, "try a constraint on nodesets or machine types"),
+    "warm": Command(_CONTROL, "have nodes up for a while, or by a given time", changes=True),
+    "replace": Command(_CONTROL, "give nodes new VMs, once their jobs have ended", changes=True),
+    "pause": Command(_CONTROL, "stop launches in a nodeset, or everywhere", changes=True),
+    "reopen": Command(_CONTROL, "end a pause, a cooldown or a stop", changes=True),
+    "hold": Command(_CONTROL, "keep a VM for debugging", changes=True),
+    "release": Command(_CONTROL, "end a hold", changes=True),
+    "reclaim": Command(_CONTROL, "free nodes, losing as little work as possible", changes=True),
+    "teardown": Command(
+        _CONTROL, "pause launches, then delete all the cluster's VMs", changes=True
+    ),
+    "cost": Command(_MONEY, "estimate what VMs have cost, and who pays"),
+    "budget": Command(_MONEY, "show what is spent, left and projected"),
+    "prices": Command(_MONEY, "show what each kind of VM costs; fetch the prices", changes=True),
+    "report": Command(_MONEY, "review idle cost, boot times, preemptions and stockouts"),
+    "backup": Command(_MONEY, "write the cost history to a file", changes=True),
+    "restore": Command(_MONEY, "add the cost history in a backup", changes=True),
+    "resume": Command(_HOOKS, "create the VMs of nodes", changes=True),
+    "suspend": Command(_HOOKS, "delete the VMs of nodes", changes=True),
+    "sync": Command(_HOOKS, "make Slurm and the cloud agree, once", changes=True),
+    "demo": Command(_TRY, "watch jobs run on a private cluster", reports=False),
+    "sandbox": Command(_TRY, "keep a private cluster up to try things in", reports=False),
 }
 
 
@@ -102,8 +114,7 @@ def _parse(argv: Sequence[str], start: Start) -> argparse.Namespace:
         parser = argparse.ArgumentParser(prog=start.script.name)
         _describe(parser, start.command)
     else:
-        completing = any(each.startswith("--completion") for each in argv)
-        parser = _whole_parser([name for name in COMMANDS if completing or name in argv])
+        parser = _whole_parser(argv)
     # Options may come before the command or after it, so neither parser may set a default.
     defaults = argparse.Namespace(
         config=None, debug=False, trace_api=False, json=False, dry_run=False
@@ -111,21 +122,38 @@ def _parse(argv: Sequence[str], start: Start) -> argparse.Namespace:
     return parser.parse_args(argv, defaults)
 
 
-def _whole_parser(described: Sequence[str]) -> argparse.ArgumentParser:
+def parser_of(name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"slurm-gcp {name}")
+    _describe(parser, name)
+    return parser
+
+
+def _by_task() -> str:
+    lines = []
+    for task, names in map_reduce(COMMANDS, lambda name: COMMANDS[name].task).items():
+        lines += ["", f"{task}:", *(f"  {name:10}{COMMANDS[name].summary}" for name in names)]
+    return "\n".join(lines[1:])
+
+
+def _whole_parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     import shtab
 
     parser = argparse.ArgumentParser(
         prog="slurm-gcp",
         description="Grow a Slurm cluster into Compute Engine, and shrink it back.",
-        epilog="`slurm-gcp COMMAND --help` has an example. Start with `slurm-gcp demo`.",
+        epilog=f"{_by_task()}\n\n`slurm-gcp COMMAND --help` has an example.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     shtab.add_argument_to(parser, "--completion", help="print a completion script for a shell")
     _add_common(parser)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, help="one of those below")
+    completing = any(word.startswith("--completion") for word in argv)
     for name, command in COMMANDS.items():
-        child = commands.add_parser(name, help=command.summary)
-        if name in described:
+        # shtab completes only the commands that have a help text, which argparse would list.
+        add = commands.add_parser
+        child = add(name, help=command.summary) if completing else add(name)
+        if completing or name in argv:
             _describe(child, name)
     return parser
 

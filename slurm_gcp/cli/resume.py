@@ -8,6 +8,7 @@ import argparse
 import json
 import logging
 from contextlib import nullcontext
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from more_itertools import map_reduce
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from slurm_gcp.model.launch import Outcome
 
 log = logging.getLogger(__name__)
+
+_MOST_ENTRIES = 30
 
 EXAMPLE = "slurm-gcp resume 'hpc-cpu-[0-3]' --dry-run"
 
@@ -120,15 +123,11 @@ def _report(outcome: "Outcome", others: list[str], *, dry_run: bool) -> Json:
 
 
 def _print(report: Json) -> None:
+    for group in report["groups"]:
+        _print_group(group)
     for kind in report["replaced"]:
         verb = "Would replace" if report["dry_run"] else "Replaced"
         output.say(f"{verb} the leftover {output.kind_line(kind)}")
-    for request in (each for group in report["groups"] for each in group["requests"]):
-        output.say(f"{request['method']} in {request['location']}:")
-        print(json.dumps(request["body"], indent=2), end="\n\n")
-    # The summary comes last, where the bodies cannot scroll it away.
-    for group in report["groups"]:
-        _print_group(group)
     for verb, kinds in (("Created", report["created"]), ("Already up:", report["kept"])):
         for kind in kinds:
             output.say(f"{verb} {output.kind_line(kind)}")
@@ -137,6 +136,24 @@ def _print(report: Json) -> None:
     for word, entries in (("Failed", report["failed"]), ("Unsure of", report["unsure"])):
         for entry in entries:
             output.say(f"{word} {entry['nodes']}: {entry['reason']}")
+    for request in (request for group in report["groups"] for request in group["requests"]):
+        print()
+        output.say(f"It would send {request['method']} in {request['location']}:")
+        print(json.dumps(_shortened(request["body"]), indent=2))
+
+
+def _shortened(value: object) -> object:
+    """Leave out scripts and long lists of names. --json has the whole request."""
+    if isinstance(value, dict):
+        kept = {key: _shortened(part) for key, part in islice(value.items(), _MOST_ENTRIES)}
+        return kept | (
+            {"...": f"{len(value) - len(kept):,} more"} if len(value) > len(kept) else {}
+        )
+    if isinstance(value, list):
+        return list(map(_shortened, value))
+    if isinstance(value, str) and value.count("\n") > 1:
+        return f"({len(value.splitlines()):,} lines; --json shows them)"
+    return value
 
 
 def _print_group(group: Json) -> None:

@@ -3,6 +3,8 @@
 It reads what a sync pass reads, and changes nothing. The exit status is 0 when
 all is well, and 1 when something needs an administrator. A shortage, a pause,
 a hold or a full limit is shown, but is no fault.
+
+A job's owner gets what Slurm shows them, and the budgets of their accounts.
 """
 
 import argparse
@@ -11,9 +13,11 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from slurm_gcp import clock
-from slurm_gcp.cli import output, values
+from slurm_gcp.cli import output, owner, values
 from slurm_gcp.cli.context import Context
 from slurm_gcp.model.cloud import Json
+from slurm_gcp.model.errors import StateError
+from slurm_gcp.report import owner_money, owner_status
 from slurm_gcp.report.status import status
 
 EXAMPLE = "slurm-gcp status --nodes\nslurm-gcp status --watch 30s"
@@ -47,13 +51,18 @@ def run(context: Context) -> int:
 
         console = tables.console()
         console.print(status_view.screen(report, console, whole=arguments.all or arguments.nodes))
-    return 0 if report["ok"] else 1
+    return 1 if report["problems"] else 0
 
 
 def _read(context: Context) -> Json:
     """Read through a context of its own, since each works on one copy of the database."""
     with closing(Context(context.arguments, context.start, changes=False)) as fresh:
         fresh.leave_no_trace = True
+        if slurm := owner.slurm_of(fresh):
+            budgets = []
+            with suppress(StateError):
+                budgets = owner_money.budgets(owner.read(fresh, slurm))
+            return owner_status.status(slurm, budgets, with_nodes=context.arguments.nodes)
         return status(fresh.site, fresh.loaded[1], with_nodes=context.arguments.nodes)
 
 

@@ -112,6 +112,8 @@ def _wrap(
 
 
 def _headline(report: Json) -> Text:
+    if report["slurm_only"]:
+        return Text(f"Cluster {one_line(report['cluster'])}, as Slurm shows it to you.")
     count, synced = len(report["problems"]), report["last_sync"]
     verdict = (counted(count, "problem"), "bold red") if count else ("OK", "bold green")
     age = f"Last sync {duration(report['time'] - synced)} ago." if synced else "No sync on record."
@@ -194,11 +196,14 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
         yield "VMs", text
     for each in report.get("nodes", ()):
         yield "Nodes", f"{each['state'].replace('_', ' ')}: {each['nodes']}"
+    for gap in report["unavailable"]:
+        yield "Not shown", gap
 
 
 def _budget_line(budget: Json) -> str:
     verdict = {"ok": "", "warning": " (warning)", "spent": ", so its jobs wait"}[budget["state"]]
-    figures = f"{budget['name']} has spent {budget['spent']:,.2f} of {budget['amount']:,.2f}"
+    spent = "is" if budget["spent"] is None else f"has spent {budget['spent']:,.2f} of"
+    figures = f"{budget['name']} {spent} {budget['amount']:,.2f}"
     return " ".join([f"{figures}{verdict}.", *budget["notes"]])
 
 

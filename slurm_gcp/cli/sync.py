@@ -75,6 +75,10 @@ def _one_pass(context: Context) -> "Pass":
         metrics = pool.submit(import_module, "slurm_gcp.report.metrics")
         result = sync(site)
     if context.changes:
+        with site.best_effort("publish the summary for job owners"):
+            from slurm_gcp.report.publish import publish
+
+            publish(site)
         with site.best_effort("write the metrics"):
             metrics.result().write(site, result)
     return result

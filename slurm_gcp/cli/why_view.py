@@ -1,7 +1,8 @@
 """The page of `why`: the answer first, then the evidence."""
 
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from more_itertools import map_reduce
 from rich.console import Console, Group
@@ -15,24 +16,19 @@ from slurm_gcp.report.why.verdict import Explanation
 
 _MOST_EVENTS = 15
 _MOST_HANDLES = 6
+# Moments, lengths of time and the names of operations differ between repeats of one event.
+_VARYING = re.compile(r"(\d{4}-\d\d-\d\d.)?\d\d:\d\d(:\d\d)?|\b[\d.]+ ?(s|min|h)\b|operation-\S+")
 _BAD_NEWS = ("attempt_failed", "released", "boot_failed", "resume_died", "take_down", "fail_boot")
 
 
 def page(report: Json, console: Console, *, whole: bool) -> Group:
-    facts = [
-        ("" if number else label, Text(one_line(text)))
-        for label, texts in map_reduce(_facts(report), lambda e: e[0], lambda e: e[1]).items()
-        for number, text in enumerate(texts)
-    ]
-    sections = [
-        _beside(console, [("", Text(one_line(report["verdict"]), "bold"))]),
-        _beside(console, facts, "bold"),
-    ]
+    sections = [*_answer(report, console, _facts(report))]
     if report["timeline"]:
-        events = report["timeline"] if whole else report["timeline"][-_MOST_EVENTS:]
+        folded = report["timeline"] if whole else _folded(report["timeline"], report["time"])
+        events = folded if whole else folded[-_MOST_EVENTS:]
         title = Text.assemble(("Timeline", "bold"))
-        if len(events) < len(report["timeline"]):
-            title.append(f" (the last {len(events)} of {len(report['timeline']):,}; see --all)")
+        if len(events) < len(folded):
+            title.append(f" (the last {len(events)} of {len(folded):,}; see --all)")
         events = events if whole else list(_without_repeats(events))
         rows = [row for each in events for row in _event(report, each, whole)]
         sections.append([title, *_beside(console, rows, "dim")])
@@ -41,7 +37,51 @@ def page(report: Json, console: Console, *, whole: bool) -> Group:
         sections.append([Text(f"End of the console in {one_line(saved['path'])}", "bold"), *lines])
     if report["slurm_only"]:
         sections.append([Text("From Slurm alone. The controller's history may tell more.", "dim")])
+    return _spaced(sections)
+
+
+def waiting(report: Json, console: Console) -> Group:
+    """Give each answer once, with the jobs that it is for."""
+    if not report["jobs"]:
+        return Group(Text(f"No job of {one_line(report['user'])} is waiting."))
+    alike = map_reduce(report["jobs"], lambda job: job["verdict"].replace(job["name"], "", 1))
+    sections = []
+    for job, *others in alike.values():
+        names = some_of([other["name"] for other in others], _MOST_HANDLES)
+        facts = [*_outlook(job), *([("Likewise", names)] if others else [])]
+        verdict, rest = _answer(job, console, facts)
+        sections.append([*verdict, *rest])
+    return _spaced([*sections, [Text("`slurm-gcp why JOB` tells more about one job.", "dim")]])
+
+
+def _answer(
+    report: Json, console: Console, facts: Iterable[tuple[str, str]]
+) -> tuple[list[Text], list[Text]]:
+    rows = [
+        ("" if number else label, Text(one_line(text)))
+        for label, texts in map_reduce(facts, lambda e: e[0], lambda e: e[1]).items()
+        for number, text in enumerate(texts)
+    ]
+    verdict = [("", Text(one_line(report["verdict"]), "bold"))]
+    return _beside(console, verdict), _beside(console, rows, "bold")
+
+
+def _spaced(sections: Iterable[list[Text]]) -> Group:
     return Group(*[line for each in sections if each for line in (Text(), *each)][1:])
+
+
+def _folded(events: Sequence[Json], now: float) -> list[Json]:
+    """Show an event that recurs once, where it last happened."""
+    alike = map_reduce(
+        enumerate(events),
+        lambda pair: (pair[1]["event"], pair[1]["nodes"], _VARYING.sub("", pair[1]["message"])),
+    )
+    folded = []
+    for pairs in sorted(alike.values(), key=lambda pairs: pairs[-1][0]):
+        first, latest = pairs[0][1], pairs[-1][1]
+        repeats = f" ({len(pairs):,} times since {_clock(first['time'], now)})"
+        folded.append(latest | {"repeats": repeats if pairs[1:] else ""})
+    return folded
 
 
 def _beside(console: Console, rows: Sequence[tuple[str, Text]], style: str = "") -> list[Text]:
@@ -60,7 +100,7 @@ def _clock(moment: float, now: float) -> str:
     return time.strftime("%H:%M:%S" if today else "%b %d %H:%M:%S", time.localtime(moment))
 
 
-def _facts(report: Json) -> Iterator[tuple[str, str]]:
+def _outlook(report: Json) -> Iterator[tuple[str, str]]:
     now, due = report["time"], report["next_time"]
     if report["detail"]:
         yield "Detail", report["detail"]
@@ -69,6 +109,10 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
         yield "Next", report["next"] + when
     if report["advice"]:
         yield "To do", report["advice"]
+
+
+def _facts(report: Json) -> Iterator[tuple[str, str]]:
+    yield from _outlook(report)
     if report["outdated"]:
         yield "Outdated", report["outdated"]
     if report["earlier"]:
@@ -109,7 +153,7 @@ def _event(report: Json, event: Json, whole: bool) -> Iterator[tuple[str, Text]]
         # Its summary repeats the attempts above it.
         message = f"given back to Slurm: {message.partition(' Tried ')[0]}"
     hosts = one_line(event["nodes"], None if whole else 60) if report["kind"] == "job" else ""
-    words = one_line(f"{hosts}: {message}" if hosts else message)
+    words = one_line(f"{hosts}: {message}" if hosts else message) + event.get("repeats", "")
     yield clock, Text(words, "yellow" if event["event"] in _BAD_NEWS else "")
     if event["operation"] and event["operation"] not in message:
         yield "", Text(one_line(event["operation"]), "dim")

@@ -58,3 +58,7 @@ def node_names(config: Config, nodeset: Nodeset | TpuNodeset) -> list[str]:
 
 def short_name(host: str) -> str:
     return host.partition(".")[0]
+
+
+def summary_folder(config: Config) -> str:
+    return config.summary_dir or f"{config.slurm_state_dir}/summary"

@@ -26,6 +26,7 @@ _PATHS = (
     "slurm_log_dir",
     "slurm_scripts_dir",
     "slurm_state_dir",
+    "summary_dir",
 )
 _MAINTENANCE_INTERVALS = ("PERIODIC", "RECURRENT", "AS_NEEDED")
 _KEY_FILE_BYTES = 2**20

@@ -353,6 +353,7 @@ class Config(Settings, frozen=True, kw_only=True):
     budgets: dict[str, Budget] = {}
     reclaim: Reclaim = Reclaim()
     metrics_file: str | None = None
+    summary_dir: str | None = None
     enable_topology: bool = False
     admin_comment: Literal["text", "json", "off"] = "text"
     site_resume_program: str | None = None

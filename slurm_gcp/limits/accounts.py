@@ -18,7 +18,7 @@ _LEAST_AGE = 10
 
 
 def has_database(site: Site) -> bool:
-    return "slurmdbd" in (site.slurm.conf.get("AccountingStorageType") or "")
+    return site.slurm.conf.plugin("AccountingStorageType") == "slurmdbd"
 
 
 def parents(site: Site, wanted: Iterable[str] = ()) -> dict[str, str] | None:

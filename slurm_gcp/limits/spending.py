@@ -32,6 +32,10 @@ class Tally:
     # The part of `cost` that is for the `idle` hours.
     idle_cost: float = 0
 
+    @classmethod
+    def of(cls, figures: Sequence[float]) -> "Tally":
+        return cls(round(figures[0]), *figures[1:])
+
     @property
     def hours(self) -> float:
         return self.booting + self.busy + self.idle

@@ -1,5 +1,6 @@
 """A budget, as `budget` and `status` give it."""
 
+from collections.abc import Set
 from datetime import date
 
 from slurm_gcp.model.budgets import Standing
@@ -22,3 +23,8 @@ def describe(standing: Standing, now: float) -> Json:
         "complete": not standing.unknown,
         "notes": list(standing.unknown),
     }
+
+
+def covers(row: Json, accounts: Set[str]) -> bool:
+    """Whether a described budget is the cluster's, or is for one of these accounts."""
+    return not row["accounts"] or not accounts.isdisjoint(row["accounts"])

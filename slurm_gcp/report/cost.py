@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from slurm_gcp.config.schema import Config, price_key
-from slurm_gcp.limits.spending import IDLE, WARM, Tally, spending
+from slurm_gcp.limits.spending import IDLE, WARM, Spending, Tally, spending
 from slurm_gcp.model.text import clock_time, duration, some_of
 from slurm_gcp.report.sync_health import SyncHealth
 from slurm_gcp.state.spend import Only, Period
@@ -12,6 +12,7 @@ from slurm_gcp.state.store import State
 from slurm_gcp.state.usage import MAX_AGE
 
 GROUPINGS = ("account", "user", "partition", "nodeset", "job")
+ESTIMATE = "This is an estimate from each VM's price at the time, without network or licences."
 _ROUNDING = 1e-9
 
 
@@ -44,25 +45,31 @@ def estimate(
     config: Config, state: State, period: Period, by: Sequence[str], only: Only
 ) -> Estimate:
     found = spending(config, state, period, by, only)
+    rows, total = tabulate(found)
+    unpriced = sorted({price_key(*kind) for kind in found.unpriced})
+    notes = [ESTIMATE]
+    if found.has_whole_vms:
+        notes.append(
+            "Some VMs are charged whole to the job they were started for, "
+            "since sync did not record their jobs."
+        )
+    if total.unpriced_hours:
+        notes.append(
+            "The cost leaves out the unpriced hours. "
+            f"Run `slurm-gcp prices --update`, or set {some_of(unpriced)}."
+        )
+    return Estimate(rows, total, unpriced, [*notes, *blind_spots(state, period)])
+
+
+def tabulate(found: Spending) -> tuple[list[Row], Row]:
+    """Return the rows, the dearest first and idle time last, and their total."""
     total = Tally()
     for tally in found.rows.values():
         total.add(tally)
     rows = [_row(names, tally) for names, tally in found.rows.items()]
     rows.sort(key=lambda row: (-(row.cost or 0), -row.vm_hours, row.names))
     rows.sort(key=lambda row: (IDLE in row.names, WARM in row.names))
-    unpriced = sorted({price_key(*kind) for kind in found.unpriced})
-    notes = ["This is an estimate from each VM's price at the time, without network or licences."]
-    if found.has_whole_vms:
-        notes.append(
-            "Some VMs are charged whole to the job they were started for, "
-            "since sync did not record their jobs."
-        )
-    if total.unpriced > _ROUNDING:
-        notes.append(
-            "The cost leaves out the unpriced hours. "
-            f"Run `slurm-gcp prices --update`, or set {some_of(unpriced)}."
-        )
-    return Estimate(rows, _row((), total), unpriced, [*notes, *blind_spots(state, period)])
+    return rows, _row((), total)
 
 
 def blind_spots(state: State, period: Period) -> Iterator[str]:

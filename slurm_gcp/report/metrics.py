@@ -1,5 +1,6 @@
 """What a sync pass saw, in the text format of node_exporter's textfile collector."""
 
+import stat
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import ownership
 from slurm_gcp.report import counts, money_metrics
 from slurm_gcp.report.metric_family import Family, Sample
+from slurm_gcp.report.publish import hides_spend
 from slurm_gcp.site import Site
 from slurm_gcp.sync import outdated
 from slurm_gcp.sync.rules import Action
@@ -37,9 +39,19 @@ class _Collected(NamedTuple):
 
 def write(site: Site, result: Pass) -> None:
     state = site.state
-    path = Path(site.config.metrics_file or state.folder / "metrics.prom")
+    path = _path(site)
     state.files.folder(path.parent)
     state.files.replace(path, render(site, result), mode=0o644)
+
+
+def _path(site: Site) -> Path:
+    return Path(site.config.metrics_file or site.state.folder / "metrics.prom")
+
+
+def _would_leak_spend(site: Site) -> bool:
+    """Whether every user can reach the file, though Slurm hides what accounts have used."""
+    folders = (folder for folder in _path(site).parents if folder.exists())
+    return hides_spend(site) and all(folder.stat().st_mode & stat.S_IXOTH for folder in folders)
 
 
 def render(site: Site, result: Pass) -> str:
@@ -48,7 +60,8 @@ def render(site: Site, result: Pass) -> str:
     remembered = [
         *_of_memory(site, snapshot.now),
         *_totals(site, snapshot.all_instances()),
-        *money_metrics.families(site, clock.now()),
+        *money_metrics.of_prices(site),
+        *(() if _would_leak_spend(site) else money_metrics.of_spend(site, clock.now())),
     ]
     families = [
         *_of_pass(site, result),

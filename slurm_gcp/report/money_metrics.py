@@ -10,13 +10,7 @@ from slurm_gcp.site import Site
 from slurm_gcp.state.spend import Period
 
 
-def families(site: Site, now: float) -> Iterator[Family]:
-    month = readings.read(site, Period(*month_of(now), now))
-    yield Family(
-        "month_spend",
-        "Estimated spend in this calendar month. Time that no job held is under (idle).",
-        [Sample({"account": account}, cost) for account, cost in sorted(month.cost.items())],
-    )
+def of_prices(site: Site) -> Iterator[Family]:
     running = site.state.shares.running()
     names = sorted(
         {nodeset.nodeset_name for nodeset in managed_nodesets(site.config)} | running.keys()
@@ -32,6 +26,15 @@ def families(site: Site, now: float) -> Iterator[Family]:
         "prices_timestamp_seconds",
         "When the Cloud Billing catalogue was last fetched.",
         [Sample({}, fetched.fetched)] if fetched else [],
+    )
+
+
+def of_spend(site: Site, now: float) -> Iterator[Family]:
+    month = readings.read(site, Period(*month_of(now), now))
+    yield Family(
+        "month_spend",
+        "Estimated spend in this calendar month. Time that no job held is under (idle).",
+        [Sample({"account": account}, cost) for account, cost in sorted(month.cost.items())],
     )
     active = [standing for standing in budgets.standings(site) if standing.active]
     for name, words, values in (

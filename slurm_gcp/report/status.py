@@ -82,7 +82,12 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
     problems = [*_unread(site, snapshot), *_sync_trouble(site, snapshot.now), *_faults(report)]
     problems += starmap(_problem, broken_promises(site, snapshot))
     problems += [_problem("limit", text) for text in warnings if isinstance(text, IgnoredLimit)]
-    return {"ok": not problems, "problems": problems} | report
+    return {
+        "ok": not problems,
+        "problems": problems,
+        "slurm_only": False,
+        "unavailable": [],
+    } | report
 
 
 def _some(names: Sequence[str]) -> Json:

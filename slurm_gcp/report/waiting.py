@@ -1,6 +1,6 @@
 """The pending jobs that wait because of us, and why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from more_itertools import map_reduce
 
@@ -34,7 +34,10 @@ def waiting_jobs(site: Site, snapshot: Snapshot) -> list[Json]:
         nodesets = [name for found in partitions if found for name in found.partition_nodeset]
         return next((blocked[name] for name in nodesets if name in blocked), None)
 
-    told = ((job, reason(job)) for job in snapshot.jobs if job.state == "PENDING")
+    return by_reason((job, reason(job)) for job in snapshot.jobs if job.state == "PENDING")
+
+
+def by_reason(told: Iterable[tuple[Job, Stated | None]]) -> list[Json]:
     groups = map_reduce(
         ((job, why) for job, why in told if why),
         # The numbers in a limit's message differ from job to job.

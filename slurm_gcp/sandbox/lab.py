@@ -59,6 +59,7 @@ class Lab:
             "slurm_state_dir": str(self.state_dir),
             "output_dir": str(self.folder / "generated"),
             "metrics_file": None,
+            "summary_dir": None,
         }
         draft = self.config_path.with_suffix(".new")
         draft.write_text(yaml.safe_dump({**config, **inside}, sort_keys=False))

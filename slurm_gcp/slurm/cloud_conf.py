@@ -99,7 +99,11 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
         for line in cloud_nodes.gres_lines(node, site_detects=around.detects_gres)
     ]
     text = generated.render(
-        generated.CLOUD_CONF, settings=settings, nodesets=nodesets, partitions=partitions
+        generated.CLOUD_CONF,
+        settings=settings,
+        nodesets=nodesets,
+        partitions=partitions,
+        summary=generated.summary_comment(config),
     )
     advice += [*script_advice, *conf_advice.on_settings(config, site, around.version, exposed)]
     return Draft(

@@ -20,7 +20,7 @@ _CONNECT_SECONDS = 2
 # A hook has no PATH.
 USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin")
 # A person's own defaults would filter or reshape the answers.
-_PERSONAL = ("SBATCH_", "SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
+_PERSONAL = ("SACCT_", "SBATCH_", "SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
 _FIXED = {
     "SLURM_TIME_FORMAT": "%s",
     # Without this, the list of an array's pending tasks is cut at 31 characters.

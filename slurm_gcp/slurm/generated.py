@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
+from slurm_gcp.config.names import summary_folder
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import ConfigError
 
@@ -14,6 +15,9 @@ TOPOLOGY_CONF = "cloud_topology.conf"
 PROLOG = "cloud_prolog.sh"
 # Each file starts with this.
 MARK = "# Written by slurm-gcp."
+# A comment in cloud.conf, by which a user who cannot read config.yaml finds the summary.
+SUMMARY = "# The summary for job owners is in "
+USUAL_SUMMARY = summary_folder(Config(project="", slurm_cluster_name=""))
 
 # The settings of one line, in order.
 Line = dict[str, str]
@@ -21,6 +25,11 @@ Line = dict[str, str]
 
 def folder(config: Config, slurm_conf: Path) -> Path:
     return Path(config.output_dir or slurm_conf.parent).absolute()
+
+
+def summary_comment(config: Config) -> str:
+    path = summary_folder(config)
+    return SUMMARY + path if path != USUAL_SUMMARY and path.isprintable() else ""
 
 
 def render(name: str, **values: object) -> str:

@@ -16,11 +16,11 @@ class Files:
                 entry = pwd.getpwuid(int(user)) if user.isdigit() else pwd.getpwnam(user)
                 self._owner = (entry.pw_uid, entry.pw_gid) if entry.pw_uid else None
 
-    def folder(self, path: Path) -> Path:
+    def folder(self, path: Path, mode: int = 0o755) -> Path:
         if not path.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
-                path.mkdir(mode=0o755)
+                path.mkdir(mode=mode)
                 self._hand_over(path, path)
         return path
 
@@ -36,7 +36,13 @@ class Files:
         return descriptor
 
     def replace(
-        self, path: Path, text: str, mode: int = 0o644, *, like: Path | None = None
+        self,
+        path: Path,
+        text: str,
+        mode: int = 0o644,
+        *,
+        like: Path | None = None,
+        acl: bytes = b"",
     ) -> None:
         """Write a file so that a reader sees either the old text or the new.
 
@@ -50,6 +56,8 @@ class Files:
                     os.fchmod(file.fileno(), status.st_mode & 0o777)
                     with suppress(PermissionError):
                         os.fchown(file.fileno(), status.st_uid, status.st_gid)
+                if acl:
+                    os.setxattr(file.fileno(), "system.posix_acl_access", acl)
                 file.write(text)
             draft.replace(path)
         finally:

@@ -15,7 +15,9 @@ def test_after_a_storm_every_job_has_run_and_nothing_is_left(world):
 @pytest.mark.slow
 def test_the_storm_notices_when_orphans_are_not_deleted(world, monkeypatch):
     monkeypatch.setattr(
-        rules, "RULES", [e for e in rules.RULES if e.reason != "its VM outlived it"]
+        rules,
+        "RULES",
+        [e for e in rules.RULES if e.reason != "the node is powered down, but still has a VM"],
     )
     storm = chaos.Chaos(world, seed=1)
     world.cloud.inject("instances.delete", *["operation_error"] * 3)

@@ -66,6 +66,8 @@ def folders(config: Config, slurm_conf: Path, user: SlurmUser) -> Iterator[Findi
     yield _folder(user, "slurm_state_dir", Path(config.slurm_state_dir), _STATE)
     if config.metrics_file and Path(config.metrics_file).parent != Path(config.slurm_state_dir):
         yield _folder(user, "metrics_file", Path(config.metrics_file).parent)
+    if config.summary_dir:
+        yield _folder(user, "summary_dir", Path(config.summary_dir))
     if config.enable_topology:
         yield _topology_folder(config, slurm_conf, user)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from more_itertools import first
+from more_itertools import first, map_reduce
 
 from slurm_gcp import clock
 from slurm_gcp.model import slurm_texts
@@ -38,6 +38,8 @@ class Evidence:
     now: float = field(default_factory=clock.now)
     # What could not be read, a sentence each.
     gaps: list[str] = field(default_factory=list)
+    # Whether to ask Slurm about all pending jobs at once.
+    expect_many_jobs: bool = False
     _wants: dict[int, dict[int, needs.Needs]] = field(default_factory=dict)
     _boot_failures: dict[str, list[Event]] = field(default_factory=dict)
 
@@ -73,17 +75,19 @@ class Evidence:
         return {each.job: each for each in self.site.state.deferrals.all()} if self.site else {}
 
     @cached_property
-    def _pending(self) -> list[Job]:
-        return self.slurm.jobs(states="PENDING")
+    def _notices(self) -> list[str]:
+        """Without --array, squeue shows one comment for all of an array's pending tasks."""
+        rows = self.slurm.queue(("State", "admin_comment"), "--array", states="PENDING")
+        return list(map(slurm_texts.our_text, dict.fromkeys(row["admin_comment"] for row in rows)))
 
     @cached_property
-    def _restricted_jobs(self) -> list[Job]:
-        return [job for job in self._pending if job.saved.checksum]
+    def _first_restricted(self) -> dict[str, tuple[int, int]]:
+        restricted = (job for job in self.slurm.jobs(states="PENDING") if job.saved.checksum)
+        return map_reduce(restricted, lambda job: job.partition, lambda job: job.rank, min)
 
     def has_restricted_job_ahead(self, job: Job) -> bool:
         """Slurm's main scheduler stops at the first job in a partition that lacks nodes."""
-        others = (other for other in self._restricted_jobs if other.partition == job.partition)
-        return any(other.rank < job.rank for other in others)
+        return self._first_restricted.get(job.partition, job.rank) < job.rank
 
     def boot_failures(self, nodeset: str) -> list[Event]:
         if nodeset not in self._boot_failures:
@@ -93,6 +97,8 @@ class Evidence:
 
     def wants(self, job: Job) -> needs.Needs | None:
         """Return what a pending job asks for. One call answers for a whole array or het job."""
+        if self.expect_many_jobs:
+            return self._all_wants.get(job.id)
         whole = job.array_id or job.whole_id
         if whole not in self._wants:
             self._wants[whole] = {each.id: its for each, its in needs.pending(self.slurm, whole)}
@@ -100,11 +106,22 @@ class Evidence:
         # squeue folds an array's waiting tasks into one, and they all ask for the same.
         return found.get(job.id) or (first(found.values(), None) if job.array_id else None)
 
+    @cached_property
+    def _all_wants(self) -> dict[int, needs.Needs]:
+        return {job.id: wanted for job, wanted in needs.pending(self.slurm)}
+
     def decisions(self, nodes: Collection[str]) -> list[Decision]:
         """Return what a sync pass would make of these nodes now."""
-        if not self.site or not self.snapshot or self.snapshot.slurm_error:
-            return []
-        return decide(self.site.config, self.snapshot, recall(self.site), nodes)
+        return [self._decisions[name] for name in nodes if name in self._decisions]
+
+    @cached_property
+    def _decisions(self) -> dict[str, Decision]:
+        snapshot = self.snapshot
+        if not self.site or not snapshot or snapshot.slurm_error:
+            return {}
+        names = [*{**snapshot.nodes, **snapshot.instances}]
+        found = decide(self.site.config, snapshot, recall(self.site), names)
+        return {decision.facts.name: decision for decision in found}
 
     def loss(self, nodes: Collection[str]) -> Explanation | None:
         """Return what has befallen one of these nodes, that Slurm has yet to hear of."""
@@ -118,7 +135,7 @@ class Evidence:
         event = failure_behind(self.site, cooldown) if self.site else None
         found = causes.from_event(event) if event else None
         if not found:
-            told = (comment, *(job.notice for job in self._pending))
+            told = (comment, *self._notices)
             its = (text for text in told if slurm_texts.names_moment(text, cooldown.until))
             found = causes.from_text(first(its, ""))
         if not found:

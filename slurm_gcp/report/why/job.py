@@ -17,6 +17,8 @@ from slurm_gcp.slurm import hostlist
 
 # A resume that Slurm has started shows itself well within this.
 _LONGEST_TO_CLAIM = 20
+# After these, the same job would fail again.
+_NEED_AN_ADMINISTRATOR = (Cause.INVALID, Cause.PERMISSION, Cause.CONFLICT, Cause.BUDGET)
 
 
 def of_job(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
@@ -119,6 +121,8 @@ def _ended(job: Job, events: Sequence[Event], comment: str) -> Verdict:
     start = f"Job {job.handle} ended as {job.state}"
     if trouble and job.state in ("NODE_FAIL", "BOOT_FAIL"):
         verdict = because(start, trouble, "")
+        if trouble.never_fits or trouble.cause in _NEED_AN_ADMINISTRATOR:
+            return verdict
         return verdict._replace(
             advice="Submit it again. A batch job with --requeue would have waited."
         )

@@ -21,7 +21,7 @@ from slurm_gcp.report.why import node as why_node
 from slurm_gcp.report.why.evidence import Evidence
 from slurm_gcp.report.why.obstacles import obstacles
 from slurm_gcp.report.why.verdict import Verdict
-from slurm_gcp.slurm import hostlist
+from slurm_gcp.slurm import accounting, hostlist
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.state.events import MAX_AGE
 from slurm_gcp.sync import outdated
@@ -31,6 +31,7 @@ _JOB = re.compile(r"0*([1-9]\d{0,8}(?:[_+]\d{1,9})?)(?:_\[.*|\.\w+)?", re.ASCII)
 _NODE = re.compile(r"[A-Za-z0-9][\w.-]{0,252}", re.ASCII)
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONSOLE_LINES = 12
+_WAITING = ("PENDING", "REQUEUED", "CONFIGURING")
 # Seconds that may lie between Slurm's requeue of a job and our record of the failed boot.
 _SAME_FAILURE = 30
 # Of an array's tasks, the ones that have a problem are the answer. These have none.
@@ -47,6 +48,24 @@ def why(evidence: Evidence, subject: str) -> Json:
     )
 
 
+def why_waiting(evidence: Evidence, user: str) -> Json:
+    """Give the verdict on each of a user's jobs that has yet to start."""
+    jobs = evidence.slurm.job_records(job for job in evidence.slurm.jobs() if job.user == user)
+    own = [job for job in jobs if job.state in _WAITING]
+    evidence.expect_many_jobs = len(own) > 1
+    verdicts = [
+        _answer(evidence, "job", job.handle, why_job.of_job(evidence, job, _history(evidence, job)))
+        | {"state": job.state}
+        for job in sorted(own, key=lambda job: _numbers(job.handle))
+    ]
+    return {
+        "user": user,
+        "jobs": verdicts,
+        "slurm_only": not evidence.site,
+        "unread": evidence.gaps,
+    }
+
+
 def _job(evidence: Evidence, name: str) -> Json:
     site, failure = evidence.site, None
     try:
@@ -54,6 +73,8 @@ def _job(evidence: Evidence, name: str) -> Json:
     except SlurmError as error:
         jobs, failure = [], error
     events = site.state.events.of_job(name) if site else []
+    if not jobs and not failure:
+        jobs = _finished(evidence, name)
     if not jobs:
         _require_history(evidence, f"job {name}", events, failure)
         verdict = why_job.of_forgotten_job(name, events, slurm_answers=not failure)
@@ -83,6 +104,16 @@ def _job(evidence: Evidence, name: str) -> Json:
         except SlurmGcpError as error:
             evidence.gaps.append(f"What the job needs cannot be read: {error}")
     return report
+
+
+def _finished(evidence: Evidence, name: str) -> list[Job]:
+    try:
+        jobs = accounting.finished_jobs(evidence.slurm, name)
+    except SlurmError as error:
+        evidence.gaps.append(f"Slurm's accounting cannot be read: {error}")
+        return []
+    # slurmdbd may not have heard of the end yet.
+    return [job for job in jobs if job.ends]
 
 
 def _numbers(handle: str) -> list[int]:
@@ -172,16 +203,16 @@ def _require_history(
         where = (
             f"nor does the history of the last {days} days."
             if evidence.site
-            else "and there is no history that you can read here."
+            else "or does not show it to you. Once a job has left the queue, only Slurm's "
+            "accounting (slurmdbd) or an administrator can tell about it."
         )
+        where = " ".join([where, *evidence.gaps])
         raise failure or UsageError(f"Slurm knows no {what}, {where}")
     if failure:
         evidence.gaps.append(f"Slurm cannot be read: {failure}")
 
 
-def _report(
-    evidence: Evidence, kind: str, name: str, verdict: Verdict, events: Sequence[Event]
-) -> Json:
+def _answer(evidence: Evidence, kind: str, name: str, verdict: Verdict) -> Json:
     return {
         "kind": kind,
         "name": name,
@@ -193,6 +224,13 @@ def _report(
         "next": verdict.next or None,
         "next_time": verdict.due,
         "advice": verdict.advice or None,
+    }
+
+
+def _report(
+    evidence: Evidence, kind: str, name: str, verdict: Verdict, events: Sequence[Event]
+) -> Json:
+    return _answer(evidence, kind, name, verdict) | {
         "earlier": verdict.earlier
         and {"cause": verdict.earlier.cause, "detail": verdict.earlier.detail},
         "outdated": None,
