@@ -17,6 +17,7 @@ NAMES = (
     "accounts",
     "sharing",
     "workflows",
+    "warm",
 )
 
 for name in sys.argv[1:] or NAMES:
