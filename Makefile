@@ -35,7 +35,7 @@ SLURM_GCP_SLURM_ROOT="$(CURDIR)/.cache/slurm-$1" $(call pytest,.venv,cluster) $(
 endef
 
 .PHONY: help demo test test-full test-rest test-slow test-slurm-24.11 test-slurm-newest
-.PHONY: test-oldest test-newest lint bench picture
+.PHONY: test-oldest test-newest lint bench docs picture
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -76,6 +76,9 @@ lint: .venv/.dev ## ruff, mypy and the import rules
 
 bench: .venv/.dev ## Measure speed and memory
 	.venv/bin/python -m tests.benchmarks $(BENCH_ARGS)
+
+docs: .venv/.runtime ## Write docs/commands.md again
+	.venv/bin/python docs/make_commands.py
 
 picture: .venv/.runtime ## Draw docs/status-and-why.svg again
 	.venv/bin/python docs/make_picture.py

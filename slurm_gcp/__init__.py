@@ -1,3 +1,3 @@
 """Grow a Slurm cluster into Compute Engine, and shrink it back."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

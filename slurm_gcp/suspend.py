@@ -45,8 +45,8 @@ def suspend(
     """`others` are in no nodeset now, but may be nodes of an earlier cluster name."""
     purpose = Purpose.FORCED if force else Purpose.POWERED_DOWN if by_slurm else Purpose.BY_HAND
     nodes = nodes if by_slurm else slices.whole(site.config, nodes)
-    patience = _LONGEST_DELETE if wait else None
-    earlier = _delete_former(site, [*nodes, *others], purpose, patience)
+    wait_seconds = _LONGEST_DELETE if wait else None
+    earlier = _delete_former(site, [*nodes, *others], purpose, wait_seconds)
     found, unknown = vms.of_nodes(site, nodes)
     done = {vm.id for vm in earlier.deleted}
     found = [vm for vm in found if vm.id not in done]
@@ -58,7 +58,7 @@ def suspend(
         _note_boots(site, going, views)
         if purpose is Purpose.BY_HAND and _close_to_jobs(site, going, views):
             seen_at = None
-    deleted = delete.delete(site, found, purpose, wait=patience, seen_at=seen_at, views=views)
+    deleted = delete.delete(site, found, purpose, wait=wait_seconds, seen_at=seen_at, views=views)
     deleted.deleted += earlier.deleted
     deleted.left_alone |= earlier.left_alone
     deleted.failures |= unknown | earlier.failures

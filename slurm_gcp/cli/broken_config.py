@@ -40,7 +40,7 @@ def last_good(sources: list[Path], error: ConfigError) -> Fallback:
                 copy = msgspec.json.decode(file.read(), type=Copy)
                 _become_owner(os.fstat(file.fileno()))
                 message = (
-                    f"The configuration does not load: {error} Until it is mended, no VM is "
+                    f"The configuration does not load: {error} Until it is fixed, no VM is "
                     f"created, and the rest goes on from the copy of {clock_time(copy.saved)}."
                 )
                 return Fallback(source, copy.current.config, message)

@@ -66,7 +66,7 @@ def _start_slurm(environment: Environment) -> PrivateCluster | None:
 
 
 def _show_logs(environment: Environment) -> None:
-    """They go with the stage, so this is the last chance."""
+    """They are deleted with the sandbox, so this is the last chance."""
     for log in sorted(environment.lab.log_dir.glob("*.log")):
         for line in (f"--- {log.name}", *tail(log).splitlines()):
             print(one_line(line), file=sys.stderr)

@@ -30,7 +30,7 @@ def launch(context: Context, checked: Sequence[Finding]) -> tuple[list[Finding],
     arguments, site = context.arguments, context.site
     if broken := {f.check for f in checked if f.status == "failed"} & trials.PREREQUISITES:
         problem = f"Nothing was launched, because this failed: {', '.join(sorted(broken))}."
-        return [Check("launch", "all").unknown(problem, "Put that right, and try again.")], {}
+        return [Check("launch", "all").unknown(problem, "Fix that, and try again.")], {}
     planned = [
         trial
         for nodeset in managed_nodesets(site.config)

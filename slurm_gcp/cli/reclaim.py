@@ -157,7 +157,7 @@ def _print_plan(report: Json) -> None:
     for name in report["out_of_reach"]:
         output.say(f"Over {name}, but none of the nodes to choose from counts towards it.")
     if not report["goals"] and not report["out_of_reach"]:
-        output.say("No limit or reservation is exceeded. Give a count to reclaim all the same.")
+        output.say("No limit or reservation is exceeded. Give a count to reclaim anyway.")
     for goal in report["goals"]:
         if goal["name"] != "count":
             output.say(f"Over {goal['name']} by {goal['excess']}.")

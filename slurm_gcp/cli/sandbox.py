@@ -45,7 +45,7 @@ slurm-gcp sandbox run -- srun -N2 hostname"""
 _USUAL_NODES, _MOST_NODES = 8, 100
 _HINTS = """\
 Try:  sbatch -N2 --wrap 'srun sleep 60'; slurm-gcp status; slurm-gcp why 1
-      slurm-gcp sandbox exhaust|restock|quota|deny|allow|preempt|break-boot|repair-boot"""
+      slurm-gcp sandbox exhaust|restock|quota|deny|allow|preempt|break-boot|repair-boot|template"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,6 +80,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     for name, words in (("deny", "take a permission away"), ("allow", "undo deny")):
         action(name, words).add_argument("permission", help="such as compute.instances.create")
+
+    template = action("template", "make an instance template, as if for a new image")
+    template.add_argument("name", metavar="NAME")
+    template.add_argument("--like", required=True, metavar="NODESET", help="whose to copy")
+    template.add_argument("--machine-type", dest="new_type", metavar="TYPE", help="another type")
 
     nodes = "a hostlist or a nodeset"
     action("preempt", "take running VMs away").add_argument("target", metavar="NODES", help=nodes)
@@ -202,6 +207,8 @@ def _mishap(arguments: argparse.Namespace) -> faults.SandboxFault | None:
             return faults.Restock()
         case "quota":
             return faults.SetQuota(arguments.metric, arguments.limit, arguments.region)
+        case "template":
+            return faults.NewTemplate(arguments.name, arguments.like, arguments.new_type)
         case "deny" | "allow":
             return faults.Permission(arguments.permission, granted=arguments.action == "allow")
         case "preempt":

@@ -25,7 +25,7 @@ EXAMPLE = "slurm-gcp warm cpu 20 --at 08:45 --for 2h\nslurm-gcp warm\nslurm-gcp 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("nodeset", nargs="?", metavar="NODESET")
+    parser.add_argument("nodeset", nargs="?", metavar="NODESET", help="whose nodes")
     parser.add_argument("count", nargs="?", type=int, metavar="N", help="how many nodes")
     parser.add_argument(
         "--at", metavar="TIME", help="the next 08:45, or 2026-01-31T08:45 (default: now)"

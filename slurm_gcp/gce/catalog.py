@@ -114,7 +114,12 @@ class Catalog:
                 )
             except Forbidden as error:
                 level = logging.DEBUG if quiet else logging.WARNING
-                log.log(level, "Cannot read reservation %s, so using it unseen: %s", name, error)
+                log.log(
+                    level,
+                    "Cannot read reservation %s, so its size is unknown: %s",
+                    name,
+                    error,
+                )
                 return Reservation(name, readable=False)
             return _reservation(name, answer)
 

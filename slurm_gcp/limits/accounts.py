@@ -39,9 +39,9 @@ def parents(site: Site, wanted: Iterable[str] = ()) -> dict[str, str] | None:
 
 
 def scope(site: Site, partition: str, account: str) -> LimitScope:
-    """Name the queue of an account's VMs, by the tree as `parents` last left it."""
+    """Name the scope of an account's VMs, by the tree as `parents` last left it."""
     covering = site.config.limits.with_sub_accounts() if account else ()
-    above = lineage(account, site.state.notes.get(_TREE) or {})[1:] if covering else ()
+    above = with_parents(account, site.state.notes.get(_TREE) or {})[1:] if covering else ()
     levels = (
         scope_of(where or EVERY_PARTITION, name)
         for where, name in covering
@@ -60,9 +60,9 @@ def known(site: Site) -> list[str]:
     return list(site.state.notes.get(_TREE) or ())
 
 
-def lineage(account: str, tree: Mapping[str, str]) -> list[str]:
+def with_parents(account: str, tree: Mapping[str, str]) -> list[str]:
     """
-    >>> lineage("Lab", {"lab": "bio", "bio": "root", "root": ""})
+    >>> with_parents("Lab", {"lab": "bio", "bio": "root", "root": ""})
     ['lab', 'bio', 'root']
     """
     line = [account.lower()]
@@ -73,4 +73,4 @@ def lineage(account: str, tree: Mapping[str, str]) -> list[str]:
 
 def with_sub_accounts(accounts: Iterable[str], tree: Mapping[str, str]) -> frozenset[str]:
     named = frozenset(account.lower() for account in accounts)
-    return named | {name for name in tree if not named.isdisjoint(lineage(name, tree))}
+    return named | {name for name in tree if not named.isdisjoint(with_parents(name, tree))}

@@ -88,7 +88,7 @@ def drop_placeholders(site: Site, nodes: Collection[str]) -> None:
 
 def _without_ledger(wanted: Sequence[JobNodes], gate: LaunchGate, error: Exception) -> Admission:
     result = Admission()
-    unsure = Failure(Cause.TRANSIENT, f"a budget is safe and cannot be checked: {error}")
+    unsure = Failure(Cause.TRANSIENT, f"a budget with `safe: true` cannot be checked: {error}")
     for part in wanted:
         if why := gate.refusal(part.job) or (unsure if gate.is_safe(part.job) else None):
             result.refusals |= dict.fromkeys(part.nodes, why)
@@ -129,7 +129,9 @@ def _admit(
             elif isinstance(why, Stockout):
                 result.full_reservation = why
             else:
-                failure = why if isinstance(why, Failure) else _words(why, for_jobs_ahead, offering)
+                failure = (
+                    why if isinstance(why, Failure) else _words(site, why, for_jobs_ahead, offering)
+                )
                 result.refusals |= dict.fromkeys(nodes[fitting:], failure)
                 if isinstance(why, Refusal) and why.resource == "nodes":
                     result.too_many.update(nodes[fitting:])
@@ -191,7 +193,7 @@ def _admit_job(
     if first is None:
         # The job is charged whole, so that no other takes the room that its other parts need.
         ledger.add_placeholders(entry for entry in others if entry.key not in known)
-    elif first.queue is None:
+    elif first.scope is None:
         free = max(0, first.maximum - first.used)
         message = f"reservation {pool} has {free} of {first.maximum} free."
         return count, Stockout(message, code="RESERVATION_FULL")
@@ -200,9 +202,9 @@ def _admit_job(
 
 def _refusal_of_whole(ledger: Ledger, entries: Sequence[Entry]) -> Refusal | None:
     """Check all of a job that takes several launches."""
-    for level in dict.fromkeys(level for entry in entries for level in ancestors(entry.queue)):
-        asked = charges.total(e.resources for e in entries if level in ancestors(e.queue))
-        if (refusal := ledger.would_refuse(level, asked)) and refusal.queue == level:
+    for level in dict.fromkeys(level for entry in entries for level in ancestors(entry.scope)):
+        asked = charges.total(e.resources for e in entries if level in ancestors(e.scope))
+        if (refusal := ledger.would_refuse(level, asked)) and refusal.scope == level:
             return refusal
     return None
 
@@ -230,14 +232,22 @@ def _cannot_be_charged(
     return None
 
 
-def _words(refusal: Refusal, for_jobs_ahead: Sequence[Entry], offering: Offering) -> Failure:
-    level, resource = refusal.queue or (), refusal.resource
-    kept = sum(e.resources.get(resource, 0) for e in for_jobs_ahead if level in ancestors(e.queue))
+def _words(
+    site: Site, refusal: Refusal, for_jobs_ahead: Sequence[Entry], offering: Offering
+) -> Failure:
+    level, resource = refusal.scope or (), refusal.resource
+    kept = sum(e.resources.get(resource, 0) for e in for_jobs_ahead if level in ancestors(e.scope))
     failure = over_limit(
-        level, resource, refusal.maximum, refusal.used - kept, refusal.asked, kept=kept
+        level,
+        resource,
+        refusal.maximum,
+        refusal.used - kept,
+        refusal.asked,
+        kept=kept,
+        currency=site.config.currency,
     )
     if not offering.entry:
         return failure
     # The nodeset's first choice may come back, and may fit.
-    message = f"{offering.kind} is {failure.message.partition('. ')[0].rstrip('.')}."
+    message = f"for {offering.kind}, {failure.message.partition('. ')[0].rstrip('.')}."
     return replace(failure, message=message, retryable=True, never_fits=False)

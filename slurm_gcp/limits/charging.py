@@ -23,8 +23,8 @@ def scope_for(site: Site, nodeset: str, job: Job | None) -> LimitScope:
     return accounts.scope(site, partition, job.account if job else "")
 
 
-def owner_of(job: str, queue: LimitScope) -> str:
-    return "/".join((job or "standing", *queue[1:]))
+def owner_of(job: str, scope: LimitScope) -> str:
+    return "/".join((job or "standing", *scope[1:]))
 
 
 def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage]) -> list[Entry]:
@@ -32,7 +32,7 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
     found: dict[str, Entry] = {}
     sizes: dict[tuple[object, ...], dict[str, int]] = {}
     accounts.refresh_for_limits(site)
-    limited = [queue[2] for queue in charges.maxima(site.config) if len(queue) > 2]
+    limited = [scope[2] for scope in charges.maxima(site.config) if len(scope) > 2]
     limited += accounts.known(site)
     account_of = {labels.label_value(account): account for account in limited}
     # Thousands of VMs have a few kinds of charge between them.
@@ -45,13 +45,13 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
         if kind not in terms:
             nodeset = site.config.nodeset.get(life.nodeset)
             partition = life.partition or _standing_partition(site, life.nodeset)
-            queue = accounts.scope(site, partition, account_of.get(life.account, life.account))
+            scope = accounts.scope(site, partition, account_of.get(life.account, life.account))
             if nodeset and unsigned:
                 reservation = nodeset.reservation_name  # Google's scripts do not label it.
             if size not in sizes:
                 sizes[size] = _charge(site, vm, nodeset)
             pool = charges.pool_of(reservation or "", vm.zone)
-            terms[kind] = owner_of(life.job, queue), queue, pool, sizes[size]
+            terms[kind] = owner_of(life.job, scope), scope, pool, sizes[size]
         name = vm.name if vm.name not in found else f"{vm.name}@{vm.zone}"
         found[name] = Entry(name, *terms[kind])
     return list(found.values())
@@ -67,9 +67,9 @@ def queued_entries(
     for node in queued:
         if nodeset := site.config.nodeset.get(site.nodeset_name(node)):
             job = job_of.get(node)
-            queue = scope_for(site, nodeset.nodeset_name, job)
-            owner = owner_of(job.handle if job else "", queue)
-            found.append(Entry(node, owner, queue, charges.ON_DEMAND, usual_charge(site, nodeset)))
+            scope = scope_for(site, nodeset.nodeset_name, job)
+            owner = owner_of(job.handle if job else "", scope)
+            found.append(Entry(node, owner, scope, charges.ON_DEMAND, usual_charge(site, nodeset)))
     return found
 
 

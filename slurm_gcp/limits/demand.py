@@ -153,7 +153,7 @@ def _supply(
             idle = node.up and not (node.busy or node.out_of_service or node.told_to_go)
             if entry := entries.pop(member, None):
                 seconds = busy_for.get(member, 0)
-                charged[name][member] = Charged(entry.queue, entry.resources, idle, static, seconds)
+                charged[name][member] = Charged(entry.scope, entry.resources, idle, static, seconds)
             elif member in job_on:
                 # Slurm has placed a job there, and its resume has yet to ask for room.
                 scope = charging.scope_for(site, name, job_on[member])
@@ -162,5 +162,12 @@ def _supply(
                 unused.append(member)
         free[name] = sorted(unused, key=lambda n: n in cooling or nodes[n].out_of_service)
     # VMs that serve no node of Slurm's count too.
-    charged[""] = {key: Charged(entry.queue, entry.resources) for key, entry in entries.items()}
-    return Supply(maxima, charge, {pool.name: pool.nodes for pool in pools}, charged, free)
+    charged[""] = {key: Charged(entry.scope, entry.resources) for key, entry in entries.items()}
+    return Supply(
+        maxima,
+        charge,
+        {pool.name: pool.nodes for pool in pools},
+        charged,
+        free,
+        site.config.currency,
+    )

@@ -66,7 +66,7 @@ class SpareRoom:
         """Return the charges of the VMs, and of the nodes that jobs are about to get."""
         site = self._site
         with site.state.ledger(self._maxima) as ledger:
-            used = {entry.key: (entry.queue, entry.resources) for entry in ledger.entries()}
+            used = {entry.key: (entry.scope, entry.resources) for entry in ledger.entries()}
         for node, scope in self._promised():
             if node not in used and (nodeset := site.config.nodeset.get(site.nodeset_name(node))):
                 used[node] = scope, charging.usual_charge(site, nodeset)

@@ -62,7 +62,7 @@ class OutOfTime(Throttled):
     kind = "out_of_time"
 
     def __init__(self) -> None:
-        super().__init__("its turn under max_concurrent_inserts did not come in time.")
+        super().__init__("other launches took up max_concurrent_inserts for too long.")
 
 
 class Stockout(CloudError):

@@ -56,7 +56,7 @@ class Stop(NamedTuple):
 class Need(NamedTuple):
     """What a refused job asked of the ledger."""
 
-    queue: tuple[str, ...]
+    scope: tuple[str, ...]
     resources: dict[str, int]
     pool: str
 

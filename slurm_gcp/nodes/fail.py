@@ -56,7 +56,7 @@ def fail_nodes(
     taken = TakenDown()
     with site.best_effort("give the nodes back to Slurm"):
         taken = take_down(site, targets, plan.notice, agreed=impact.failed_jobs)
-    with site.best_effort("see the jobs back into the queue"):
+    with site.best_effort("finish requeueing the jobs"):
         plan.restart(taken.jobs, before_start)
     given_up = {node: why for node, why in siblings.items() if node not in taken.spared}
     _roll_back(site, [vm for name, vm in outcome.made.items() if name in given_up], jobs)

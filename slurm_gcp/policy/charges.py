@@ -26,7 +26,7 @@ def pool_of(reservation: str, zone: str) -> str:
 
 def maxima(config: Config) -> dict[LimitScope, dict[str, int]]:
     levels = {_queue(part, account): each for part, account, each in config.limits.levels()}
-    return {queue: amounts for queue, level in levels.items() if (amounts := _amounts(level))}
+    return {scope: amounts for scope, level in levels.items() if (amounts := _amounts(level))}
 
 
 def _queue(partition: str | None, account: str | None) -> LimitScope:
@@ -44,10 +44,10 @@ def _amounts(level: Maxima) -> dict[str, int]:
     }
 
 
-def limited_resources(config: Config, queue: LimitScope) -> set[str]:
-    """Return the resources that have a maximum in this queue or above it."""
+def limited_resources(config: Config, scope: LimitScope) -> set[str]:
+    """Return the resources that have a maximum in this scope or above it."""
     every = maxima(config)
-    return {resource for level in ancestors(queue) for resource in every.get(level, ())}
+    return {resource for level in ancestors(scope) for resource in every.get(level, ())}
 
 
 def has_account_limit(config: Config, partition: str, account: str) -> bool:
@@ -72,14 +72,14 @@ def charge(hourly: float | None, vcpus: int, gpus: int) -> dict[str, int]:
     return {"nodes": 1, "vcpus": vcpus, "gpus": gpus, "cost": cost}
 
 
-def limit_key(queue: LimitScope, resource: str) -> str:
+def limit_key(scope: LimitScope, resource: str) -> str:
     """Name a limit as the configuration does.
 
     >>> limit_key(("root", "*", "bio"), "cost")
     'limits.accounts.bio.max_hourly_cost'
     """
-    partition = [] if queue[1:2] in ((), (EVERY_PARTITION,)) else ["partitions", queue[1]]
-    account = ["accounts", queue[2]] if len(queue) > 2 else []
+    partition = [] if scope[1:2] in ((), (EVERY_PARTITION,)) else ["partitions", scope[1]]
+    account = ["accounts", scope[2]] if len(scope) > 2 else []
     return ".".join(["limits", *partition, *account, LIMIT_KEYS[resource]])
 
 

@@ -21,7 +21,11 @@ def summed_up(failed: Sequence[FailedTry], wanted: int, job_size: int, scope: Sc
         return _shortage(failed, wanted, job_size, scope)
     if failed:
         return failure_of(failed[0].error)
-    return Failure(Cause.STOCKOUT, "no offering fits beside the job's other VMs.", "job")
+    return Failure(
+        Cause.STOCKOUT,
+        "no allowed zone and type suit the job's other VMs.",
+        "job",
+    )
 
 
 def out_of_time(failed: Sequence[FailedTry], wanted: int, waited_for: str = "") -> Failure:

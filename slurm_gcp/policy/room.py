@@ -82,6 +82,7 @@ class Supply:
     charged: Mapping[str, Mapping[str, Charged]]
     # In the order in which to hand them out.
     free: Mapping[str, Sequence[str]]
+    currency: str = "USD"
 
 
 class Ruling(NamedTuple):
@@ -178,7 +179,14 @@ class _Sharing:
             for resource, maximum in maxima.items():
                 if asked.get(resource, 0) > maximum:
                     used = self._used[level][resource]
-                    return over_limit(level, resource, maximum, used, asked[resource])
+                    return over_limit(
+                        level,
+                        resource,
+                        maximum,
+                        used,
+                        asked[resource],
+                        currency=self._supply.currency,
+                    )
         return None
 
     def _short_levels(self, demands: Iterable[Demand]) -> set[LimitScope]:
@@ -396,7 +404,15 @@ class _Sharing:
                 if amount and (amount > self._left(level, resource) or level in self._closed):
                     kept = self._granted[level][resource]
                     kept = max(kept, maximum - used) if level in self._closed else kept
-                    return over_limit(level, resource, maximum, used, amount, kept=kept)
+                    return over_limit(
+                        level,
+                        resource,
+                        maximum,
+                        used,
+                        amount,
+                        kept=kept,
+                        currency=self._supply.currency,
+                    )
         return None
 
     def _left(self, level: LimitScope, resource: str) -> int:

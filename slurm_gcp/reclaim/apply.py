@@ -67,5 +67,5 @@ def _requeue(site: Site, work: Work, nodes: Collection[str], result: Result) -> 
     result.requeued = jobs = taken.jobs
     message = "reclaimed: its jobs are requeued"
     site.record("requeued", taken.nodes, message, jobs, level=logging.WARNING)
-    with site.best_effort("see the jobs back into the queue"):
+    with site.best_effort("finish requeueing the jobs"):
         restart(site, jobs, {job.id: clock.now() for job in jobs})

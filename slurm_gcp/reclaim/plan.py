@@ -100,14 +100,14 @@ def still_draining(site: Site, snapshot: Snapshot, work: Work, names: Collection
 
 
 def _require_known_names(site: Site, request: ReclaimRequest, entries: list[Entry]) -> None:
-    queues = [*charges.maxima(site.config), *(each.queue for each in entries)]
+    scopes = [*charges.maxima(site.config), *(each.scope for each in entries)]
     pools = [charges.pool_of(*each) for each in named_reservations(site)]
     pools += [each.pool or "" for each in entries]
     for kind, name, known in (
         (
             "account",
             request.account and request.account.lower(),
-            {n for q in queues for n in q[2:]},
+            {n for q in scopes for n in q[2:]},
         ),
         ("reservation", request.reservation, {pool.partition("/")[2] for pool in pools} - {""}),
     ):
@@ -119,8 +119,8 @@ def _require_known_names(site: Site, request: ReclaimRequest, entries: list[Entr
 def _is_within(site: Site, request: ReclaimRequest, entry: Entry) -> bool:
     return (
         request.nodeset in (None, site.nodeset_name(entry.key))
-        and request.partition in (None, entry.queue[1])
-        and (request.account is None or request.account.lower() in _accounts(entry.queue))
+        and request.partition in (None, entry.scope[1])
+        and (request.account is None or request.account.lower() in _accounts(entry.scope))
         and request.reservation in (None, (entry.pool or "").partition("/")[2])
     )
 
@@ -129,7 +129,7 @@ def _exceeded_limits(site: Site, staying: list[Entry]) -> Iterator[Goal]:
     """Yield the narrowest first, since what is given back for those helps the wider ones."""
     maxima = charges.maxima(site.config)
     for level in sorted(maxima, key=lambda e: (-len(e), EVERY_PARTITION in e, e)):
-        inside = [each for each in staying if level in ancestors(each.queue)]
+        inside = [each for each in staying if level in ancestors(each.scope)]
         for resource, maximum in maxima[level].items():
             amounts = {e.key: amount for e in inside if (amount := e.resources.get(resource))}
             if (excess := sum(amounts.values()) - maximum) > 0:
@@ -148,6 +148,6 @@ def _shrunken_reservations(site: Site, entries: list[Entry], leaving: set[str]) 
                 yield Goal(f"reservation {last_segment(pool)}", "nodes", excess, amounts)
 
 
-def _accounts(queue: LimitScope) -> set[str]:
+def _accounts(scope: LimitScope) -> set[str]:
     """Return its own account, and those above it whose limits cover it."""
-    return {level[2] for level in ancestors(queue) if len(level) > 2}
+    return {level[2] for level in ancestors(scope) if len(level) > 2}

@@ -109,7 +109,7 @@ def _stuck_jobs(site: Site, snapshot: Snapshot) -> Iterator[Problem]:
         yield (
             "held",
             f"Slurm holds job {some_of(handles)} after repeated Prolog or launch failures. "
-            f"Mend the cause, then run `scontrol release {handles[0]}`.",
+            f"Fix the cause, then run `scontrol release {handles[0]}`.",
         )
     jobs = {job.id: job for job in snapshot.jobs if job.restarts and job.state != "RUNNING"}
     since = snapshot.now - _LATELY

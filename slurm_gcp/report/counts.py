@@ -19,8 +19,8 @@ from slurm_gcp.policy import charges
 from slurm_gcp.site import Site
 
 PHASES = ("up", "booting", "going_down", "off", "drained", "failed")
-# Between a failed launch and the fence that it raises.
-_FENCE_LAG = 60
+# Between a failed launch and the cooldown that it starts.
+_COOLDOWN_LAG = 60
 _NODESET_WIDE = ("stockout", "quota", "invalid", "permission")
 
 
@@ -88,20 +88,20 @@ def waiting_jobs(site: Site, jobs: Iterable[Job]) -> Counter[str]:
 
 
 def failure_behind(site: Site, cooldown: Cooldown) -> Event | None:
-    """Return the release that raised a fence, or last extended it."""
+    """Return the failed launch that started a cooldown, or last extended it."""
     nodeset = site.config.nodeset.get(cooldown.nodeset)
-    since = cooldown.until - (nodeset.capacity_cooldown if nodeset else 0) - _FENCE_LAG
+    since = cooldown.until - (nodeset.capacity_cooldown if nodeset else 0) - _COOLDOWN_LAG
     causes = ("conflict",) if cooldown.kind == "blocked" else _NODESET_WIDE
     events = site.state.events.of_nodeset(cooldown.nodeset, since)
     return last((e for e in events if e.kind == "released" and e.detail["cause"] in causes), None)
 
 
-def limit_use(site: Site, queues: Iterable[LimitScope] | None = None) -> list[LimitUse]:
-    """Return the use of every limit, or of those that bind these queues, the fullest first."""
+def limit_use(site: Site, scopes: Iterable[LimitScope] | None = None) -> list[LimitUse]:
+    """Return the use of every limit, or of those that bind these scopes, the fullest first."""
     maxima = charges.maxima(site.config)
     if not maxima:
         return []
-    binding = set(maxima) if queues is None else {e for queue in queues for e in ancestors(queue)}
+    binding = set(maxima) if scopes is None else {e for scope in scopes for e in ancestors(scope)}
     with suppress(StateError), site.state.ledger(maxima) as ledger:
         usage = ledger.usage()
         found = [

@@ -33,7 +33,7 @@ def clear(site: Site, instances: Sequence[Instance], caller: Caller) -> Outcome:
             kept[vm.name] = vm
         else:
             unwanted.append(vm)
-    site.record("kept", kept, "has a VM that may be at work, so it is left alone")
+    site.record("kept", kept, "has a VM that may be running a job, so it is left alone")
     known = [(vm, seen) for vm in unwanted if (seen := views[vm.name].node)]
     boot_failures.note_failures(site, known)
     result = delete.delete(site, unwanted, Purpose.LEFTOVER)

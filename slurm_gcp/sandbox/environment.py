@@ -41,7 +41,7 @@ class Environment:
     def __init__(self, config: Config, choices: Choices, timers: Timers = INTERACTIVE) -> None:
         self.config = config
         self.timers = timers
-        shapes = fixtures.choose_shapes(config, choices)
+        self.shapes = shapes = fixtures.choose_shapes(config, choices)
         self.sizes = {
             name: fixtures.size_of(each, shapes[each.instance_template].machine_type)
             for name, each in config.nodeset.items()
@@ -115,7 +115,7 @@ class Environment:
         return cluster
 
     def variables(self) -> dict[str, str]:
-        """Return this process's environment, with Slurm and slurm-gcp turned to the stage."""
+        """Return this process's environment, with Slurm and slurm-gcp pointed at the sandbox."""
         kept = {k: v for k, v in os.environ.items() if not re.fullmatch(_PERSONAL, k)}
         path = os.pathsep.join([*map(str, self._path), kept.get("PATH", os.defpath)])
         return kept | self._variables | {"PATH": path}

@@ -1,5 +1,6 @@
 """What a user may do to a running sandbox. Each returns a sentence that says what it did."""
 
+import re
 from contextlib import suppress
 
 import msgspec
@@ -47,7 +48,13 @@ class Boot(msgspec.Struct, tag=True):
     nodes: str | None = None
 
 
-SandboxFault = Exhaust | Restock | SetQuota | Permission | Preempt | Boot
+class NewTemplate(msgspec.Struct, tag=True):
+    name: str
+    nodeset: str
+    machine_type: str | None = None
+
+
+SandboxFault = Exhaust | Restock | SetQuota | Permission | Preempt | Boot | NewTemplate
 
 
 def inflict(fault: SandboxFault, environment: Environment, cluster: PrivateCluster) -> str:
@@ -59,6 +66,8 @@ def inflict(fault: SandboxFault, environment: Environment, cluster: PrivateClust
             return "Every zone has capacity again. `slurm-gcp reopen` ends a cooldown early."
         case SetQuota():
             return _quota(fault, environment)
+        case NewTemplate():
+            return _template(fault, environment)
         case Permission():
             return _permission(fault, environment)
         case Preempt():
@@ -104,6 +113,22 @@ def _quota(order: SetQuota, environment: Environment) -> str:
         except ValueError as error:
             raise UsageError(str(error)) from None
     return f"The quota {order.metric} is {order.limit:,} in {', '.join(chosen)}."
+
+
+def _template(order: NewTemplate, environment: Environment) -> str:
+    config = environment.config
+    if order.nodeset not in config.nodeset:
+        known = ", ".join(config.nodeset)
+        raise UsageError(f"There is no nodeset {order.nodeset!r}. Choose from: {known}.")
+    if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", order.name):
+        raise UsageError("A template's name takes only lower-case letters, digits and hyphens.")
+    shape = environment.shapes[config.nodeset[order.nodeset].instance_template]
+    if order.machine_type:
+        fixtures.require_machine_type(order.machine_type)
+        shape = shape._replace(machine_type=order.machine_type)
+    link = f"projects/{config.project}/global/instanceTemplates/{order.name}"
+    fixtures.add_template(environment.cloud, config, link, shape)
+    return f"Made the template {order.name}, for {shape}. Name it in {environment.lab.config_path}."
 
 
 def _permission(change: Permission, environment: Environment) -> str:

@@ -98,15 +98,7 @@ def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, MachineShape])
     for link, shape in shapes.items():
         if tpu.is_type_link(link):
             continue
-        _, project, scope, *rest = link.split("/")
-        cloud.add_template(
-            rest[-1],
-            shape.machine_type,
-            spot=shape.spot,
-            region=rest[0] if scope == "regions" else None,
-            project=project,
-            labels={labels.CLUSTER: config.slurm_cluster_name, labels.ROLE: "compute"},
-        )
+        add_template(cloud, config, link, shape)
         users = [name for name, each in config.nodeset.items() if each.instance_template == link]
         owner = f"of nodeset {', '.join(users)}" if users else last_segment(link)
         yield f"template {owner}: {shape}"
@@ -123,6 +115,18 @@ def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, MachineShape])
         _bookings(config, shapes), lambda each: each[0], lambda each: each[1]
     ).items():
         yield _reserve(cloud, booking, dict(nodesets))
+
+
+def add_template(cloud: Emulator, config: Config, link: str, shape: MachineShape) -> None:
+    _, project, scope, *rest = link.split("/")
+    cloud.add_template(
+        rest[-1],
+        shape.machine_type,
+        spot=shape.spot,
+        region=rest[0] if scope == "regions" else None,
+        project=project,
+        labels={labels.CLUSTER: config.slurm_cluster_name, labels.ROLE: "compute"},
+    )
 
 
 def unsold_types(config: Config) -> list[str]:

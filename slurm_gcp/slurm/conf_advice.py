@@ -66,8 +66,8 @@ def on_partitions(config: Config, site: SlurmConf) -> Iterator[str]:
     for name, partition in config.partitions.items():
         if default and site_conf.is_yes(lowered(partition.partition_conf).get("default", "")):
             yield (
-                f"Partition {default} stays the default. For {name} to be, take Default=YES "
-                f"off {default} in slurm.conf."
+                f"Partition {default} stays the default. To make {name} the default, remove "
+                f"Default=YES from partition {default} in slurm.conf."
             )
         if partition.partition_nodeset_dyn and partition.partition_nodeset:
             yield (

@@ -153,7 +153,7 @@ class Database:
     def _note(self, error: Exception | str) -> StateError:
         if not self.trouble:
             self.trouble = StateError(f"the state database {self.path} cannot be used: {error}")
-            log.warning("Going on without memory, since %s.", self.trouble)
+            log.warning("Going on without pauses, shortages or history, since %s.", self.trouble)
         return self.trouble
 
     def _open(self) -> sqlite3.Connection:

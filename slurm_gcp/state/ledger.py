@@ -27,7 +27,7 @@ from slurm_gcp.state.ledger_tables import (
 class Entry(NamedTuple):
     key: str
     owner: str
-    queue: LimitScope
+    scope: LimitScope
     pool: str
     resources: Resources
     # Whether it holds room for a VM that has yet to be asked for.
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 class Refusal(NamedTuple):
     """The scope or else the pool that lacks room. `used` leaves out entries being swapped."""
 
-    queue: LimitScope | None
+    scope: LimitScope | None
     pool: str | None
     resource: str
     maximum: int

@@ -131,7 +131,7 @@ _WORDS = {
     Action.RESTORE: "back in service",
     Action.DRAIN: "drained",
     Action.UNDRAIN: "back in scheduling",
-    Action.REFRESH: "back in the backfill scheduler's view",
+    Action.REFRESH: "set to IDLE, so that Slurm gives it jobs again",
     Action.POWER_UP: "powered up",
 }
 

@@ -1,4 +1,4 @@
-"""One snapshot of Slurm, the cloud and the launches in flight. What cannot be read is noted."""
+"""One snapshot of Slurm, the cloud and which launches are running. What cannot be read is noted."""
 
 import logging
 from collections.abc import Collection
@@ -244,7 +244,7 @@ def _launches(site: Site, snapshot: Snapshot) -> set[str] | None:
     try:
         claims = site.state.locks.claims()
     except StateError as error:
-        snapshot.gaps.append(f"the launches in flight: {error}")
+        snapshot.gaps.append(f"which launches are running: {error}")
         return None
     alive = {each.invocation for each in claims if each.alive}
     at_work: list[Attempt] = []

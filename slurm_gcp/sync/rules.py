@@ -228,7 +228,7 @@ RULES = (
     Rule(lambda c: c.host_report_stage is Stage.OVER and c.node.up and not (c.node.down or c.held),
          A.RETIRE, "the report of its faulty host is over"),
     Rule(lambda c: c.duplicate and not (c.duplicate.stopped or c.held),
-         A.RETIRE, "two VMs have its name, and either may be at work"),
+         A.RETIRE, "two VMs have its name, and either may be running a job"),
     Rule(lambda c: c.window_closed and c.node.up and not c.held,
          A.RETIRE, "its reserved window has closed"),
     Rule(lambda c: c.node.down and c.node.up and not c.held and (c.stuck or c.node.marked_by_us),

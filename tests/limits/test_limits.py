@@ -59,7 +59,8 @@ def test_a_limit_can_be_reached_but_not_passed(world, level, key, maximum, exces
     assert world.resume("c-n-[0-1]").status == 0
     world.sync()
     why = refusal(world, "c-n-[2-3]", jobs={7: "c-n-[2-3]"})
-    assert why.startswith(f"over {level}.{key} by {excess}: the limit is {maximum},")
+    assert f"(over {level}.{key} by {excess})." in why
+    assert re.match(f"[a-z ]+ may (have|spend) {maximum} ", why)
     assert len(world.inserts()) == 1
     assert world.resume("c-n-4").status == 0
     assert world.cloud.names() == ["c-n-0", "c-n-1", "c-n-4"]
@@ -83,7 +84,7 @@ def test_a_job_across_nodesets_gets_no_vm_unless_all_fit(world):
     nodesets = {"n": world.nodeset(), "m": world.nodeset("m", "c2-standard-16")}
     world.setup(nodesets, top={"limits": {"max_vcpus": 20}})
     result = world.resume("c-n-0,c-m-0", jobs={7: "c-n-0,c-m-0"})
-    assert "24 more needed. It can never fit." in result.out
+    assert "24 more needed (over limits.max_vcpus by 16). It can never fit." in result.out
     assert not world.inserts()
 
 
@@ -91,7 +92,7 @@ def test_a_larger_fallback_is_admitted_afresh(world):
     limited(world, {"max_vcpus": 24}, fallback=[{"machine_type": "c2-standard-16"}])
     world.cloud.exhaust(machine_type="c2-standard-8")
     assert world.resume("c-n-0").status == 0
-    assert "c2-standard-16 is over limits.max_vcpus by 8" in refusal(world, "c-n-1")
+    assert "for c2-standard-16, the cluster may have 24 vCPUs" in refusal(world, "c-n-1")
     assert [(each.key, each.resources["vcpus"]) for each in ledger(world)] == [("c-n-0", 16)]
 
 
@@ -104,7 +105,10 @@ def test_a_machine_type_with_no_price_is_not_taken_for_free(world):
 def test_a_dry_run_shows_the_refusal_and_takes_no_room(world):
     limited(world, {"max_nodes": 2})
     world.resume("c-n-0")
-    assert "over limits.max_nodes by 1" in world.resume("c-n-[1-2]", "--dry-run").out
+    assert (
+        "may have 2 nodes: 1 in use, 2 more needed (over limits.max_nodes by 1)"
+        in world.resume("c-n-[1-2]", "--dry-run").out
+    )
     assert charged(world) == ["c-n-0"]
 
 

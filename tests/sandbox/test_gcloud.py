@@ -73,7 +73,9 @@ def test_gcloud_creates_lists_and_deletes_vms(tmp_path):
 
 @pytest.mark.slow
 def test_the_docs_lead_from_an_empty_project_to_a_node(world):
-    page = (Path(__file__).parents[2] / "docs/new-project.md").read_text().replace("\\\n", "")
+    page = (
+        (Path(__file__).parents[2] / "docs/guides/new-project.md").read_text().replace("\\\n", "")
+    )
     names = {"PROJECT": "demo", "REGION": "us-central1", "ZONE": "us-central1-a"}
     environment = loopback_environment(world.cloud, world.folder)
     world.cloud.add_subnetwork(name="nodes")

@@ -47,7 +47,7 @@ def test_a_name_from_another_queue_frees_no_room_in_this_one(db):
     ledger = Ledger(db, {GEO: {"nodes": 1}})
     ledger.admit_all("1", BIO, "a", SMALL, "open")
     ledger.admit_all("2", GEO, "b", SMALL, "open")
-    assert ledger.admit_all("3", GEO, "a", SMALL, "open").queue == GEO
+    assert ledger.admit_all("3", GEO, "a", SMALL, "open").scope == GEO
 
 
 def test_a_refused_larger_fallback_leaves_the_first_choice_charged(db):
@@ -63,7 +63,7 @@ def test_an_account_is_capped_across_partitions(db):
     everywhere = ("root", EVERY_PARTITION, "bio")
     ledger = Ledger(db, {everywhere: {"nodes": 3}, ROOT: {"nodes": 9, "vcpus": 99}})
     ledger.admit_all("1", BIO, "ab", SMALL, "open")
-    assert ledger.would_refuse(("root", "debug", "bio"), {"nodes": 2}).queue == everywhere
+    assert ledger.would_refuse(("root", "debug", "bio"), {"nodes": 2}).scope == everywhere
     assert ledger.would_refuse(GEO, {"nodes": 2}) is None
     assert ledger.usage()[everywhere] == {"nodes": 2, "vcpus": 8}
 

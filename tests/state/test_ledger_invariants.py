@@ -55,10 +55,10 @@ class LedgerMachine(RuleBasedStateMachine):
 
     def assert_within_limits(self, owner, pool, resources):
         _, partition, account = OWNERS[owner]
-        for queue in ("root",), ("root", partition), ("root", EVERY_PARTITION, account):
-            for resource, maximum in MAXIMA.get(queue, {}).items():
+        for level in ("root",), ("root", partition), ("root", EVERY_PARTITION, account):
+            for resource, maximum in MAXIMA.get(level, {}).items():
                 if resources.get(resource):
-                    assert self.ledger.usage()[queue][resource] <= maximum
+                    assert self.ledger.usage()[level][resource] <= maximum
         assert pool != "res" or sum(entry.pool == pool for entry in self.ledger.entries()) <= 2
 
     @rule(owner=owners, key=keys, size=sizes)
@@ -105,7 +105,7 @@ class LedgerMachine(RuleBasedStateMachine):
     def totals_are_sums_over_the_entries(self):
         expected = defaultdict(Counter)
         for entry in self.ledger.entries():
-            scope = entry.queue
+            scope = entry.scope
             for level in scope[:1], scope[:2], scope, ("root", EVERY_PARTITION, scope[2]):
                 expected[level].update(entry.resources)
         assert self.ledger.usage() == expected

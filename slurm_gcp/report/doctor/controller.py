@@ -25,7 +25,7 @@ def slurm_conf(conf: SlurmConf) -> Finding:
             return check.failed(str(error), fix, (*_NEED_CONF, "folders"))
         return check.failed(f"{conf.path} holds no settings.", fix, (*_NEED_CONF, "folders"))
     if conf.skipped:
-        fix = "Run `slurm-gcp conf` if the file is one of ours. Otherwise mend the Include line."
+        fix = "Run `slurm-gcp conf` if the file is one of ours. Otherwise fix the Include line."
         return check.failed(" ".join(conf.skipped), fix, _NEED_CONF)
     try:
         site_conf.check_hostlists(conf)

@@ -18,7 +18,7 @@ def memory(site: Site, now: float) -> Iterator[Finding]:
         effect = (
             "Limits are set, so nothing is launched."
             if site.config.has_limits
-            else "Launches go on, with no memory of shortages or pauses."
+            else "Launches go on, but ignore shortages and pauses."
         )
         fix = "If it is damaged, move it away. Sync makes a new one from state.db.backup."
         words = str(trouble)
@@ -32,7 +32,7 @@ def memory(site: Site, now: float) -> Iterator[Finding]:
 
 def _sync(site: Site, health: SyncHealth) -> Finding:
     check = Check("sync", "slurmsync.py")
-    timer = "Have a timer run slurmsync.py every 30 s as the slurm user; see docs/install.md."
+    timer = "Run slurmsync.py as the slurm user every 30 s; see docs/guides/install.md."
     if health.healthy:
         return check.ok(f"the last good pass was {duration(health.last_good or 0)} ago")
     if other := left_to(site.slurm):

@@ -148,7 +148,7 @@ def reservation(nodeset: Nodeset, offering: Offering, held: Reservation, ours: i
     if nodeset.fallback:
         if room and held.status == "READY":
             return check.ok(words)
-        return check.warning(problem, "Free some of it, or rely on the other offerings.")
+        return check.warning(problem, "Free some of it, or rely on the fallback entries.")
     fix = "Enlarge it, lower the node count, or add a fallback entry with `reservation_name: none`."
     if not room:
         return check.failed(problem, fix)

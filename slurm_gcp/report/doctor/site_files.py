@@ -25,7 +25,7 @@ def site_files(config: Config, conf: SlurmConf, version: Version) -> Iterator[Fi
     files = Files.around(conf)
     for file in (files.gres, files.topology):
         if file.skipped:
-            fix = "Run `slurm-gcp conf` if the file is one of ours. Otherwise mend that line."
+            fix = "Run `slurm-gcp conf` if the file is one of ours. Otherwise fix that line."
             yield Check("slurm-conf", file.path.name).failed(" ".join(file.skipped), fix)
             return
     try:

@@ -64,7 +64,7 @@ def findings(result: TrialResult) -> Iterator[Finding]:
     trial, vm = result.trial, result.vm
     check = Check("launch", trial.subject)
     if trial.obstacle:
-        yield check.unknown(f"It was not tried: {trial.obstacle}", "Put that right, and try again.")
+        yield check.unknown(f"It was not tried: {trial.obstacle}", "Fix that, and try again.")
     for failure in result.failures:
         message = f"The step `{failure.step}` failed. {_sentence(str(failure))}"
         failed = check.failed(message, _remedy(failure, trial.entry))

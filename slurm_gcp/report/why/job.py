@@ -91,7 +91,9 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
     waited = evidence.now - (job.started or evidence.now)
     bare = [e.name for e in cases if e.vm is None and not (e.launching or e.vm_unknown)]
     if bare and waited > _LONGEST_TO_CLAIM:
-        trouble = Explanation(Cause.RESUME_DIED, f"{_where(bare)}: no VM, and no resume at work")
+        trouble = Explanation(
+            Cause.RESUME_DIED, f"{_where(bare)}: there is no VM, and no resume is running"
+        )
         return because(f"Job {job.handle} is stuck", trouble, "Sync starts the launch again.")
     what = "the VMs of {} to be created" if creating or bare else "{} to boot"
     # A relaunch starts Slurm's clock afresh.

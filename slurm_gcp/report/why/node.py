@@ -85,7 +85,7 @@ def _mismatch(decision: Decision) -> Verdict:
     facts, rule = decision
     sentence = f"Slurm and the cloud disagree about {facts.name}: {rule.reason}."
     waits = rule.action is Action.WAIT
-    then = "Sync leaves it alone for now." if waits else "The next sync puts that right."
+    then = "Sync leaves it alone for now." if waits else "The next sync repairs that."
     return Verdict("mismatch", sentence, next=then, advice="`slurm-gcp sync --dry-run` shows more.")
 
 

@@ -97,8 +97,8 @@ def _job(evidence: Evidence, name: str) -> Json:
         report["parts"].sort(key=lambda part: _numbers(part["jobs"][0]))
     if evidence.configured and job.state == "PENDING":
         if site:
-            queues = [accounts.scope(site, name, job.account) for name in job.partition.split(",")]
-            report["limits"] = [use._asdict() for use in limit_use(site, queues)]
+            scopes = [accounts.scope(site, name, job.account) for name in job.partition.split(",")]
+            report["limits"] = [use._asdict() for use in limit_use(site, scopes)]
         try:
             report["obstacles"] = obstacles(evidence.configured, job)
         except SlurmGcpError as error:
@@ -203,7 +203,7 @@ def _require_history(
         where = (
             f"nor does the history of the last {days} days."
             if evidence.site
-            else "or does not show it to you. Once a job has left the queue, only Slurm's "
+            else "or does not show it to you. Once a job has left the scope, only Slurm's "
             "accounting (slurmdbd) or an administrator can tell about it."
         )
         where = " ".join([where, *evidence.gaps])

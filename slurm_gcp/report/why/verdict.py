@@ -66,7 +66,7 @@ WORDS = {
         f"An administrator must grant it (`slurm-gcp doctor` checks them all), {_REOPEN}.",
     ),
     Cause.TRANSIENT: (
-        "the launch met a passing error",
+        "the launch met a temporary error",
         "Nothing, unless it repeats. Then an administrator should read resume.log.",
     ),
     Cause.OUT_OF_TIME: (
@@ -115,7 +115,7 @@ WORDS = {
         "An administrator can find who or what ended it in the project's audit log.",
     ),
     Cause.RESUME_DIED: (
-        "the resume that should create the VMs died",
+        "the program that creates its VMs (resume.py) died",
         "If it repeats, an administrator should read resume.log and run `slurm-gcp doctor`.",
     ),
     Cause.DRAIN: (

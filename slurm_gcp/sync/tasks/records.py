@@ -109,7 +109,7 @@ def _reservations(site: Site) -> list[tuple[Reservation, str]]:
 
 USAGE = Task("record the VMs", every_pass, update_usage, needs_slurm=False)
 LEDGER = Task(
-    "bring the ledger up to date",
+    "count the VMs against the limits",
     every_pass,
     update_ledger,
     needs_slurm=False,

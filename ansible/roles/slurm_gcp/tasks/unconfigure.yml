@@ -1,7 +1,7 @@
 ---
 - name: Find the files that start with slurm-gcp's mark
   ansible.builtin.command:
-    argv: "{{ ['grep', '-lsz', '^' ~ _slurm_gcp_mark] + _slurm_gcp_generated }}"
+    argv: "{{ ['grep', '-lszE', '^(#!/bin/bash.)?' ~ _slurm_gcp_mark] + _slurm_gcp_generated }}"
   register: _slurm_gcp_marked
   check_mode: false
   changed_when: false
