@@ -84,7 +84,7 @@ def test_a_job_across_nodesets_gets_no_vm_unless_all_fit(world):
     nodesets = {"n": world.nodeset(), "m": world.nodeset("m", "c2-standard-16")}
     world.setup(nodesets, top={"limits": {"max_vcpus": 20}})
     result = world.resume("c-n-0,c-m-0", jobs={7: "c-n-0,c-m-0"})
-    assert "24 more needed (over limits.max_vcpus by 16). It can never fit." in result.out
+    assert "24 more needed (over limits.max_vcpus by 4). It can never fit." in result.out
     assert not world.inserts()
 
 
@@ -182,7 +182,7 @@ def test_a_corrupt_database_stops_launches_until_sync_replaces_it(world):
     (world.state_dir / "state.db").write_bytes(b"damaged " * 1000)
     assert "limits are set and cannot be checked" in refusal(world, "c-n-1")
     world.sync()
-    assert "the limit is 2" in refusal(world, "c-n-[1-2]")
+    assert "may have 2 nodes" in refusal(world, "c-n-[1-2]")
     assert world.cloud.names() == ["c-n-0", "c-n-1"]
 
 
