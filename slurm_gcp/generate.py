@@ -74,6 +74,8 @@ class Plan:
     # Whether nodes come or go, which takes a restart before Slurm 23.11.
     nodes_changed: bool = False
     advice: list[str] = field(default_factory=list)
+    # What the site's own topology.yaml lacks.
+    topology_to_add: str = ""
 
     @property
     def changed(self) -> bool:
@@ -122,7 +124,12 @@ def plan(site: Site, hooks: Path) -> Plan:
         _add(result, folder / generated.PROLOG, script)
     if draft.needs_gres_conf:
         _connect(result, theirs.gres, folder / generated.GRES_CONF)
-    _add_topology(result, site, around, theirs.topology, nodes)
+    if draft.topology is None:
+        _add_topology(result, site, around, theirs.topology, nodes)
+    elif draft.topology.text:
+        _add(result, draft.topology.path, draft.topology.text)
+    else:
+        result.topology_to_add = draft.topology.to_add
 
     texts = result.completed
     after = conf_file.read(whole.path, texts)
@@ -134,13 +141,17 @@ def plan(site: Site, hooks: Path) -> Plan:
         raise UsageError(str(harm[0]))
     result.advice += map(str, found)
     if around.google:
-        result.advice += from_google.dropped(config, around.google, after)
+        writes_yaml = bool(draft.topology and draft.topology.text)
+        result.advice += from_google.dropped(config, around.google, after, writes_yaml=writes_yaml)
     return result
 
 
 def without_ours(config: Config, conf: Path) -> Texts:
     names = (generated.CLOUD_CONF, generated.GRES_CONF, generated.TOPOLOGY_CONF)
-    return {generated.folder(config, conf) / name: "" for name in names}
+    paths = [generated.folder(config, conf) / name for name in names]
+    if topology_yaml.author(conf) is topology_yaml.Author.US:
+        paths.append(topology_yaml.beside(conf))
+    return dict.fromkeys(paths, "")
 
 
 def write(planned: Plan, files: Files) -> None:
@@ -247,7 +258,7 @@ def _add_topology(
     config, conf = site.config, around.site
     path = generated.folder(config, conf.path) / generated.TOPOLOGY_CONF
     if not config.enable_topology:
-        if switches.in_use(config, conf) and not topology_yaml.in_force(conf.path, around.version):
+        if switches.in_use(config, conf):
             ours = switches.left_to_us(nodes, conf.path, path)
             if ours or path.exists():
                 _add(

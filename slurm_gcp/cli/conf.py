@@ -1,4 +1,4 @@
-"""Write cloud.conf, cloud_gres.conf and, for a tree of switches, cloud_topology.conf.
+"""Write cloud.conf, cloud_gres.conf and, if needed, cloud_topology.conf or topology.yaml.
 
 Node sizes come from the instance templates. Nothing that slurm.conf sets is
 overridden: what it lacks is printed as advice. The files are first tried on a
@@ -95,6 +95,7 @@ def _report(plan: generate.Plan, verdict: Verdict) -> dict[str, object]:
         ],
         "trial": verdict._asdict(),
         "advice": plan.advice,
+        "topology_to_add": plan.topology_to_add,
     }
 
 
@@ -119,6 +120,8 @@ def _show(plan: generate.Plan, verdict: Verdict, *, dry_run: bool) -> None:
         print("\nAdvice:")
         for sentence in plan.advice:
             output.say(f"- {sentence}", indent=2)
+    if plan.topology_to_add:
+        print(f"\nFor your topology.yaml:\n{plan.topology_to_add}", end="")
     waiting = plan.written != plan.completed
     if (plan.changed or waiting) and not dry_run:
         first = "add the Include lines, and then " if waiting else ""

@@ -17,7 +17,7 @@ from slurm_gcp.nodes import cooldowns
 from slurm_gcp.policy import charges, job_restrictions
 from slurm_gcp.policy.room import Charged, Demand, Option, Supply
 from slurm_gcp.site import Site
-from slurm_gcp.slurm import fit, hostlist, needs, output
+from slurm_gcp.slurm import fit, hostlist, needs, output, topology_yaml
 from slurm_gcp.slurm.fit_reasons import misfits
 from slurm_gcp.slurm.inventory import take_inventory
 
@@ -98,6 +98,7 @@ def read(site: Site, refused: Mapping[int, int]) -> tuple[list[Pending], Supply]
             required=wanted.required,
             excluded=hosts(own_list),
             barred=barred,
+            block_size=topology_yaml.block_size(site.slurm.conf.partitions.get(job.partition, {})),
         )
         pending.append(Pending(demand, current, own_list))
     return pending, supply

@@ -13,7 +13,15 @@ from slurm_gcp.model.slurm_texts import BYGONE, RESUME_TIMEOUT
 RUNNING_ON_NODES = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 HOLDING_NODES = ("CONFIGURING", *RUNNING_ON_NODES)
 # A pending job with any other reason would wait even if it had nodes.
-ABOUT_NODES = ("Resources", "Priority", "ReqNodeNotAvail", "Nodes required", "NodeDown", "Cleaning")
+ABOUT_NODES = (
+    "Resources",
+    "Priority",
+    "ReqNodeNotAvail",
+    "Nodes required",
+    "NodeDown",
+    "Cleaning",
+    "No suitable topology unit",
+)
 # Slurm resends the signal that ends a job for ten seconds, and it would hit the job's next run.
 SIGNAL_LINGERS = 15
 # Between the controller's clock and the cloud's.
@@ -33,6 +41,8 @@ class Node(Struct, frozen=True):
     instance_id: str = ""
     # Whether its reason is one of health_check_reasons.
     of_health_check: bool = False
+    # Its places in topology.yaml, if it has been moved there since it last powered down.
+    topology: str = ""
 
     @property
     def off(self) -> bool:

@@ -21,13 +21,22 @@ def supports_placement(nodeset: Nodeset, machine_type: str) -> bool:
     return family not in _WITHOUT_PLACEMENT and not too_loose
 
 
+def domain_size(accelerator_topology: str, gpus: int) -> int:
+    """Return how many VMs of this many GPUs share an NVLink domain.
+
+    >>> domain_size("1x72", 4)
+    18
+    """
+    domains, _, gpus_in_one = accelerator_topology.partition("x")
+    return max(1, int(domains) * int(gpus_in_one) // (gpus or 4))
+
+
 def policy_size(nodeset: Nodeset, machine_type: str, gpus: int) -> int:
     """Return the most VMs that one policy holds."""
     if nodeset.tpu_topology:
         return nodeset.hosts_per_slice
     if nodeset.accelerator_topology:
-        domains, _, each = nodeset.accelerator_topology.partition("x")
-        return max(1, int(domains) * int(each) // (gpus or 4))
+        return domain_size(nodeset.accelerator_topology, gpus)
     family = family_of(machine_type)
     if nodeset.placement_max_distance == 1:
         return 16 if family == "z4m" else 22

@@ -9,7 +9,7 @@ because Slurm's backfill would let jobs with no time limit pass it for ever.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from more_itertools import flatten, map_reduce
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.launch import Failure, Kept
 from slurm_gcp.model.limit_scopes import LimitScope, ancestors
-from slurm_gcp.policy import charges
+from slurm_gcp.policy import blocks, charges
 from slurm_gcp.policy.refusal import over_limit
 
 Resources = Mapping[str, int]
@@ -51,6 +51,8 @@ class Demand:
     excluded: frozenset[str] = frozenset()
     # Nodesets that it must stay off whatever the limits say, and why.
     barred: Mapping[str, Failure] = field(default_factory=dict)
+    # If its partition has blocks: how many nodes make one.
+    block_size: int = 0
 
     @cached_property
     def open_options(self) -> list[Option]:
@@ -213,6 +215,7 @@ class _Sharing:
 
     def _serve(self, place: int, demand: Demand, levels: Levels) -> Failure | None:
         """Find nodes for a job: idle VMs, then new ones. Return why it must wait, if it must."""
+        demand, elsewhere = self._kept_to_blocks(demand, levels)
         first = demand.open_options[0]
         options = [option for option in demand.open_options if option.nodes <= first.nodes]
         wanted = demand.tasks * max(first.nodes, demand.job.saved.nodes)
@@ -239,7 +242,9 @@ class _Sharing:
             self._waiting.add((first.nodeset, levels))
             for option in options:
                 mine[option] += self._claim(option, demand, levels, lacking(first.nodes))
-            usable = sum(self._count_usable(option.nodeset, levels) for option in options)
+            usable = sum(
+                self._count_usable(option.nodeset, levels, elsewhere) for option in options
+            )
             together = first.nodes + self._taken_by_other_parts(demand)
             missing = lacking(first.nodes) or 1 if usable < together or unplaced else 0
             leaving = self._make_room(demand, levels, missing, options) if missing else []
@@ -254,6 +259,27 @@ class _Sharing:
                 if nodes
             )
         return failure
+
+    def _kept_to_blocks(self, demand: Demand, levels: Levels) -> tuple[Demand, frozenset[str]]:
+        """Room that is spread over too many blocks is of no use. Also return the other nodes."""
+        option = demand.open_options[0]
+        if not demand.block_size or option.nodes < 2 or demand.required:
+            return demand, frozenset()
+        vms = {
+            node: vm
+            for node, vm in self._unclaimed[option.nodeset].items()
+            if node not in demand.excluded
+            if vm.open_to_all or levels.issubset(ancestors(vm.scope))
+        }
+        chosen = blocks.choose(
+            demand.block_size,
+            option.nodes,
+            idle=[node for node, vm in vms.items() if vm.idle],
+            busy=[node for node, vm in vms.items() if not vm.idle],
+            off=self._free[option.nodeset].keys() - demand.excluded,
+        )
+        elsewhere = frozenset(self._supply.nodes[option.nodeset] if chosen else ()) - chosen
+        return replace(demand, excluded=demand.excluded | elsewhere), elsewhere
 
     def _taken_by_other_parts(self, demand: Demand) -> int:
         """Return how many nodes the other parts of a heterogeneous job want in the same nodeset."""
@@ -382,8 +408,9 @@ class _Sharing:
             if scope is None or levels.issubset(ancestors(scope)):
                 yield nodes
 
-    def _count_usable(self, nodeset: str, levels: Levels) -> int:
-        return sum(map(len, self._usable(nodeset, levels)))
+    def _count_usable(self, nodeset: str, levels: Levels, besides: frozenset[str]) -> int:
+        pools = self._usable(nodeset, levels)
+        return sum(len(set(nodes) - besides if besides else nodes) for nodes in pools)
 
     def _room_for(self, option: Option) -> int:
         """Return how many more VMs the limits allow."""

@@ -66,7 +66,10 @@ def write(folder: Path, path: Path, planned: Texts, ports: list[int], munge: Pat
         if (theirs := conf_file.read_if_there(path.with_name(name), planned)).settings:
             text = "".join(_line(line.values) for line in theirs.lines)
             (folder / name).write_text(text, "utf-8")
-    if os.access(yaml := path.with_name("topology.yaml"), os.R_OK):
+    yaml = path.with_name("topology.yaml")
+    if planned.get(yaml):
+        (folder / yaml.name).write_text(planned[yaml], "utf-8")
+    elif yaml not in planned and os.access(yaml, os.R_OK):
         (folder / yaml.name).write_bytes(yaml.read_bytes())
     return conf
 

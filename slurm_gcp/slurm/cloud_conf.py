@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurm_gcp.config.names import node_names, unusable_tpus
+from slurm_gcp.config.names import unusable_tpus
 from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
 from slurm_gcp.model.errors import UsageError
 from slurm_gcp.slurm import (
     cloud_nodes,
+    cloud_topology,
     conf_advice,
     from_google,
     generated,
@@ -19,9 +20,9 @@ from slurm_gcp.slurm import (
     site_conf,
     suspension,
     switches,
-    topology_yaml,
 )
 from slurm_gcp.slurm.cloud_nodes import Hardware
+from slurm_gcp.slurm.cloud_topology import Layout
 from slurm_gcp.slurm.conf_file import Setting, SlurmConf
 from slurm_gcp.slurm.generated import Line, lowered
 from slurm_gcp.slurm.site_conf import where
@@ -65,6 +66,8 @@ class Draft:
     gres_conf: str
     needs_gres_conf: bool
     advice: list[str]
+    # None unless Slurm reads topology.yaml, or is to.
+    topology: Layout | None
 
 
 def nodesets_with_nodes(config: Config) -> list[Nodeset | TpuNodeset]:
@@ -84,10 +87,12 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
         for each in nodesets_with_nodes(config)
     }
     nodesets = cloud_nodes.nodeset_lines(config, nodes)
-    partitions = list(_partitions(config, nodes, own, around))
+    gpus = {name: sizes.gpus for name, sizes in hardware.items()}
+    topology = cloud_topology.layout(config, gpus, site, around.version)
+    partitions = list(_partitions(config, nodes, own, around, topology.chosen if topology else {}))
     exposed = _exposed(config, own, _with_lines(site, partitions), around)
     scripts, script_advice = _scripts(config, around)
-    wanted = _wanted(config, nodes, exposed, around) | scripts
+    wanted = _wanted(config, nodes, exposed, around, topology) | scripts
     notice = max((machine.preemption_notice for machine in hardware.values()), default=0)
     if notice > kill_wait(site):
         wanted["KillWait"] = str(notice)
@@ -110,7 +115,8 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
         text,
         generated.render(generated.GRES_CONF, devices=devices),
         bool(devices),
-        [*advice, *conf_advice.on_partitions(config, site)],
+        [*advice, *conf_advice.on_partitions(config, site), *(topology.advice if topology else ())],
+        topology,
     )
 
 
@@ -133,12 +139,15 @@ def _weight(config: Config, own: Mapping[str, Line]) -> int | None:
 
 
 def _partitions(
-    config: Config, nodes: Mapping[str, Line], own: Mapping[str, Line], around: Surroundings
+    config: Config,
+    nodes: Mapping[str, Line],
+    own: Mapping[str, Line],
+    around: Surroundings,
+    topologies: Mapping[str, str],
 ) -> Iterator[Line]:
     site = around.site
     general = {key: site.get(key) or "" for key in job_defaults.GLOBAL_KEYS}
     defaults = general | site_conf.defaults(site, "PartitionName")
-    yaml = topology_yaml.in_force(site.path, around.version)
     for name, partition in config.partitions.items():
         line = cloud_nodes.partition_line(
             config,
@@ -151,16 +160,8 @@ def _partitions(
             may_be_default=site_conf.default_partition(site) is None,
             version=around.version,
         )
-        if yaml and "topology" not in lowered(line):
-            members = [
-                n
-                for each in partition.partition_nodeset
-                for n in node_names(config, config.nodeset[each])
-            ]
-            if topology := topology_yaml.for_partition(
-                yaml, name, members, defaults.get("topology")
-            ):
-                line["Topology"] = topology
+        if name in topologies and "topology" not in lowered(line):
+            line["Topology"] = topologies[name]
         yield line
 
 
@@ -182,7 +183,11 @@ def _exposed(
 
 
 def _wanted(
-    config: Config, nodes: Mapping[str, Line], exposed: list[str], around: Surroundings
+    config: Config,
+    nodes: Mapping[str, Line],
+    exposed: list[str],
+    around: Surroundings,
+    yaml: Layout | None,
 ) -> Line:
     """Return the global settings that we would write, if the site had none."""
     given, old = config.cloud_parameters, around.version < (23, 11)
@@ -220,13 +225,14 @@ def _wanted(
         ),
     }
     if config.enable_topology:
-        wanted["TopologyPlugin"] = _TREE
+        wanted["TopologyPlugin"] = None if yaml else _TREE
         wanted["TopologyParam"] = given.topology_param
         # Sync reconfigures. KeepPartInfo would also shut out later edits of a partition's line.
-        if not site_conf.keeps_partition_states(around.site):
+        if not (yaml or site_conf.keeps_partition_states(around.site)):
             wanted["ReconfigFlags"] = "KeepPartState"
     if around.google:
-        kept = from_google.kept(around.google, under_a_tree=switches.in_use(config, around.site))
+        under_a_tree = bool(yaml and yaml.text) or switches.in_use(config, around.site)
+        kept = from_google.kept(around.google, under_a_tree=under_a_tree)
         wanted |= {key: wanted.get(key) or value for key, value in kept.items()}
     # Before 23.11 a node that registers itself cannot be put in the tree.
     if config.nodeset_dyn and config.enable_topology and old:

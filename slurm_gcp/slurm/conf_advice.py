@@ -57,7 +57,11 @@ def on_settings(
             "Slurm rejects jobs for a node of nodeset_dyn that is not in your tree of switches. "
             "Add TopoOptional to TopologyParam, or from Slurm 23.11 set enable_topology."
         )
-    if config.enable_topology and site.path.with_name("topology.yaml").exists():
+    if (
+        config.enable_topology
+        and version < (25, 5)
+        and site.path.with_name("topology.yaml").exists()
+    ):
         yield "From 25.05 Slurm reads topology.yaml and ignores topology.conf. Move it aside."
 
 

@@ -252,6 +252,16 @@ class Slurm:
             f"InstanceType={','.join(vm.machine_type for vm in vms)}",
         )
 
+    def nodes_in_topology(self, name: str) -> set[str]:
+        """Return the nodes of a topology of topology.yaml; none if it has not been loaded."""
+        answer = self.show("topology", name, harmless="(?i)topology")
+        lists = re.findall(r" Nodes=(\S+)", answer)
+        return {node for hosts in lists for node in output.hosts(hosts)}
+
+    def set_topology(self, names: Collection[str], places: str) -> None:
+        for hosts in _hostlists(names):
+            self._update(f"nodename={hosts}", f"Topology={places}")
+
     def notify(self, job: Job, text: str) -> None:
         """Print a line on the terminal of an srun or salloc."""
         self._change("notify", str(job.id), f"slurm-gcp: {one_line(text, 900)}")

@@ -31,9 +31,11 @@ def kept(google: SlurmConf, *, under_a_tree: bool) -> Line:
     return {key: value for key in keys if (value := google.get(key))}
 
 
-def dropped(config: Config, google: SlurmConf, now: SlurmConf) -> Iterator[str]:
+def dropped(
+    config: Config, google: SlurmConf, now: SlurmConf, *, writes_yaml: bool
+) -> Iterator[str]:
     """Name each setting that `now`, the whole of slurm.conf, no longer makes."""
-    skipped = _REPLACED | conf_file.RECORDS
+    skipped = _REPLACED | conf_file.RECORDS | ({"topologyplugin"} if writes_yaml else set())
     for setting in google.settings:
         if setting.key.lower() not in skipped and not now.find(setting.key):
             about_topology = setting.key.lower().startswith("topology")
@@ -42,7 +44,7 @@ def dropped(config: Config, google: SlurmConf, now: SlurmConf) -> Iterator[str]:
                 f"Google's cloud.conf had {setting.key}={setting.value}, and ours does not. "
                 f"{remedy} if you need it."
             )
-    for name, line in google.partitions.items():
+    for name, line in () if writes_yaml else google.partitions.items():
         if name in config.partitions and "topology" in line.keys() - now.partitions[name].keys():
             yield (
                 f"Google's cloud.conf gave partition {name} Topology={line['topology']}, and ours "

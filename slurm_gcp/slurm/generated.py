@@ -13,6 +13,8 @@ CLOUD_CONF = "cloud.conf"
 GRES_CONF = "cloud_gres.conf"
 TOPOLOGY_CONF = "cloud_topology.conf"
 PROLOG = "cloud_prolog.sh"
+# Slurm reads it only beside slurm.conf.
+TOPOLOGY_YAML = "topology.yaml"
 # Each file starts with this.
 MARK = "# Written by slurm-gcp."
 # A comment in cloud.conf, by which a user who cannot read config.yaml finds the summary.

@@ -22,7 +22,9 @@ STATE_LAYOUT = "StateComplete:|,Reason:"
 _EMPTY = frozenset({"", "(null)", "N/A", "n/a", "None", "NONE", "Unknown"})
 # A reason's first line ends with who set it and when, unless it comes from slurm.conf.
 _STAMP = re.compile(r" \[[^\[\]]{1,100}@\d{1,19}\]")
-_AFTER_REASON = re.compile(r" (?:Comment|Extra|Instance\w{2,4}|ReservationName|TLSCertTokenSet)=")
+_AFTER_REASON = re.compile(
+    r" (?:Comment|Extra|Instance\w{2,4}|ReservationName|Topology|TLSCertTokenSet)="
+)
 _TIME_LIMIT = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d{1,6}):(\d\d)", re.ASCII)
 # gres:gpu:t4:1 until Slurm 23.02; gres/gpu:t4:1 or gres/gpu=1 later.
 _COUNTED = re.compile(r"(.+?)(?:[:=*](\d{1,15})([KMGT]?))?", re.ASCII)
@@ -43,7 +45,15 @@ def nodes(text: str) -> dict[str, Node]:
         started = _number(value(fields, "SlurmdStartTime"))
         has_address = f" NodeAddr={name} " not in fields
         vm = value(fields, "InstanceId")
-        found[name] = Node(name, states[state], reason, started, has_address, vm)
+        found[name] = Node(
+            name,
+            states[state],
+            reason,
+            started,
+            has_address,
+            vm,
+            topology=value(fields, "Topology"),
+        )
     return found
 
 
@@ -88,8 +98,9 @@ def node_records(text: str) -> Iterator[tuple[str, str, str]]:
         in_free_text = len(fields) < len(line)
         fields, has_reason, _ = fields.partition(" Reason=")
         rest = line[len(fields) + len(has_reason) :]
-        if rest and (vm := value(rest, "InstanceId")):
-            fields += f" InstanceId={vm}"  # It comes after the free text.
+        # These come after the free text.
+        for key in ("InstanceId", "Topology") if rest else ():
+            fields += f" {key}={found}" if (found := value(rest, key)) else ""
         yield name, fields, _reason(rest) if has_reason else ""
 
 

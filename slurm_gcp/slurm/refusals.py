@@ -3,7 +3,7 @@
 from slurm_gcp.config.names import node_names
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import UsageError
-from slurm_gcp.slurm import hostlist, site_conf
+from slurm_gcp.slurm import cloud_topology, hostlist, site_conf, topology_yaml
 from slurm_gcp.slurm.cloud_conf import Surroundings, nodesets_with_nodes
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.slurm.site_conf import where
@@ -18,7 +18,7 @@ _NO_TOPOLOGY = ("", "none", "default", "flat")
 def refuse_clashes(config: Config, around: Surroundings) -> None:
     site_conf.check_hostlists(around.site)
     _other_hooks(around)
-    _other_topology(config, around.site)
+    _other_topology(config, around)
     _our_names(config, around.site)
     _unknown_site_nodes(config, around.site)
     _too_many_nodes(config, around.site)
@@ -38,7 +38,17 @@ def _other_hooks(around: Surroundings) -> None:
         raise UsageError(" ".join(clashes))
 
 
-def _other_topology(config: Config, site: SlurmConf) -> None:
+def _other_topology(config: Config, around: Surroundings) -> None:
+    site = around.site
+    if cloud_topology.is_ours(config, site.path, around.version):
+        if site.plugin("TopologyPlugin") not in ("tree", "block", *_NO_TOPOLOGY):
+            raise UsageError(
+                f"{where(site.find('TopologyPlugin')[-1])}: this topology cannot be carried into "
+                "our topology.yaml. Write that file yourself, and run `slurm-gcp conf` again."
+            )
+        return
+    if topology_yaml.in_force(site.path, around.version):
+        return
     plugin = site.get("TopologyPlugin") or config.cloud_parameters.topology_plugin or ""
     if config.enable_topology and plugin.rpartition("/")[2] not in ("tree", *_NO_TOPOLOGY):
         raise UsageError(

@@ -20,7 +20,9 @@ from slurm_gcp.slurm.generated import Line
 Route = tuple[str, ...]
 Tree = dict[str, Route]
 
-_ROOT = "gcp"
+ROOT = "gcp"
+# Where the nodes hang that are in no nodeset.
+OTHERS: Route = (ROOT, f"{ROOT}_other")
 
 
 def route_to_host(zone: str, physical_host: str) -> Route | None:
@@ -35,7 +37,7 @@ def route_to_host(zone: str, physical_host: str) -> Route | None:
     # The cloud's ids are long, and opaque: they need not be words that Slurm can read.
     above = ("/".join([zone, *parts[: depth + 1]]).encode() for depth in range(len(parts)))
     digests = (hashlib.sha256(each).hexdigest()[:10] for each in above)
-    return (_ROOT, f"{_ROOT}_{zone}", *(f"{_ROOT}_{digest}x" for digest in digests))
+    return (ROOT, f"{ROOT}_{zone}", *(f"{ROOT}_{digest}x" for digest in digests))
 
 
 def build(cluster: str, nodes: Iterable[str], routes: Mapping[str, Route]) -> Tree:
@@ -43,35 +45,47 @@ def build(cluster: str, nodes: Iterable[str], routes: Mapping[str, Route]) -> Tr
 
     def unplaced(node: str) -> Route:
         name = split_name(cluster, node)
-        return (_ROOT, f"{_ROOT}_nodeset_{name.nodeset}" if name else f"{_ROOT}_other")
+        return (ROOT, f"{ROOT}_nodeset_{name.nodeset}") if name else OTHERS
 
     return {node: routes.get(node) or unplaced(node) for node in nodes}
 
 
 def not_in_nodesets(tree: Tree) -> list[str]:
-    return [node for node, route in tree.items() if route[-1] == f"{_ROOT}_other"]
+    return [node for node, route in tree.items() if route == OTHERS]
 
 
 def text(tree: Tree) -> str:
+    return generated.render(generated.TOPOLOGY_CONF, switches=lines_of(tree))
+
+
+def lines_of(tree: Tree) -> list[Line]:
     leaves = map_reduce(tree, tree.__getitem__)
     links = {(r[depth], r[depth + 1]) for r in leaves for depth in range(len(r) - 1)}
     children = map_reduce(sorted(links), lambda link: link[0], lambda link: link[1])
     lines = [{"SwitchName": name, "Switches": ",".join(below)} for name, below in children.items()]
     lines += [{"SwitchName": r[-1], "Nodes": hostlist.fold(leaves[r])} for r in sorted(leaves)]
-    return generated.render(generated.TOPOLOGY_CONF, switches=lines)
+    return lines
 
 
 def read(path: Path) -> Tree:
     """Return the tree in a file of ours. Any other file gives an empty one."""
     lines = _lines(conf_file.read(path)) if path.is_file() else []
-    parents = {c: line["switchname"] for line in lines for c in line.get("switches", "").split(",")}
+    return {node: route for node, route in routes(lines).items() if route[0] == ROOT}
+
+
+def routes(switch_lines: Iterable[Line]) -> Tree:
+    lines = list(switch_lines)
+    parents = {
+        child: line["switchname"]
+        for line in lines
+        for child in hostlist.expand(line.get("switches", ""))
+    }
     tree: Tree = {}
     for line in lines:
         route = [line["switchname"]]
         while route[0] in parents and parents[route[0]] not in route:
             route.insert(0, parents[route[0]])
-        if route[0] == _ROOT:
-            tree |= dict.fromkeys(hostlist.expand(line.get("nodes", "")), tuple(route))
+        tree |= dict.fromkeys(hostlist.expand(line.get("nodes", "")), tuple(route))
     return tree
 
 

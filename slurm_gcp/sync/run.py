@@ -27,6 +27,7 @@ from slurm_gcp.sync.tasks import (
     instance_ids,
     lifetimes,
     maintenance,
+    node_places,
     notices,
     placement_policies,
     records,
@@ -67,6 +68,7 @@ TASKS: Sequence[Task[Any]] = (
     faulty_hosts.REASONS,
     faulty_hosts.TASK,
     topology.TASK,
+    node_places.TASK,
     instance_ids.TASK,
     spend.PRICES,
 )

@@ -179,7 +179,10 @@ def test_a_restart_waits_for_permission_and_a_rejected_change_is_undone(world, s
 
     first = site.play()
     assert first.changes
-    assert topology.read_text() == "SwitchName=room Nodes=rack1\nInclude cloud_topology.conf\n"
+    if slurm_install.version < (25, 5):
+        assert topology.read_text() == "SwitchName=room Nodes=rack1\nInclude cloud_topology.conf\n"
+    else:
+        assert "switch: room" in topology.with_suffix(".yaml").read_text()
     assert shared_config.stat().st_mode & 0o777 == 0o755
     assert ("systemctl restart slurmctld" in first.out) == needs_restart
     assert [path.suffix for path in site.units.glob("slurmcmd.*")] == [".installed"]

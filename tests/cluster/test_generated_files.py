@@ -50,6 +50,12 @@ def running_site(world, suspend_time, enable_topology=False, **settings):
     world.cluster.start_controller()
 
 
+@pytest.fixture
+def topology_conf(slurm_install):
+    if slurm_install.version >= (25, 5):
+        pytest.skip("This Slurm gets topology.yaml, and needs no reconfigure.")
+
+
 def shown(world, kind, name):
     return dict(re.findall(r"(\w+)=(\S*)", world.scontrol("-ao", "show", kind, name)))
 
@@ -142,7 +148,7 @@ def test_a_job_gets_tpu_chips_and_by_default_one_slice(world, machine_type, topo
         world.until(lambda: world.field(small, "Reason") == "PartitionNodeLimit", "it is held back")
 
 
-def test_topology_reaches_slurm_by_a_reconfigure_that_harms_no_job(world):
+def test_topology_reaches_slurm_by_a_reconfigure_that_harms_no_job(world, topology_conf):
     running_site(world, suspend_time=600, enable_topology=True)
     assert leaves(world) == ["c-n-[0-2]", "prem"]
     running = world.submit(
@@ -177,7 +183,9 @@ def test_topology_reaches_slurm_by_a_reconfigure_that_harms_no_job(world):
     assert len(world.inserts()) == 2
 
 
-def test_a_reconfigure_that_fails_is_tried_again_and_later_ones_are_spaced_out(world):
+def test_a_reconfigure_that_fails_is_tried_again_and_later_ones_are_spaced_out(
+    world, topology_conf
+):
     running_site(world, suspend_time=600, enable_topology=True, MessageTimeout=4)
     world.cluster.break_boot("c-n-[0-2]")
     world.resume("c-n-[0-1]")
@@ -229,7 +237,7 @@ def test_in_one_partition_the_sites_node_comes_first_and_is_never_suspended(worl
 
 
 @pytest.mark.slow
-def test_a_node_that_was_made_with_scontrol_is_put_in_the_tree(world, slurm_install):
+def test_a_node_that_was_made_with_scontrol_is_put_in_the_tree(world, slurm_install, topology_conf):
     running_site(world, suspend_time=600, enable_topology=True, MaxNodeCount=20)
     world.scontrol("create", "NodeName=guest", "State=CLOUD", "CPUs=1")
 

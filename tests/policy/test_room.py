@@ -115,3 +115,16 @@ def test_whatever_slurm_places_fits_and_the_first_job_that_fits_is_not_held(maxi
         if level in ancestors(scope)
     )
     assert not first.blocked or count > min(rooms)
+
+
+def test_a_job_in_blocks_is_left_the_nodes_of_one_and_idle_vms_elsewhere_make_way():
+    def left(vms):
+        nodes = [f"c-n-{number}" for number in range(10)]
+        free = [node for node in reversed(nodes) if node not in vms]
+        supply = Supply({ROOT: {"nodes": 4}}, {"n": ONE}, {"n": nodes}, {"n": vms}, {"n": free})
+        result = plan([demand(1, 4, block_size=4), demand(2, 4, block_size=4)], supply)
+        return sorted(set(nodes) - result.rulings[0].excluded), result[2]
+
+    assert left({}) == (["c-n-4", "c-n-5", "c-n-6", "c-n-7"], [])
+    assert left({"c-n-1": vm(idle=True)}) == (["c-n-0", "c-n-1", "c-n-2", "c-n-3"], [])
+    assert left({"c-n-9": vm(idle=True)})[1] == ["c-n-9"]

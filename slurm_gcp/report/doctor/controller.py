@@ -115,6 +115,7 @@ class Controller:
                 if (hazard.subject, hazard.fix) not in named
             )
             yield from jobs.registered_nodes(config, slurm, held.states, version)
+            yield from jobs.saved_places(slurm.conf, held.states)
             yield from jobs.trial_jobs_accepted(config, slurm, held)
         except SlurmError as error:
             yield Check("jobs", "partitions").unknown(str(error), "Run doctor again.")

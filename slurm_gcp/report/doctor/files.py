@@ -11,7 +11,7 @@ from slurm_gcp.config.schema import Config
 from slurm_gcp.model.text import some_of
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.slurm_user import SlurmUser
-from slurm_gcp.slurm import generated, site_conf
+from slurm_gcp.slurm import generated, site_conf, topology_yaml
 
 LOGS = ("resume.log", "suspend.log", "slurmsync.log", "slurm-gcp.log")
 _STATE = ("state.db", "state.db-wal", "state.db-shm", "claims", "consoles", "locks", "locks/*")
@@ -68,7 +68,8 @@ def folders(config: Config, slurm_conf: Path, user: SlurmUser) -> Iterator[Findi
         yield _folder(user, "metrics_file", Path(config.metrics_file).parent)
     if config.summary_dir:
         yield _folder(user, "summary_dir", Path(config.summary_dir))
-    if config.enable_topology:
+    # Sync rewrites no file under topology.yaml.
+    if config.enable_topology and topology_yaml.author(slurm_conf) is None:
         yield _topology_folder(config, slurm_conf, user)
 
 

@@ -9,7 +9,8 @@ from slurm_gcp.model.cluster import Node
 from slurm_gcp.model.text import counted
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.report.doctor.nodes import Held
-from slurm_gcp.slurm import hostlist, switches, trial_jobs
+from slurm_gcp.slurm import hostlist, switches, topology_yaml, trial_jobs
+from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.slurm.controller import Slurm
 from slurm_gcp.slurm.trial_jobs import TrialJob
 from slurm_gcp.slurm.version import Version
@@ -71,4 +72,16 @@ def registered_nodes(
         yield Check("jobs", hostlist.fold(missing)).failed(
             "These nodes are on no switch, so Slurm rejects their jobs.",
             f"{wait if config.enable_topology else 'Add'} TopoOptional to TopologyParam.",
+        )
+
+
+def saved_places(conf: SlurmConf, nodes: Mapping[str, Node]) -> Iterator[Finding]:
+    """Judge the places that sync gave nodes, against the file that slurmctld will read next."""
+    moved = [n.name for n in nodes.values() if n.topology.startswith(topology_yaml.OUR_PLACE)]
+    path = topology_yaml.beside(conf.path)
+    if moved and not topology_yaml.has_our_root(path):
+        yield Check("slurm-conf", path.name).failed(
+            f"{hostlist.fold(moved)} are placed below {topology_yaml.OUR_PLACE.rstrip(':')}, "
+            f"which is not in {path}. The next reconfigure or restart will end slurmctld.",
+            f"Put that back, or first run `{topology_yaml.FORGET_PLACES}`.",
         )

@@ -7,6 +7,7 @@ from slurm_gcp.model.errors import SlurmError, UsageError
 from slurm_gcp.report.doctor.finding import Check, Finding
 from slurm_gcp.slurm import (
     cloud_nodes,
+    cloud_topology,
     generated,
     hazards,
     hostlist,
@@ -18,6 +19,7 @@ from slurm_gcp.slurm import (
 )
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.slurm.hazards import Files, Hazard
+from slurm_gcp.slurm.topology_yaml import Author
 from slurm_gcp.slurm.version import Version
 
 
@@ -31,6 +33,7 @@ def site_files(config: Config, conf: SlurmConf, version: Version) -> Iterator[Fi
     try:
         yield from _gres(config, files)
         yield from _topology(config, files, version)
+        yield from _topology_yaml(config, conf, version)
         yield from as_findings(hazards.hazards(config, files, version))
     except (SlurmError, UsageError) as error:
         yield Check("slurm-conf", conf.path.name).failed(str(error), "Correct that list of nodes.")
@@ -77,6 +80,35 @@ def _topology(config: Config, files: Files, version: Version) -> Iterator[Findin
             yield check.warning(f"{problem} cannot place their jobs by --switches.", fix)
         else:
             yield check.failed(f"{problem} rejects their jobs.", fix)
+
+
+def _topology_yaml(config: Config, conf: SlurmConf, version: Version) -> Iterator[Finding]:
+    if not (path := topology_yaml.in_force(conf.path, version)):
+        return
+    check, author = Check("slurm-conf", path.name), topology_yaml.author(conf.path)
+    if author is Author.GOOGLE:
+        yield check.warning(
+            f"{path} was left by Google's scripts. It stays in force, and nothing updates it.",
+            "Run `slurm-gcp conf`, which puts ours in its place.",
+        )
+        return
+    try:
+        defined = topology_yaml.read(path)
+    except UsageError as error:
+        yield check.failed(str(error), "Mend the file.")
+        return
+    if author is Author.US:
+        if any(wanted not in defined for wanted in cloud_topology.carried_over(config, conf)):
+            yield check.warning(
+                f"The nodes or topology.conf have changed since {path} was written, and Slurm "
+                "reads only that. It rejects jobs for a node that is on no switch.",
+                "Run `slurm-gcp conf`.",
+            )
+    elif config.enable_topology and all(t.topology != topology_yaml.TREE for t in defined):
+        yield check.warning(
+            f"{path} has no topology {topology_yaml.TREE}, so enable_topology has no effect.",
+            "Run `slurm-gcp conf`, which prints what to add.",
+        )
 
 
 def _connect(config: Config, theirs: SlurmConf, name: str) -> str:

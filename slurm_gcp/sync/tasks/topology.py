@@ -1,4 +1,4 @@
-"""Keep Slurm's tree of switches in step with the physical hosts of the VMs."""
+"""Where Slurm reads topology.conf, keep its switches in step with the VMs' physical hosts."""
 
 import hashlib
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from slurm_gcp.site import Site
 from slurm_gcp.slurm import generated, hostlist, site_conf, switches, version
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.sync.snapshot import Snapshot
+from slurm_gcp.sync.tasks.node_places import yaml_is_in_force
 from slurm_gcp.sync.tasks.task import Step, Task
 
 # A reconfigure holds up the controller and every slurmd, so they are kept this far apart.
@@ -38,7 +39,7 @@ class Load(NamedTuple):
 
 
 def plan(site: Site, snapshot: Snapshot) -> list[Step[Write | Load]]:
-    if not site.config.enable_topology:
+    if not site.config.enable_topology or yaml_is_in_force(site):
         return []
     conf, steps = site.slurm.conf, list[Step[Write | Load]]()
     path = generated.folder(site.config, conf.path) / generated.TOPOLOGY_CONF

@@ -60,6 +60,7 @@ _slurm_gcp_generated:
   - "{{ _slurm_gcp_output_dir }}/cloud_gres.conf"
   - "{{ _slurm_gcp_output_dir }}/cloud_prolog.sh"
   - "{{ _slurm_gcp_output_dir }}/cloud_topology.conf"
+  - "{{ _slurm_gcp_slurm_dir }}/topology.yaml"
 _slurm_gcp_including:
   - "{{ slurm_gcp_slurm_conf }}"
   - "{{ _slurm_gcp_slurm_dir }}/gres.conf"
