@@ -53,9 +53,10 @@ def layout(
 ) -> Layout | None:
     """Return None if topology.yaml plays no part. `gpus` has a VM's number, by nodeset."""
     sizes = {
-        name: domain_size(nodeset.accelerator_topology, gpus.get(name, 0))
+        name: (nodeset.has_static_groups and nodeset.slice_size)
+        or domain_size(nodeset.accelerator_topology, gpus.get(name, 0))
         for name, nodeset in config.nodeset.items()
-        if nodeset.accelerator_topology and nodeset.size
+        if nodeset.accelerator_topology and nodeset.size and not nodeset.tpu_topology
     }
     if is_ours(config, site.path, version):
         return _whole_file(config, sizes, site)

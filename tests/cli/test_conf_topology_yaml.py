@@ -52,6 +52,13 @@ def test_it_is_written_only_when_asked_for_and_understood(site, version, top):
     assert not (site.world.folder / "topology.yaml").exists()
 
 
+def test_a_tpu_slice_is_no_nvlink_domain(site):
+    keys = {"accelerator_topology": "2x2x4", "node_count_dynamic_max": 4}
+    site.world.setup(machine_type="tpu7x-standard-4t", top=ON, **keys)
+    assert site.conf(version="26.05").status == 0
+    assert set(written(site)) == {"gcp-tree"}
+
+
 def test_the_sites_tree_carries_over(site):
     site.world.setup(top=ON)
     theirs = "SwitchName=top Switches=s[1-1]\nSwitchName=s1 Nodes=prem1,c-n-9"

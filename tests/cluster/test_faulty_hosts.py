@@ -25,7 +25,9 @@ def until_reported_and_back(world, *, rejoins):
     world.until(lambda: world.cloud.count("*.reportHostAsFaulty"), "the report", syncing=True)
     world.until(lambda: world.cloud.reported, "the report is done", syncing=not rejoins)
     if rejoins:
-        world.until(lambda: "reporting" not in world.reason(NODE), "Slurm drops our reason")
+        # At this, Slurm 22.05 and 26.05 drop our reason.
+        log = world.cluster.controller_log
+        world.until(lambda: log.read_text().count("now responding") > 1, "the moved VM registers")
     world.until(lambda: NODE in [vm["name"] for vm in deleted], "the VM is deleted", syncing=True)
     assert [report["name"] for report in world.cloud.reported] == [NODE]
     world.until_node(NODE, "IDLE", "POWERED_DOWN", without=["DRAIN"], syncing=True)

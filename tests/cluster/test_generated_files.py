@@ -101,6 +101,10 @@ def test_slurmctld_takes_the_files_of_a_sample_configuration(world, sample, hard
     assert shown(world, "partition", "after").get("SuspendTime", "GLOBAL") == "GLOBAL"
     log = world.cluster.controller_log.read_text()
     complaints = re.findall(r"(?:error|fatal|warning): .*", log, re.IGNORECASE)
+    # Only the nodes of NVLink domains are meant to be in blocks.
+    outside = [line for line in complaints if line.startswith("warning: Blocks lack access")]
+    assert not [line for line in outside if "a4xnodeset" in line]
+    complaints = [line for line in complaints if line not in outside]
     about_us = r"(?i)orca|heron|gres|switch(?!es lack access)|sockets|cpus|mem|power|partition"
     assert [each for each in complaints if re.search(about_us, each)] == []
 
@@ -183,9 +187,7 @@ def test_topology_reaches_slurm_by_a_reconfigure_that_harms_no_job(world, topolo
     assert len(world.inserts()) == 2
 
 
-def test_a_reconfigure_that_fails_is_tried_again_and_later_ones_are_spaced_out(
-    world, topology_conf
-):
+def test_a_failed_reconfigure_is_tried_again_and_later_ones_are_spaced_out(world, topology_conf):
     running_site(world, suspend_time=600, enable_topology=True, MessageTimeout=4)
     world.cluster.break_boot("c-n-[0-2]")
     world.resume("c-n-[0-1]")

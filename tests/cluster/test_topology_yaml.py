@@ -24,7 +24,7 @@ def start(world, slurm_install):
         text = "PartitionName=local Nodes=prem\nInclude cloud.conf\n"
         ports = site_with_stopped_controller(world, text, **settings)
         world.setup(
-            machine_type="a4x-highgpu-4g",
+            machine_type="a4x-highgpu-4g" if accelerator_topology else "c2-standard-8",
             template={"spot": True},
             node_count_dynamic_max=nodes,
             node_conf={"Port": ports, **SMALL},

@@ -85,6 +85,7 @@ class Controller:
         yield check.ok(f"{answer} answers")
         if not power.hides_cloud_nodes(conf, version):
             self.held = held
+            yield from jobs.saved_places(conf, held.states)
             of_nodes = list(nodes.nodes(config, conf, held, version))
             yield from (f for f in of_nodes if f.status != "ok" or f.check not in faulted)
             # Otherwise these would only repeat a fault that has been named with its line.
@@ -115,7 +116,6 @@ class Controller:
                 if (hazard.subject, hazard.fix) not in named
             )
             yield from jobs.registered_nodes(config, slurm, held.states, version)
-            yield from jobs.saved_places(slurm.conf, held.states)
             yield from jobs.trial_jobs_accepted(config, slurm, held)
         except SlurmError as error:
             yield Check("jobs", "partitions").unknown(str(error), "Run doctor again.")
