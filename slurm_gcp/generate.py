@@ -79,7 +79,7 @@ class Plan:
 
     @property
     def changed(self) -> bool:
-        return any(each.changed for each in self.files)
+        return any(file.changed for file in self.files)
 
     @property
     def written(self) -> Texts:
@@ -112,7 +112,9 @@ def plan(site: Site, hooks: Path) -> Plan:
     )
     refusals.refuse_clashes(config, around)
     draft = cloud_conf.draft(config, _hardware(site), around)
-    nodes = [n for each in cloud_conf.nodesets_with_nodes(config) for n in node_names(config, each)]
+    nodes = [
+        n for nodeset in cloud_conf.nodesets_with_nodes(config) for n in node_names(config, nodeset)
+    ]
     before = site_conf.nodes(conf_file.read(path)) if path.exists() else {}
     result.nodes_changed = before.keys() != set(nodes)
 
@@ -158,7 +160,7 @@ def write(planned: Plan, files: Files) -> None:
     """`files` makes what is SlurmUser's, which is only the file that sync rewrites."""
     administrators = Files(None)
     # cloud.conf goes last, so that it never relies on a file that is not there yet.
-    for file in reversed([each for each in planned.files if each.changed]):
+    for file in reversed([file for file in planned.files if file.changed]):
         file.path.parent.mkdir(parents=True, exist_ok=True)
         if file.path.name == generated.PROLOG:
             administrators.replace(file.path, file.new, mode=0o755)
@@ -243,7 +245,7 @@ def _hardware(site: Site) -> dict[str, Hardware]:
             tpu_gres(machine.name),
         )
 
-    nodesets = {name: each for name, each in site.config.nodeset.items() if each.size}
+    nodesets = {name: nodeset for name, nodeset in site.config.nodeset.items() if nodeset.size}
     with ThreadPoolExecutor(8) as pool:
         return dict(zip(nodesets, pool.map(of, nodesets.values()), strict=True))
 

@@ -154,7 +154,7 @@ class Site:
 
     def region_zones(self, region: str) -> tuple[str, ...]:
         """Return every zone of a region in which a VM of ours could be."""
-        named = {zone for each in self.config.nodeset.values() for zone in _named_zones(each)}
+        named = {zone for nodeset in self.config.nodeset.values() for zone in _named_zones(nodeset)}
         named = {zone for zone in named if region_of(zone) == region}
         key = f"zones/{region}"
         zones = self.state.notes.get(key, max_age=_DAY)
@@ -164,9 +164,11 @@ class Site:
                 self.state.notes.put(key, zones)
             except CloudError as error:
                 zones = self.state.notes.get(key)
-                there = [each for each in self.config.nodeset.values() if each.region == region]
+                there = [
+                    nodeset for nodeset in self.config.nodeset.values() if nodeset.region == region
+                ]
                 # Without the right to read regions, nodesets that list their zones still work.
-                listed = all(each.zone_policy_allow for each in there)
+                listed = all(nodeset.zone_policy_allow for nodeset in there)
                 if zones is None and (isinstance(error, Transient) or not listed):
                     raise
         return tuple(sorted(named.union(zones or ())))
@@ -200,7 +202,7 @@ class Site:
             general = conf.get("ResumeTimeout") or "60"
         else:
             settings = [{k.lower(): v for k, v in p.partition_conf.items()} for p in partitions]
-            own = [each.get("resumetimeout") for each in settings]
+            own = [partition.get("resumetimeout") for partition in settings]
             general = str(self.config.cloud_parameters.resume_timeout or 300)
         values = [value for value in own if value] or [general]
         return max(int(value) if value.isdecimal() else 65535 for value in values)

@@ -174,14 +174,16 @@ class Context:
         """Return the nodes of a hostlist, all of which must be ours."""
         names = list(dict.fromkeys(map(short_name, hostlist.expand(expression))))
         # A VM may outlive its nodeset, so the form of the name is enough.
-        if others := [e for e in names if not split_name(self.config.slurm_cluster_name, e)]:
+        if others := [
+            name for name in names if not split_name(self.config.slurm_cluster_name, name)
+        ]:
             raise UsageError(
                 f"{hostlist.fold(others)}: not a node of the cluster in {self.config_path}."
             )
         return names
 
     def named_nodesets(self, names: list[str]) -> list[str]:
-        known = [each.nodeset_name for each in managed_nodesets(self.config)]
+        known = [nodeset.nodeset_name for nodeset in managed_nodesets(self.config)]
         for name in names:
             if name not in known:
                 raise UsageError(f"There is no nodeset {name!r}. Choose from: {', '.join(known)}.")

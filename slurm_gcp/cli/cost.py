@@ -165,5 +165,5 @@ def _print_table(by: tuple[str, ...], result: Estimate) -> None:
         more = "+" if row.unpriced_hours else ""
         cost = "unpriced" if row.cost is None else f"{row.cost:,.2f}{more}"
         names = (name or "(none)" for name in row.names)
-        tables.add_row(table, *names, row.vms, *(f"{each:,.2f}" for each in hours), cost)
+        tables.add_row(table, *names, row.vms, *(f"{figure:,.2f}" for figure in hours), cost)
     tables.console().print(table)

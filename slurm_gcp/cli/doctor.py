@@ -146,31 +146,33 @@ def _examine(context: Context) -> list[Finding]:
 
 def _lines(findings: Sequence[Finding], width: int) -> Iterator[Text]:
     """Put the gravest last, where it is still on the screen."""
-    passed = map_reduce((each for each in findings if each.status == "ok"), lambda e: e.check)
+    passed = map_reduce(
+        (finding for finding in findings if finding.status == "ok"), lambda finding: finding.check
+    )
     for check, same in passed.items():
         if check in ("launch", "assumption"):
-            for each in same:
-                words = f"{each.subject}: {each.message}"
+            for member in same:
+                words = f"{member.subject}: {member.message}"
                 yield _headed("ok", check.ljust(_CHECK_WIDTH), words, width)
             continue
         words = f"{same[0].subject}: {same[0].message}"
         if len(same) > 1:
-            words = some_of(list(dict.fromkeys(each.subject for each in same)))
+            words = some_of(list(dict.fromkeys(finding.subject for finding in same)))
         yield _headed("ok", check.ljust(_CHECK_WIDTH), words, width)
     if passed:
         yield Text()
-    problems = (each for each in findings if each.status != "ok")
-    for each in sorted(problems, key=lambda finding: STATUSES.index(finding.status)):
-        yield _headed(each.status, f"{each.check}: ", each.subject, width)
-        yield Text(_wrapped(each.message, _INDENT, width))
-        if each.console:
+    problems = (finding for finding in findings if finding.status != "ok")
+    for problem in sorted(problems, key=lambda finding: STATUSES.index(finding.status)):
+        yield _headed(problem.status, f"{problem.check}: ", problem.subject, width)
+        yield Text(_wrapped(problem.message, _INDENT, width))
+        if problem.console:
             yield Text(_wrapped("The console's last lines:", _INDENT, width))
-            yield from (Text(f"{' ' * _INDENT}| {line}", "dim") for line in each.console)
-        if each.not_checked:
+            yield from (Text(f"{' ' * _INDENT}| {line}", "dim") for line in problem.console)
+        if problem.not_checked:
             yield Text(
-                _wrapped(f"Not checked: {', '.join(each.not_checked)}.", _INDENT, width), "dim"
+                _wrapped(f"Not checked: {', '.join(problem.not_checked)}.", _INDENT, width), "dim"
             )
-        yield Text(_wrapped(f"Fix: {each.fix}", _INDENT, width))
+        yield Text(_wrapped(f"Fix: {problem.fix}", _INDENT, width))
         yield Text()
 
 

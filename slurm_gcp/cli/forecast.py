@@ -67,11 +67,11 @@ def _print(found: Json) -> None:
         output.say(f"{starting} can start, with {counted(new, 'new VM')}{_total_cost(found)}.")
     else:
         output.say("No job is waiting for nodes.")
-    _print_buckets([each for each in found["buckets"] if each["new"] or each["existing"]])
+    _print_buckets([bucket for bucket in found["buckets"] if bucket["new"] or bucket["existing"]])
     for number, limit in enumerate(found["limits"]):
         _print_limit(limit, "Then" if number else "Binds first")
 
-    waiting = {job: each["reasons"] for job, each in found["waiting"].items() if each["reasons"]}
+    waiting = {job: wait["reasons"] for job, wait in found["waiting"].items() if wait["reasons"]}
     for reasons, names in map_reduce(waiting, lambda job: tuple(waiting[job])).items():
         print()
         output.say(f"No room for {_some(names, 'job')}")
@@ -105,16 +105,18 @@ def _print_buckets(buckets: Sequence[Json]) -> None:
         return
     # The VMs that exist may be of any of the nodeset's types, so no type is named for them.
     table = tables.table("Nodeset", ">VMs now", ">New VMs", "Type of new VMs", ">Cost an hour")
-    for each in buckets:
-        cost = "no price" if each["hourly_cost"] is None else f"{each['hourly_cost']:,.2f}"
-        kind = vm_kind(each["machine_type"] or "unknown", "SPOT" if each["spot"] else "STANDARD")
+    for bucket in buckets:
+        cost = "no price" if bucket["hourly_cost"] is None else f"{bucket['hourly_cost']:,.2f}"
+        kind = vm_kind(
+            bucket["machine_type"] or "unknown", "SPOT" if bucket["spot"] else "STANDARD"
+        )
         tables.add_row(
             table,
-            each["nodeset"] or each["id"],
-            each["existing"],
-            each["new"],
-            kind if each["new"] else "",
-            cost if each["new"] else "",
+            bucket["nodeset"] or bucket["id"],
+            bucket["existing"],
+            bucket["new"],
+            kind if bucket["new"] else "",
+            cost if bucket["new"] else "",
         )
     print()
     tables.console().print(table)

@@ -106,12 +106,12 @@ def show_only_trouble() -> None:
 
 
 def write_nowhere() -> None:
-    _ours.handlers = [each for each in _ours.handlers if not isinstance(each, _LogFile)]
+    _ours.handlers = [handler for handler in _ours.handlers if not isinstance(handler, _LogFile)]
 
 
 def end(start: Start) -> None:
     """If a script failed before it had its configuration, find a log file all the same."""
-    waiting = any(isinstance(each, _LogFile) and each.has_news for each in _ours.handlers)
+    waiting = any(isinstance(handler, _LogFile) and handler.has_news for handler in _ours.handlers)
     if waiting and start.command:
         write_to(_guess_folder(start.script), start.command, Files(None))
 

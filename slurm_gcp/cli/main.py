@@ -164,7 +164,8 @@ def _describe(parser: argparse.ArgumentParser, name: str) -> None:
     paragraphs = module.__doc__.split("\n\n")
     # A paragraph with indented lines is a list, and keeps its shape.
     parser.description = "\n\n".join(
-        e if "\n " in f"\n{e}" else textwrap.fill(e, 78) for e in paragraphs
+        paragraph if "\n " in f"\n{paragraph}" else textwrap.fill(paragraph, 78)
+        for paragraph in paragraphs
     )
     parser.epilog = "example:\n" + "\n".join(f"  {line}" for line in module.EXAMPLE.splitlines())
     parser.set_defaults(command=name)

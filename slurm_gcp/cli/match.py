@@ -102,15 +102,15 @@ def _print(found: Json, noun: str) -> None:
     console = tables.console()
     if found["fits"]:
         table = tables.table(f"{noun} that fits", ">Preference", ">Slots")
-        for each in found["fits"]:
-            tables.add_row(table, each["name"], each["preference"], _slots(each))
+        for fit in found["fits"]:
+            tables.add_row(table, fit["name"], fit["preference"], _slots(fit))
         console.print(table)
     else:
         output.say(f"No {noun.lower()} fits.")
     if found["misfits"]:
         print("\nDoes not fit:")
-    for each in found["misfits"]:
-        output.say(f"{each['name']}: {'. '.join(each['reasons'])}", indent=2)
+    for misfit in found["misfits"]:
+        output.say(f"{misfit['name']}: {'. '.join(misfit['reasons'])}", indent=2)
     for name, why in found["unknown"].items():
         output.say(f"Could not try {name}: {why}")
     _print_hints(found["hints"])

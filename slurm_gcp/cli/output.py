@@ -46,7 +46,9 @@ def by_reason(reasons: Mapping[str, str]) -> list[Json]:
 
 def by_kind(instances: Iterable[Instance]) -> list[Json]:
     """Fold VMs of the same zone, machine type and provisioning model."""
-    kinds = map_reduce(instances, lambda e: (e.zone, e.machine_type, e.model), lambda e: e.name)
+    kinds = map_reduce(
+        instances, lambda vm: (vm.zone, vm.machine_type, vm.model), lambda vm: vm.name
+    )
     return [
         {
             "nodes": hostlist.fold(names),

@@ -165,8 +165,8 @@ def _print_plan(report: Json) -> None:
         _print_tables(report)
     if report["leaving"]:
         output.say(f"On their way down already, and not counted: {report['leaving']}")
-    for each in report["excluded"]:
-        output.say(f"Not {each['nodes']}: {each['reason']}.")
+    for entry in report["excluded"]:
+        output.say(f"Not {entry['nodes']}: {entry['reason']}.")
     for goal in report["goals"]:
         if goal["shortfall"] and goal["name"] == "count":
             output.say(f"That is {counted(goal['shortfall'], 'node')} fewer than asked for.")
@@ -176,8 +176,8 @@ def _print_plan(report: Json) -> None:
 
 def _print_tables(report: Json) -> None:
     nodes = tables.table("Node", "Jobs")
-    for each in report["nodes"]:
-        tables.add_row(nodes, each["node"], ", ".join(each["jobs"]) or "none")
+    for entry in report["nodes"]:
+        tables.add_row(nodes, entry["node"], ", ".join(entry["jobs"]) or "none")
     tables.console().print(nodes)
     if not report["jobs"]:
         return
@@ -205,8 +205,8 @@ def _question(report: Json) -> str:
 
 
 def _print_result(result: "Result") -> None:
-    for each in output.by_reason(result.skipped):
-        output.say(f"Left {each['nodes']} alone: {each['reason']}.")
+    for entry in output.by_reason(result.skipped):
+        output.say(f"Left {entry['nodes']} alone: {entry['reason']}.")
     if result.requeued:
         output.say(f"Requeued: {', '.join(job.handle for job in result.requeued)}")
     if result.reclaimed:

@@ -27,16 +27,19 @@ def run(context: Context) -> int:
     with site.best_effort("let the jobs start that a quota was too small for"):
         result.jobs += waiting.forget_quotas(site, named or site.config.nodeset)
     nodes, jobs = hostlist.fold(result.nodes), [job.handle for job in result.jobs]
-    cooling = sorted({each.nodeset for each in result.cooldowns})
+    cooling = sorted({cooldown.nodeset for cooldown in result.cooldowns})
     if arguments.json:
-        stops = [{"nodeset": e.nodeset, "kind": e.kind, "reason": e.reason} for e in result.stops]
+        stops = [
+            {"nodeset": stop.nodeset, "kind": stop.kind, "reason": stop.reason}
+            for stop in result.stops
+        ]
         report = {"stops": stops, "cooldowns": cooling, "nodes": nodes, "jobs": jobs}
         output.print_json({"dry_run": arguments.dry_run, **report})
         return 1 if site.problems else 0
     lines = [
         *(
-            f"{'everywhere' if e.nodeset == EVERYWHERE else e.nodeset}: {e.reason}"
-            for e in result.stops
+            f"{'everywhere' if stop.nodeset == EVERYWHERE else stop.nodeset}: {stop.reason}"
+            for stop in result.stops
         ),
         *(f"{name}: cooldown" for name in cooling),
         *([f"the drain of {nodes}"] if nodes else []),

@@ -75,7 +75,7 @@ def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
 def _is_too_deep(value: object) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        lists = [each for each in level if isinstance(each, list)]
-        lists += [list(each.values()) for each in level if isinstance(each, dict)]
+        lists = [item for item in level if isinstance(item, list)]
+        lists += [list(item.values()) for item in level if isinstance(item, dict)]
         level = [item for items in lists for item in items]
     return bool(level)

@@ -55,7 +55,7 @@ _SYNC_WILL = {
 
 
 def screen(report: Json, console: Console, *, whole: bool) -> Group:
-    entries = map_reduce(_entries(report, whole), lambda each: each[0], lambda each: each[1])
+    entries = map_reduce(_entries(report, whole), lambda pair: pair[0], lambda pair: pair[1])
     if whole:
         return _draw(report, entries, console, None, None, None)
     for step in _STEPS:
@@ -124,14 +124,14 @@ def _nodesets(nodesets: Sequence[Json], most: int | None) -> Table:
     columns = (*PHASES, "vms")
     rows = list(nodesets)
     if most and len(rows) > most:
-        rows.sort(key=lambda each: (-(each["failed"] or 0), -(each["vms"] or each["up"] or 0)))
+        rows.sort(key=lambda row: (-(row["failed"] or 0), -(row["vms"] or row["up"] or 0)))
         rows, rest = rows[: most - 1], rows[most - 1 :]
         sums = {
-            key: None if any(e[key] is None for e in rest) else sum(e[key] for e in rest)
+            key: None if any(row[key] is None for row in rest) else sum(row[key] for row in rest)
             for key in columns
         }
         rows.append({"name": f"({len(rest):,} more)", **sums})
-    table = tables.table("NODESET", *(f">{each.upper().replace('_', ' ')}" for each in columns))
+    table = tables.table("NODESET", *(f">{column.upper().replace('_', ' ')}" for column in columns))
     for row in rows:
         tables.add_row(table, row["name"], *(_cell(key, row[key]) for key in columns))
     return table
@@ -146,38 +146,41 @@ def _cell(column: str, count: int | None) -> Text:
 def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
     now = report["time"]
 
-    def nodes(each: Json) -> str:
-        hosts = each["nodes"]
+    def nodes(entry: Json) -> str:
+        hosts = entry["nodes"]
         if whole or len(hosts) <= _LONGEST_HOSTLIST:
             return str(hosts)
         start = hosts[: max(_LONGEST_HOSTLIST - 8, hosts.find(","))].rpartition(",")[0]
-        return f"{start},... ({counted(each['count'], 'node')})" if start else str(hosts)
+        return f"{start},... ({counted(entry['count'], 'node')})" if start else str(hosts)
 
-    for each in report["problems"]:
+    for problem in report["problems"]:
         # These two only sum up the lists that follow.
-        if each["kind"] not in ("mismatch", "failed"):
-            yield "Problem", each["message"]
-    for each in report["mismatches"]:
-        yield "Mismatch", f"{nodes(each)}: {each['reason']}; {_SYNC_WILL[each['action']]}"
-    for each in report["out_of_service"]:
-        yield each["state"].title(), f"{nodes(each)}: {each['reason'] or 'no reason given'}"
-    for each in report["stops"]:
-        command = " ".join(filter(None, ("slurm-gcp reopen", each["nodeset"])))
-        since = f"{duration(now - each['since'])} ago; `{command}` ends it"
-        yield "Closed", f"{each['nodeset'] or 'every nodeset'}: {each['reason']} ({since})"
-    for each in report["closed_windows"]:
-        yield "Closed", f"{each['nodeset']}: {each['reason']}"
-    for each in report["cooldowns"]:
-        cause = _PURPOSES.get(each["kind"], each["cause"])
+        if problem["kind"] not in ("mismatch", "failed"):
+            yield "Problem", problem["message"]
+    for mismatch in report["mismatches"]:
+        yield (
+            "Mismatch",
+            f"{nodes(mismatch)}: {mismatch['reason']}; {_SYNC_WILL[mismatch['action']]}",
+        )
+    for marked in report["out_of_service"]:
+        yield marked["state"].title(), f"{nodes(marked)}: {marked['reason'] or 'no reason given'}"
+    for stop in report["stops"]:
+        command = " ".join(filter(None, ("slurm-gcp reopen", stop["nodeset"])))
+        since = f"{duration(now - stop['since'])} ago; `{command}` ends it"
+        yield "Closed", f"{stop['nodeset'] or 'every nodeset'}: {stop['reason']} ({since})"
+    for window in report["closed_windows"]:
+        yield "Closed", f"{window['nodeset']}: {window['reason']}"
+    for cooldown in report["cooldowns"]:
+        cause = _PURPOSES.get(cooldown["kind"], cooldown["cause"])
         words = _CAUSES.get(cause, cause) or "a launch failed"
-        yield "Cooldown", f"{nodes(each)}, {duration(each['until'] - now)} left: {words}"
+        yield "Cooldown", f"{nodes(cooldown)}, {duration(cooldown['until'] - now)} left: {words}"
     for text in _shortages(report["shortages"], now):
         yield "Shortage", text
-    for each in report["holds"]:
-        yield "Held", f"{nodes(each)}, {duration(each['until'] - now)} left"
-    for each in report["flex_requests"]:
-        waited = f"{duration(now - each['since'])} so far, as {each['group']}"
-        yield "Queued", f"{nodes(each)}: flex-start, {waited}. {each['note']}"
+    for hold in report["holds"]:
+        yield "Held", f"{nodes(hold)}, {duration(hold['until'] - now)} left"
+    for request in report["flex_requests"]:
+        waited = f"{duration(now - request['since'])} so far, as {request['group']}"
+        yield "Queued", f"{nodes(request)}: flex-start, {waited}. {request['note']}"
     for group in report["waiting"]:
         jobs = ", ".join(group["jobs"]) if whole else some_of(group["jobs"], 3)
         yield "Waiting", f"{counted(group['count'], 'job')} ({jobs}): {group['reason']}"
@@ -187,15 +190,15 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
         yield "Outdated", f"{nodes(entry)}: {entry['reason']}"
     for entry in report["replacing"]:
         yield "Replacing", replacement.line(entry)
-    for each in report["limits"]:
-        yield "Limits", limit_line(each)
+    for limit in report["limits"]:
+        yield "Limits", limit_line(limit)
     for budget in report["budgets"]:
         if budget["active"] and (whole or budget["state"] != "ok" or budget["notes"]):
             yield "Budget", _budget_line(budget)
     for text in _vms(report["vms"]):
         yield "VMs", text
-    for each in report.get("nodes", ()):
-        yield "Nodes", f"{each['state'].replace('_', ' ')}: {each['nodes']}"
+    for listed in report.get("nodes", ()):
+        yield "Nodes", f"{listed['state'].replace('_', ' ')}: {listed['nodes']}"
     for gap in report["unavailable"]:
         yield "Not shown", gap
 
@@ -213,8 +216,8 @@ def limit_line(use: Json) -> str:
     return f"{used} of {maximum}{full}: {use['limit']}"
 
 
-def _machine(each: Json) -> str:
-    machine_type, model = each["machine_type"], each["provisioning_model"]
+def _machine(kind: Json) -> str:
+    machine_type, model = kind["machine_type"], kind["provisioning_model"]
     if model in ("STANDARD", "SPOT"):
         return vm_kind(machine_type, model)
     return f"{model.lower().replace('_', '-')} {machine_type}"
@@ -226,7 +229,7 @@ def _zones(zones: Sequence[str]) -> str:
     >>> _zones(["us-east1-c", "us-east1-b", "us-west1-a"])
     'us-east1-[b,c], us-west1-a'
     """
-    regions = map_reduce(sorted(set(zones)), region_of, lambda e: e.split("-")[-1])
+    regions = map_reduce(sorted(set(zones)), region_of, lambda zone: zone.split("-")[-1])
     return ", ".join(
         f"{region}-[{','.join(ends)}]" if len(ends) > 1 else f"{region}-{ends[0]}"
         for region, ends in regions.items()
@@ -234,20 +237,28 @@ def _zones(zones: Sequence[str]) -> str:
 
 
 def _shortages(shortages: Sequence[Json], now: float) -> Iterator[str]:
-    groups = map_reduce(shortages, lambda e: (e["cause"], e["size"], _machine(e), e["reservation"]))
+    groups = map_reduce(
+        shortages,
+        lambda shortage: (
+            shortage["cause"],
+            shortage["size"],
+            _machine(shortage),
+            shortage["reservation"],
+        ),
+    )
     for (cause, size, machine, reservation), some in groups.items():
         source = f" from {last_segment(reservation)}" if reservation else ""
-        zones = _zones([each["zone"] for each in some])
-        left = duration(max(each["until"] for each in some) - now)
+        zones = _zones([shortage["zone"] for shortage in some])
+        left = duration(max(shortage["until"] for shortage in some) - now)
         yield f"{_CAUSES[cause]} for {size:,} {machine}{source} in {zones}, {left} left"
 
 
 def _vms(kinds: Sequence[Json]) -> Iterator[str]:
     totals = map_reduce(
         kinds,
-        lambda e: f"{_machine(e)} in {e['zone']}{', stopped' if e['stopped'] else ''}",
-        lambda e: e["count"],
+        lambda kind: f"{_machine(kind)} in {kind['zone']}{', stopped' if kind['stopped'] else ''}",
+        lambda kind: kind["count"],
         sum,
     )
-    for words, count in sorted(totals.items(), key=lambda each: -each[1]):
+    for words, count in sorted(totals.items(), key=lambda pair: -pair[1]):
         yield f"{count:,} {words}"

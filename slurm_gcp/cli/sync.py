@@ -85,7 +85,9 @@ def _one_pass(context: Context) -> "Pass":
 
 
 def _report(result: "Pass") -> Json:
-    by_rule = map_reduce(result.decisions, lambda each: each.rule, lambda each: each.facts.name)
+    by_rule = map_reduce(
+        result.decisions, lambda decision: decision.rule, lambda decision: decision.facts.name
+    )
     return {
         "skipped": None,
         "decisions": [
@@ -102,8 +104,8 @@ def _report(result: "Pass") -> Json:
 def _print(report: Json, result: "Pass") -> None:
     lines = [
         *(
-            f"{e['action'].replace('_', ' ')} {e['nodes']}: {e['reason']}"
-            for e in report["decisions"]
+            f"{decision['action'].replace('_', ' ')} {decision['nodes']}: {decision['reason']}"
+            for decision in report["decisions"]
         ),
         *(step.sentence for steps in result.steps.values() for step in steps),
     ]

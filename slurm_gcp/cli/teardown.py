@@ -56,10 +56,10 @@ def run(context: Context) -> int:
 def _report(found: OurResources) -> Json:
     return {
         "vms": output.by_kind(found.instances),
-        "held": hostlist.fold(each.name for each in found.held),
+        "held": hostlist.fold(vm.name for vm in found.held),
         "busy": hostlist.fold(found.busy),
         "groups": [request.name for request in found.requests],
-        "policies": [each.name for each in found.policies],
+        "policies": [policy.name for policy in found.policies],
     }
 
 

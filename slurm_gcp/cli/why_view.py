@@ -30,7 +30,7 @@ def page(report: Json, console: Console, *, whole: bool) -> Group:
         if len(events) < len(folded):
             title.append(f" (the last {len(events)} of {len(folded):,}; see --all)")
         events = events if whole else list(_without_repeats(events))
-        rows = [row for each in events for row in _event(report, each, whole)]
+        rows = [row for event in events for row in _event(report, event, whole)]
         sections.append([title, *_beside(console, rows, "dim")])
     if saved := report["console"]:
         lines = [Text(f"  {one_line(line, 300)}") for line in saved["lines"] or ["(empty)"]]
@@ -59,7 +59,7 @@ def _answer(
 ) -> tuple[list[Text], list[Text]]:
     rows = [
         ("" if number else label, Text(one_line(text)))
-        for label, texts in map_reduce(facts, lambda e: e[0], lambda e: e[1]).items()
+        for label, texts in map_reduce(facts, lambda pair: pair[0], lambda pair: pair[1]).items()
         for number, text in enumerate(texts)
     ]
     verdict = [("", Text(one_line(report["verdict"]), "bold"))]
@@ -67,7 +67,7 @@ def _answer(
 
 
 def _spaced(sections: Iterable[list[Text]]) -> Group:
-    return Group(*[line for each in sections if each for line in (Text(), *each)][1:])
+    return Group(*[line for section in sections if section for line in (Text(), *section)][1:])
 
 
 def _folded(events: Sequence[Json], now: float) -> list[Json]:
@@ -125,7 +125,7 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
         yield "Limits", limit_line(use)
     for nodeset, reasons in report["obstacles"].items():
         if reasons:
-            yield from (("Nodesets", f"{nodeset}: {each}") for each in reasons)
+            yield from (("Nodesets", f"{nodeset}: {reason}") for reason in reasons)
     if fitting := [name for name, reasons in report["obstacles"].items() if not reasons]:
         yield "Nodesets", f"{', '.join(fitting)}: the nodes suit the job"
     for gap in report["unread"]:

@@ -54,7 +54,7 @@ class _Converter:
             case inspect.StructType():
                 return self._section(value, wanted, path)
             case inspect.DictType(value_type=inspect.AnyType()):
-                return {key: each.as_written() for key, each in value.entries(path).items()}
+                return {key: entry.as_written() for key, entry in value.entries(path).items()}
             case inspect.DictType(value_type=inspect.StrType()):
                 return _slurm_settings(value, path)
             case inspect.DictType():
@@ -83,15 +83,15 @@ class _Converter:
         elif wanted.cls is Fallback and "reservation_name" in keys:
             settings["reservation_name"] = ""
 
-        for key, each in keys.items():
+        for key, child in keys.items():
             if key not in fields:
-                self._note_unused(key, each, wanted, path)
-            elif not each.unset:
-                settings[key] = self.convert(each, fields[key].type, (*path, key))
+                self._note_unused(key, child, wanted, path)
+            elif not child.unset:
+                settings[key] = self.convert(child, fields[key].type, (*path, key))
 
         if wanted.cls is Partition and "partition_conf" in settings:
             given = keys["partition_conf"].entries((*path, "partition_conf"))
-            nulls = (key for key, each in given.items() if each.as_written() is None)
+            nulls = (key for key, value in given.items() if value.as_written() is None)
             settings["partition_conf_omit"] = (*settings.get("partition_conf_omit", ()), *nulls)
 
         for name, field in fields.items():
@@ -149,13 +149,13 @@ class _Converter:
             # A price given without its provisioning model.
             return {"STANDARD": self.convert(value, wanted.value_type, path)}
         entries = {}
-        for key, each in value.entries(path).items():
+        for key, entry in value.entries(path).items():
             here = (*path, key)
             name = _scalar(scalars.printable(key.strip(), here), wanted.key_type, here)
             if name in entries:
                 raise Problem(here, f"sets {quoted(name)} a second time. Keep one.")
-            if not each.unset:
-                entries[name] = self.convert(each, wanted.value_type, here)
+            if not entry.unset:
+                entries[name] = self.convert(entry, wanted.value_type, here)
         return entries
 
 
@@ -165,7 +165,7 @@ def _scalar(words: str, wanted: inspect.Type, path: KeyPath) -> Any:
         case inspect.BoolType():
             return scalars.boolean(words, path)
         case inspect.LiteralType():
-            return scalars.choice(words, [str(each) for each in wanted.values], path)
+            return scalars.choice(words, [str(choice) for choice in wanted.values], path)
         case inspect.Metadata(type=inspect.IntType() as limits, extra={"duration": True}):
             number = scalars.seconds(words, path)
             least, most = limits.ge, limits.le
@@ -187,7 +187,7 @@ def _scalar(words: str, wanted: inspect.Type, path: KeyPath) -> Any:
 
 def _all_unset(value: Value) -> bool:
     return (
-        all(each.unset for each in value.content.values())
+        all(child.unset for child in value.content.values())
         if isinstance(value.content, dict)
         else value.unset
     )
@@ -206,16 +206,16 @@ def _words(value: Value, path: KeyPath) -> tuple[str, ...]:
 def _slurm_settings(value: Value, path: KeyPath) -> dict[str, str]:
     settings = {}
     spellings: dict[str, str] = {}
-    for key, each in value.entries(path).items():
+    for key, entry in value.entries(path).items():
         here = (*path, key)
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", key):
             raise Problem(here, "is not the name of a Slurm setting. Write it as `Weight: 10`.")
-        if each.unset:
+        if entry.unset:
             continue
         if (first := spellings.setdefault(key.lower(), key)) != key:
             raise Problem(here, f"is the same to Slurm as {quoted(first)}. Keep one.")
-        is_list = isinstance(each.content, list)
-        words = ",".join(_words(each, here)) if is_list else scalars.text(each, here)
+        is_list = isinstance(entry.content, list)
+        words = ",".join(_words(entry, here)) if is_list else scalars.text(entry, here)
         if len(words) > 2 and words[0] == words[-1] == '"':
             words = words[1:-1]
         if re.search(r'["#\\]', words):

@@ -41,7 +41,7 @@ def read_tree(path: Path) -> Value:
     for section, subfolder, name_key in _SECTIONS:
         entries = list(_entries(top.get(section), section))
         if may_be_split:
-            entries += [(each.stem, reader.read(each)) for each in _yaml_files(folder / subfolder)]
+            entries += [(path.stem, reader.read(path)) for path in _yaml_files(folder / subfolder)]
         line = top[section].line if section in top else 1
         top[section] = Value(_by_name(entries, section, name_key), file, line)
 
@@ -58,12 +58,12 @@ def _yaml_files(folder: Path) -> list[Path]:
         return []
     except OSError as error:
         raise unreadable(folder, error) from None
-    return [each for each in files if each.suffix in (".yaml", ".yml") and each.name[0] != "."]
+    return [path for path in files if path.suffix in (".yaml", ".yml") and path.name[0] != "."]
 
 
 def _entries(value: Value | None, section: str) -> Iterator[tuple[str, Value]]:
     if value is not None and isinstance(value.content, list):
-        yield from (("", each) for each in value.content)
+        yield from (("", child) for child in value.content)
     elif value is not None:
         yield from value.entries((section,)).items()
 

@@ -96,8 +96,8 @@ def _is_there(path: Path) -> bool:
 
 
 def _likely_cause(error: Problem, warnings: list[Problem]) -> str:
-    typos = [each for each in warnings if isinstance(each, UnknownKey) and each.may_explain(error)]
-    closest = max(typos, key=lambda each: len(each.path), default=None)
+    typos = [key for key in warnings if isinstance(key, UnknownKey) and key.may_explain(error)]
+    closest = max(typos, key=lambda key: len(key.path), default=None)
     return f" Note that {dotted(closest.path)} {closest}" if closest else ""
 
 

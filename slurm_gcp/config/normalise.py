@@ -52,8 +52,8 @@ def normalise(config: Config, folder: Path) -> Config:
         billing_endpoint=_other_api_root(config, "billing_endpoint"),
         tpu_endpoint=_other_api_root(config, "tpu_endpoint"),
         https_proxy=config.https_proxy and _proxy(config.https_proxy),
-        nodeset={name: _nodeset(each, project) for name, each in config.nodeset.items()},
-        partitions={name: _partition(each) for name, each in config.partitions.items()},
+        nodeset={name: _nodeset(nodeset, project) for name, nodeset in config.nodeset.items()},
+        partitions={name: _partition(partition) for name, partition in config.partitions.items()},
         prices=_prices(config),
         currency=config.currency.upper(),
     )
@@ -67,7 +67,7 @@ def _absolute(path: str | None, folder: Path, key: str) -> str | None:
 
 
 def _implied_project(config: Config) -> str:
-    found = {links.project_of(each.instance_template) for each in config.nodeset.values()}
+    found = {links.project_of(nodeset.instance_template) for nodeset in config.nodeset.values()}
     if config.google_app_cred_path:
         found.add(_key_file_project(Path(config.google_app_cred_path)))
     projects = sorted(filter(None, found))
@@ -195,7 +195,7 @@ def _names_a_reservation(written: str | None) -> bool:
 
 
 def _zones(written: tuple[str, ...], path: KeyPath) -> tuple[str, ...]:
-    zones = (links.zone(each, (*path, index)) for index, each in enumerate(written))
+    zones = (links.zone(zone, (*path, index)) for index, zone in enumerate(written))
     return tuple(dict.fromkeys(zones))
 
 

@@ -63,7 +63,7 @@ def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | Non
     """
     import difflib  # Only input with a mistake pays for the import.
 
-    by_lower_case = {each.lower(): each for each in islice(known, _MOST_COMPARED)}
+    by_lower_case = {name.lower(): name for name in islice(known, _MOST_COMPARED)}
     close = difflib.get_close_matches(word[:100].lower(), by_lower_case, 1, likeness)
     return by_lower_case[close[0]] if close else None
 

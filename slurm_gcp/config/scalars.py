@@ -46,9 +46,9 @@ def boolean(words: str, path: KeyPath) -> bool:
 
 
 def choice(words: str, choices: Sequence[str], path: KeyPath) -> str:
-    for each in choices:
-        if words.lower().replace("-", "_") == each.lower():
-            return each
+    for allowed in choices:
+        if words.lower().replace("-", "_") == allowed.lower():
+            return allowed
     raise Problem(path, f"{quoted(words)} is not known. Write one of: {', '.join(choices)}.")
 
 
@@ -65,7 +65,7 @@ def whole_number(words: str, path: KeyPath) -> int:
 def seconds(words: str, path: KeyPath) -> int:
     """Read a length of time, here and on the command line.
 
-    >>> [seconds(each, ()) for each in ("90", "1:30", "1:00:00", "1-00:00:00", "1h30m", "1.5h")]
+    >>> [seconds(text, ()) for text in ("90", "1:30", "1:00:00", "1-00:00:00", "1h30m", "1.5h")]
     [90, 90, 3600, 86400, 5400, 5400]
     """
     if re.fullmatch(r"[-+]?[0-9_.]*", words):

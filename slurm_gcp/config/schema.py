@@ -256,10 +256,10 @@ class Limits(Maxima, frozen=True, kw_only=True):
     def levels(self) -> Iterator[tuple[str | None, str | None, Maxima]]:
         """Yield each level with its partition and account, where None means every one."""
         yield None, None, self
-        yield from ((None, name, each) for name, each in self.accounts.items())
+        yield from ((None, name, limits) for name, limits in self.accounts.items())
         for partition, inside in self.partitions.items():
             yield partition, None, inside
-            yield from ((partition, name, each) for name, each in inside.accounts.items())
+            yield from ((partition, name, limits) for name, limits in inside.accounts.items())
 
     def with_sub_accounts(self) -> list[tuple[str | None, str]]:
         """Return the partition and account of each level that covers sub-accounts."""
@@ -371,7 +371,11 @@ class Config(Settings, frozen=True, kw_only=True):
         return any(getattr(level, key) is not None for level in levels for key in keys)
 
     def partitions_of(self, nodeset: str) -> list[Partition]:
-        return [each for each in self.partitions.values() if nodeset in each.partition_nodeset]
+        return [
+            partition
+            for partition in self.partitions.values()
+            if nodeset in partition.partition_nodeset
+        ]
 
     def price(self, machine_type: str, model: str) -> float | None:
         """Return the hourly price of one VM."""

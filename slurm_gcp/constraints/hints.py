@@ -19,7 +19,11 @@ _MOST_TERMS = 100
 
 def hints(constraint: Constraint, nodes: Iterable[NodeProfile]) -> list[str]:
     known = {"mem", *_COUNTS, *(name for node in nodes for name in node.available)}
-    terms = [e for e in constraint.walk() if isinstance(e, leaves.Minimum | leaves.ResourceIn)]
+    terms = [
+        minimum
+        for minimum in constraint.walk()
+        if isinstance(minimum, leaves.Minimum | leaves.ResourceIn)
+    ]
     found = (hint for term in terms[:_MOST_TERMS] for hint in _of_term(term, known))
     return list(dict.fromkeys(found))
 
@@ -29,7 +33,7 @@ def _of_term(term: leaves.Minimum | leaves.ResourceIn, known: Collection[str]) -
     if name not in known:
         yield from _of_name(name, known)
     elif isinstance(term, leaves.ResourceIn):
-        for text in (each.value for each in term.options if isinstance(each.value, str)):
+        for text in (exactly.value for exactly in term.options if isinstance(exactly.value, str)):
             if name == "mem" and (size := _SIZE.fullmatch(text)):
                 written = f"memory::{size[1]}{(size[2] or 'g').lower()}"
                 yield f"{text!r} is text. For a size, write mem: {written}"

@@ -162,7 +162,7 @@ def obstacles(constraint: Constraint, node: NodeProfile, job_context: JobContext
 def objections(constraint: Constraint, node: NodeProfile) -> list[str]:
     """Return the reasons of all the obstacles, for a reader who knows which node is meant."""
     failures = obstacles(constraint, node, JobContext())
-    return [reason.removeprefix(subject(node)) for each in failures for reason in each.reasons]
+    return [reason.removeprefix(subject(node)) for fit in failures for reason in fit.reasons]
 
 
 def take(constraint: Constraint, node: NodeProfile, job_context: JobContext, slots: int = 1) -> int:
@@ -207,11 +207,13 @@ def _added_up(verdict: Fit, node: NodeProfile, job_context: JobContext) -> Fit:
             return failure("InsufficientResource", node, reason)
         if amount:
             bounds.append(left // amount)
-    for counter, (each, once) in drawn.items():
+    for counter, (per_slot, once) in drawn.items():
         left = cast(Number, job_context.shared[counter])
-        if left < each + once:
-            reason = f"shared {counter} is {show(left)}, less than the {show(each + once)} wanted"
+        if left < per_slot + once:
+            reason = (
+                f"shared {counter} is {show(left)}, less than the {show(per_slot + once)} wanted"
+            )
             return failure("SharedLimitReached", node, f"{reason} in all")
-        if each:
-            bounds.append((left - once) // each)
+        if per_slot:
+            bounds.append((left - once) // per_slot)
     return Fit(SUCCESS, (), 1, min(bounds, default=None), verdict.effects)

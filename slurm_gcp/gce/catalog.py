@@ -229,8 +229,8 @@ def _future_reservation(link: str, answer: Json) -> FutureReservation:
     window, status = answer["timeWindow"], answer.get("status", {})
     start = _moment(window["startTime"])
     length = int(window.get("duration", {}).get("seconds", 0))
-    made = [_parts(each) for each in status.get("autoCreatedReservations", ())]
-    names = [f"projects/{each['projects']}/reservations/{each['reservations']}" for each in made]
+    made = [_parts(link) for link in status.get("autoCreatedReservations", ())]
+    names = [f"projects/{parts['projects']}/reservations/{parts['reservations']}" for parts in made]
     return FutureReservation(
         name=last_segment(link),
         zone=_parts(link)["zones"],

@@ -147,7 +147,7 @@ class Client:
 
         def send(batch: Mapping[Key, Json]) -> dict[Key, Json | CloudError]:
             # Hundreds of batches must not each wait out the silence of the same zones.
-            zones = frozenset(each.get("zone") for each in batch.values())
+            zones = frozenset(call.get("zone") for call in batch.values())
             if zones in silent:
                 return dict.fromkeys(batch, silent[zones])
             try:
@@ -169,12 +169,12 @@ class Client:
         self, method: str, calls: Mapping[Key, Json], within: float | None = None
     ) -> dict[Key, Json | CloudError]:
         """As `batch_once`, but resend the calls that failed for a transient reason."""
-        pending = {key: self._completed(method, each) for key, each in calls.items()}
+        pending = {key: self._completed(method, call) for key, call in calls.items()}
         answers: dict[Key, Json | CloudError] = {}
         started = clock.monotonic()
         for attempt in itertools.count():
             answers |= self.batch_once(method, pending)
-            failures = {key: e for key in pending if isinstance(e := answers[key], Transient)}
+            failures = {key: got for key in pending if isinstance(got := answers[key], Transient)}
             pending = {key: pending[key] for key in failures}
             if not pending or not self.pause(
                 method, next(iter(failures.values())), attempt, started, within

@@ -95,8 +95,8 @@ def from_answer(status: int, content: bytes) -> CloudError:
     """Classify an HTTP error."""
     try:
         error = json.loads(content)["error"]
-        entries = [{"message": error.get("message"), **each} for each in error.get("errors", ())]
-        details = [_fold(each.get("reason", "")) for each in error.get("details", ())]
+        entries = [{"message": error.get("message"), **entry} for entry in error.get("errors", ())]
+        details = [_fold(detail.get("reason", "")) for detail in error.get("details", ())]
         entries = entries or [{"message": error.get("message")}]
         kinds = {_BY_CODE.get(reason) for reason in details}
         if Throttled in kinds:
@@ -156,7 +156,9 @@ def _fold(code: str) -> str:
 
 
 def _classify(code: str, entry: Json, status: int) -> CloudError:
-    details: Json = {key: v for each in entry.get("errorDetails", ()) for key, v in each.items()}
+    details: Json = {
+        key: v for detail in entry.get("errorDetails", ()) for key, v in detail.items()
+    }
     words = entry.get("message") or details.get("localizedMessage", {}).get("message")
     message = one_line(str(words or code or f"HTTP {status}"), _LONGEST_MESSAGE)
     default = Transient if status >= 500 else _BY_STATUS.get(status, Unrecognised)

@@ -73,7 +73,11 @@ class Groups:
         """List a region's templates as empty groups, which is what one without its group is."""
         fields = "name,description,creationTimestamp"
         items = self._client.items("regionInstanceTemplates.list", fields, region=region)
-        return [_group(e, f"regions/{region}", ()) for e in items if e["name"].startswith(prefix)]
+        return [
+            _group(item, f"regions/{region}", ())
+            for item in items
+            if item["name"].startswith(prefix)
+        ]
 
     def requests(self, location: str, group: str) -> tuple[ResizeRequest, ...]:
         try:
@@ -110,7 +114,7 @@ class Groups:
 
     def delete_members(self, location: str, group: str, instances: Iterable[Instance]) -> None:
         """Start deleting VMs through their group, which otherwise goes on counting them."""
-        links = [f"zones/{each.zone}/instances/{each.name}" for each in instances]
+        links = [f"zones/{vm.zone}/instances/{vm.name}" for vm in instances]
         for some in chunked(links, _MOST_DELETED_A_CALL):
             body = {"instances": some, "skipInstancesOnValidationError": True}
             self._start(
@@ -123,7 +127,9 @@ class Groups:
             self._mutate(_REQUESTS, "cancel", group.location, **names)
         except Invalid:
             # Suspend and sync may both be at it. One that was filled meanwhile must not pass.
-            now = {each.name: each.state for each in self.requests(group.location, group.name)}
+            now = {
+                request.name: request.state for request in self.requests(group.location, group.name)
+            }
             if now.get(request.name) not in (None, "CANCELLED", "FAILED"):
                 raise
 
@@ -160,6 +166,6 @@ def _request(item: Json) -> ResizeRequest:
     return ResizeRequest(
         name=item["name"],
         state=item.get("state", ""),
-        nodes=tuple(each["name"] for each in item.get("instances", ())),
+        nodes=tuple(vm["name"] for vm in item.get("instances", ())),
         trouble=str(error or ""),
     )

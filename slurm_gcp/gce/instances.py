@@ -86,13 +86,13 @@ class Instances:
                     found = list(flatten(reader.map(parse, chunked(items, _PAGE))))
             except CloudError as error:
                 return error
-            return [each for each in found if not label or each.labels.get(label[0]) == label[1]]
+            return [vm for vm in found if not label or vm.labels.get(label[0]) == label[1]]
 
         zones = sorted(zones)
         with ThreadPoolExecutor(_ZONES_AT_ONCE) as pool:
             answers = dict(zip(zones, pool.map(in_zone, zones), strict=True))
         return Listing(
-            [each for found in answers.values() if isinstance(found, list) for each in found],
+            [vm for found in answers.values() if isinstance(found, list) for vm in found],
             {zone: error for zone, error in answers.items() if isinstance(error, CloudError)},
         )
 
@@ -129,11 +129,11 @@ class Instances:
             scopes = page.get("items", {}).items()
             silent = page.get("unreachables") or [
                 scope
-                for scope, each in scopes
-                if each.get("warning", {}).get("code") == "UNREACHABLE"
+                for scope, found in scopes
+                if found.get("warning", {}).get("code") == "UNREACHABLE"
             ]
             unreachable.update(map(last_segment, silent))
-            zones.update(last_segment(scope) for scope, each in scopes if each.get("instances"))
+            zones.update(last_segment(scope) for scope, found in scopes if found.get("instances"))
         return zones, unreachable
 
     def bulk_insert(self, location: str, body: Json, request_id: str, within: float) -> Operation:
@@ -160,32 +160,32 @@ class Instances:
         A delete goes by name, and names are reused. So before any resend, the VM is looked up
         again, and left alone if its id has changed, or the labels that say who owns and holds it.
         """
-        request_ids = {each.id: str(uuid.uuid4()) for each in instances}
+        request_ids = {vm.id: str(uuid.uuid4()) for vm in instances}
         results: dict[str, Operation | CloudError | None] = {}
         pending = sendable = list(instances)
         started = clock.monotonic()
         for attempt in itertools.count():
             calls = {
-                each.id: {
-                    "zone": each.zone,
-                    "instance": each.name,
-                    "requestId": request_ids[each.id],
+                vm.id: {
+                    "zone": vm.zone,
+                    "instance": vm.name,
+                    "requestId": request_ids[vm.id],
                 }
-                for each in sendable
+                for vm in sendable
             }
             for key, answer in self._client.batch_once("instances.delete", calls).items():
                 results[key] = _deletion(answer)
-            failures = {e.id: r for e in pending if isinstance(r := results[e.id], Transient)}
+            failures = {vm.id: r for vm in pending if isinstance(r := results[vm.id], Transient)}
             error = next(iter(failures.values()), None)
             if error is None or not self._client.pause("instances.delete", error, attempt, started):
                 break
-            again = self.at((each.zone, each.name) for each in pending if each.id in failures)
+            again = self.at((vm.zone, vm.name) for vm in pending if vm.id in failures)
             alive = {vm.id: vm.labels for vm in again.instances}
-            pending = [each for each in pending if each.id in failures]
+            pending = [vm for vm in pending if vm.id in failures]
             results |= {
-                each.id: None
-                for each in pending
-                if each.id not in alive and each.zone not in again.unreachable
+                vm.id: None
+                for vm in pending
+                if vm.id not in alive and vm.zone not in again.unreachable
             }
             sendable = [vm for vm in pending if alive.get(vm.id) == vm.labels]
             relabelled = InUse("its labels changed while the delete was being sent.")

@@ -133,7 +133,7 @@ def needs_beta(properties: object, path: str = "") -> bool:
     if isinstance(properties, dict):
         return any(needs_beta(v, f"{path}.{key}".lstrip(".")) for key, v in properties.items())
     if isinstance(properties, list):
-        return any(needs_beta(each, path) for each in properties)
+        return any(needs_beta(item, path) for item in properties)
     return f"{path}={properties}" in _BETA_ONLY
 
 

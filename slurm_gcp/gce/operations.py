@@ -38,7 +38,7 @@ def parse(answer: Json) -> Operation:
         error=errors.from_operation(answer) if done else None,
         group_id=answer.get("operationGroupId", ""),
         zones=tuple(last_segment(zone) for zone in tried),
-        created=sum(int(each.get("createdVmCount", 0)) for each in tried.values()),
+        created=sum(int(status.get("createdVmCount", 0)) for status in tried.values()),
         user=answer.get("user", ""),
         inserted=answer.get("insertTime", ""),
         status=answer.get("status", ""),
@@ -138,7 +138,7 @@ class Operations:
             except NotFound:
                 return False
         found = self._find(location, "clientOperationId", request_id, "status")
-        return any(each.get("status") != "DONE" for each in found) if found else None
+        return any(item.get("status") != "DONE" for item in found) if found else None
 
     def errors_by_instance(self, bulk: Operation, zones: Iterable[str]) -> dict[str, CloudError]:
         """Return why each VM of a bulk insert failed, as far as a few seconds' search shows."""
@@ -175,9 +175,9 @@ class Operations:
         found = self._find(
             f"zones/{zone}", "operationType", "compute.instances.preempted", "targetId"
         )
-        return {str(each.get("targetId")) for each in found}
+        return {str(item.get("targetId")) for item in found}
 
     def _find(self, location: str, key: str, value: str, fields: str) -> list[Json]:
         method, scope = scoped("zoneOperations.list", "regionOperations.list", location)
         found = self._client.items(method, f"{key},{fields}", filter=f'{key}="{value}"', **scope)
-        return [each for each in found if each.get(key) == value]
+        return [item for item in found if item.get(key) == value]

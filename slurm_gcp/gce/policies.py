@@ -66,7 +66,9 @@ class Policies:
 
     def delete(self, policies: Iterable[Policy], *, wait: bool = False) -> dict[Policy, CloudError]:
         """Start deleting policies, and return the refusals. One in use is always refused."""
-        calls = {each: {"region": each.region, "resourcePolicy": each.name} for each in policies}
+        calls = {
+            policy: {"region": policy.region, "resourcePolicy": policy.name} for policy in policies
+        }
         refusals: dict[Policy, CloudError] = {}
         for policy, answer in self._client.batch("resourcePolicies.delete", calls).items():
             try:
@@ -75,4 +77,4 @@ class Policies:
                 (self._operations.finish if wait else operations.accepted)(answer)
             except CloudError as error:
                 refusals[policy] = error
-        return {key: e for key, e in refusals.items() if not isinstance(e, NotFound)}
+        return {key: error for key, error in refusals.items() if not isinstance(error, NotFound)}

@@ -116,10 +116,10 @@ class Connection(httplib2.Http):  # type: ignore[misc]
     def request(self, uri: str, *args: Any, **options: Any) -> Any:
         target = urlsplit(uri)
         try:
-            for each in self.connections.values():
-                each.timeout = self.timeout
-                if each.sock:
-                    each.sock.settimeout(self.timeout)
+            for connection in self.connections.values():
+                connection.timeout = self.timeout
+                if connection.sock:
+                    connection.sock.settimeout(self.timeout)
             return super().request(uri, *args, connection_type=_TIMED[target.scheme], **options)
         # The errors of httplib2, and those that it lets through, have no other base in common.
         except Exception as error:

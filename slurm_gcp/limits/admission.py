@@ -203,7 +203,9 @@ def _admit_job(
 def _refusal_of_whole(ledger: Ledger, entries: Sequence[Entry]) -> Refusal | None:
     """Check all of a job that takes several launches."""
     for level in dict.fromkeys(level for entry in entries for level in ancestors(entry.scope)):
-        asked = charges.total(e.resources for e in entries if level in ancestors(e.scope))
+        asked = charges.total(
+            entry.resources for entry in entries if level in ancestors(entry.scope)
+        )
         if (refusal := ledger.would_refuse(level, asked)) and refusal.scope == level:
             return refusal
     return None
@@ -236,7 +238,11 @@ def _words(
     site: Site, refusal: Refusal, for_jobs_ahead: Sequence[Entry], offering: Offering
 ) -> Failure:
     level, resource = refusal.scope or (), refusal.resource
-    kept = sum(e.resources.get(resource, 0) for e in for_jobs_ahead if level in ancestors(e.scope))
+    kept = sum(
+        entry.resources.get(resource, 0)
+        for entry in for_jobs_ahead
+        if level in ancestors(entry.scope)
+    )
     failure = over_limit(
         level,
         resource,

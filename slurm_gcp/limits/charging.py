@@ -75,7 +75,7 @@ def queued_entries(
 
 def with_queued(live: list[Entry], queued: list[Entry]) -> list[Entry]:
     """Join the two. A request that has just been filled shows in both, and its VM counts."""
-    return list({each.key: each for each in (*queued, *live)}.values()) if queued else live
+    return list({entry.key: entry for entry in (*queued, *live)}.values()) if queued else live
 
 
 def usual_charge(site: Site, nodeset: Nodeset) -> dict[str, int]:
@@ -94,12 +94,16 @@ def _charge(site: Site, vm: Instance, nodeset: Nodeset | None) -> dict[str, int]
         machine = site.machine_type([vm.zone], vm.machine_type)
         vcpus, gpus = machine.vcpus, machine.gpus
         if nodeset and not gpus and machine.family == "n1":
-            links = {str(n): each.instance_template for n, each in enumerate(nodeset.fallback, 1)}
+            links = {
+                str(n): fallback.instance_template for n, fallback in enumerate(nodeset.fallback, 1)
+            }
             link = links.get(vm.labels.get(labels.FALLBACK, "")) or nodeset.instance_template
             _, gpus = _configured(site, nodeset, link).attached_gpus
     except CloudError as error:
         # A limit cannot hold on a guess, so the replay waits for an answer that may yet come.
-        by_size = any({"vcpus", "gpus"} & e.keys() for e in charges.maxima(site.config).values())
+        by_size = any(
+            {"vcpus", "gpus"} & maxima.keys() for maxima in charges.maxima(site.config).values()
+        )
         if by_size and isinstance(error, Transient):
             raise
     kind = (vm.machine_type, vm.model, vm.zone, vm.labels.get(labels.FALLBACK, ""))
@@ -112,4 +116,4 @@ def _configured(site: Site, nodeset: Nodeset, link: str) -> Template:
 
 def _standing_partition(site: Site, nodeset: str) -> str:
     """Return the partition that pays for a node which no job asked for."""
-    return next((each.partition_name for each in site.config.partitions_of(nodeset)), "")
+    return next((partition.partition_name for partition in site.config.partitions_of(nodeset)), "")

@@ -21,8 +21,8 @@ def replay(
     site: Site, ledger: Ledger, live: list[Entry], keep: Collection[str], *, complete: bool = True
 ) -> None:
     """Record the live VMs. Names in `keep` may have a launch under way, whose entry stands."""
-    admitted = {each.key for each in ledger.entries() if each.key in keep} if keep else set()
-    ledger.replay((each for each in live if each.key not in admitted), keep)
+    admitted = {entry.key for entry in ledger.entries() if entry.key in keep} if keep else set()
+    ledger.replay((entry for entry in live if entry.key not in admitted), keep)
     if complete and not site.state.notes.get(LEDGER_REPLAYED):
         site.state.notes.put(LEDGER_REPLAYED, True)
 
@@ -33,8 +33,8 @@ def rebuild_if_new(site: Site) -> None:
         return
     nodesets = managed_nodesets(site.config)
     requests = capacity_requests(site, nodesets)
-    regions = {each.region for each in nodesets}
-    listing = vms.in_zones(site, [zone for each in regions for zone in site.region_zones(each)])
+    regions = {nodeset.region for nodeset in nodesets}
+    listing = vms.in_zones(site, [zone for region in regions for zone in site.region_zones(region)])
     for error in listing.unreachable.values():
         raise error
     # If the TPU API does not answer, the next sync counts its workers.
@@ -44,7 +44,7 @@ def rebuild_if_new(site: Site) -> None:
     live = charging.with_queued(running, charging.queued_entries(site, requests, ()))
     with site.state.ledger(charges.maxima(site.config)) as ledger:
         if not site.state.notes.get(LEDGER_REPLAYED):
-            replay(site, ledger, live, keep={each.key for each in ledger.entries()})
+            replay(site, ledger, live, keep={entry.key for entry in ledger.entries()})
 
 
 def forget_deleted(site: Site) -> None:
@@ -58,18 +58,20 @@ def forget_deleted(site: Site) -> None:
         if asked < (state.notes.get(_LAST_LOOK) or 0) <= began:
             return
         dying = state.usage.dying()
-        listing = vms.named(site, {e.node for e in dying}, sorted({e.zone for e in dying}))
-        there = {each.name for each in listing.instances}
+        listing = vms.named(
+            site, {life.node for life in dying}, sorted({life.zone for life in dying})
+        )
+        there = {vm.name for vm in listing.instances}
         with state.ledger({}) as ledger:
             gone = [
-                each
-                for each in set(dying).intersection(state.usage.dying())
-                if each.node not in there and each.zone not in listing.unreachable
+                life
+                for life in set(dying).intersection(state.usage.dying())
+                if life.node not in there and life.zone not in listing.unreachable
             ]
-            state.usage.gone((each.instance_id for each in gone), began)
+            state.usage.gone((life.instance_id for life in gone), began)
             # Where a name has been taken again, the entry is the newer VM's.
-            launches = [each.nodes for each in state.locks.claims()]
-            launches += [each.nodes for each in state.attempts.unfinished()]
+            launches = [claim.nodes for claim in state.locks.claims()]
+            launches += [attempt.nodes for attempt in state.attempts.unfinished()]
             taken = state.usage.nodes_besides(()).union(*map(hostlist.expand, launches))
-            ledger.remove_keys({each.node for each in gone} - taken)
+            ledger.remove_keys({life.node for life in gone} - taken)
             state.notes.put(_LAST_LOOK, began)

@@ -15,7 +15,9 @@ def named_reservations(site: Site) -> set[tuple[str, str]]:
     for nodeset in managed_nodesets(site.config):
         own = tuple(z for z in nodeset.zone_policy_allow if z not in nodeset.zone_policy_deny)
         named.add((nodeset.reservation_name, own))
-        named.update((each.reservation_name, each.zones or own) for each in nodeset.fallback)
+        named.update(
+            (fallback.reservation_name, fallback.zones or own) for fallback in nodeset.fallback
+        )
     return {(name, zones[0]) for name, zones in named if name and zones}
 
 

@@ -115,8 +115,10 @@ class Template(Struct, frozen=True):
         """Return the model and count of the GPUs that it lists, which may be built-in ones."""
         if chips_of(self.machine_type):
             return "", 0
-        for each in self.properties.get("guestAccelerators") or ():
-            return last_segment(each.get("acceleratorType", "")), int(each["acceleratorCount"])
+        for accelerator in self.properties.get("guestAccelerators") or ():
+            return last_segment(accelerator.get("acceleratorType", "")), int(
+                accelerator["acceleratorCount"]
+            )
         return "", 0
 
     def gpus_on(self, machine_type: str) -> tuple[str, int]:

@@ -54,7 +54,7 @@ def usage_from_labels(site: Site, instance: Instance) -> Usage:
 
     def name(own: str, charged: str, known: Collection[str]) -> str:
         value = instance.labels.get(own) or instance.labels.get(charged, "")
-        return next((each for each in known if labels.label_value(each) == value), value)
+        return next((life for life in known if labels.label_value(life) == value), value)
 
     return Usage(
         instance.id,
@@ -75,22 +75,22 @@ def usage_from_labels(site: Site, instance: Instance) -> Usage:
 def note_successes(site: Site, moments: Mapping[str, float], usage: Mapping[str, Usage]) -> None:
     """Record registrations by instance id."""
     new = [usage[key] for key in moments if usage[key].registered is None]
-    new = [each for each in new if not each.boot_failed]
+    new = [life for life in new if not life.boot_failed]
     if not new:
         return
     state = site.state
     with suppress(StateError), state.database.transaction():
-        state.usage.registered((each.instance_id, moments[each.instance_id]) for each in new)
-        for nodeset, booted in map_reduce(new, lambda each: each.nodeset).items():
-            seconds = [moments[e.instance_id] - (e.asked or e.created) for e in booted]
+        state.usage.registered((life.instance_id, moments[life.instance_id]) for life in new)
+        for nodeset, booted in map_reduce(new, lambda life: life.nodeset).items():
+            seconds = [moments[life.instance_id] - (life.asked or life.created) for life in booted]
             state.counters.add("boot_seconds_sum", sum(seconds), nodeset=nodeset)
             for bound in (*BOOT_SECONDS_BUCKETS, float("inf")):
-                within = sum(each <= bound for each in seconds)
+                within = sum(taken <= bound for taken in seconds)
                 state.counters.add("boot_seconds_bucket", within, nodeset=nodeset, le=str(bound))
-        for job, booted in map_reduce(new, lambda each: each.job).items():
-            slowest = max(moments[each.instance_id] - each.created for each in booted)
+        for job, booted in map_reduce(new, lambda life: life.job).items():
+            slowest = max(moments[life.instance_id] - life.created for life in booted)
             message = f"registered with Slurm, {slowest:.0f}s after creation"
-            site.record("registered", [each.node for each in booted], message, job_id=job)
+            site.record("registered", [life.node for life in booted], message, job_id=job)
 
 
 def note_waits(site: Site, jobs: Iterable[Job]) -> None:

@@ -24,15 +24,15 @@ _LOCK = "cooldowns"
 def among(reservations: Iterable[SlurmReservation]) -> list[Cooldown]:
     """Return our cooldowns, those too that have ended and that Slurm still keeps."""
     return [
-        Cooldown(parts[1], parts[2], each.nodes, each.end)
-        for each in reservations
-        if (parts := _NAME.fullmatch(each.name))
+        Cooldown(parts[1], parts[2], reservation.nodes, reservation.end)
+        for reservation in reservations
+        if (parts := _NAME.fullmatch(reservation.name))
     ]
 
 
 def active(slurm: Slurm) -> list[Cooldown]:
     now = clock.now()
-    return [each for each in among(slurm.reservations()) if each.until > now]
+    return [cooldown for cooldown in among(slurm.reservations()) if cooldown.until > now]
 
 
 def delete_expired(site: Site) -> None:
@@ -49,7 +49,7 @@ def delete_expired(site: Site) -> None:
 def create(site: Site, wanted: Callable[[Sequence[Cooldown]], Iterable[Cooldown]]) -> None:
     """Create the cooldowns that are wanted, given the active ones. One that exists is extended."""
     with site.state.locks.exclusive(_LOCK, wait=True):
-        there = {each.name: each for each in active(site.slurm)}
+        there = {cooldown.name: cooldown for cooldown in active(site.slurm)}
         for cooldown in wanted(list(there.values())):
             old = there.get(cooldown.name, cooldown)
             nodes = {*old.nodes, *cooldown.nodes}

@@ -25,7 +25,7 @@ def hold(site: Site, nodes: Sequence[str], until: float) -> Change:
         site.record("held", change.nodes, f"its VM is held until {clock_time(until)}")
         with site.best_effort("drain the nodes; the next sync will"):
             states = site.slurm.nodes(change.nodes).values()
-            free = [each.name for each in states if not each.marked_by_administrator]
+            free = [node.name for node in states if not node.marked_by_administrator]
             site.slurm.set_state(free, "DRAIN", slurm_texts.HELD)
     return change
 
@@ -43,8 +43,8 @@ def release(site: Site, nodes: Sequence[str]) -> Change:
 
 def _relabel(site: Site, nodes: Sequence[str], value: str | None) -> Change:
     found, unknown = vms.of_nodes(site, slices.whole(site.config, nodes))
-    ours = [each for each in found if vms.is_ours(site, each)]
-    names = {each.name for each in ours}
+    ours = [vm for vm in found if vms.is_ours(site, vm)]
+    names = {vm.name for vm in ours}
     change = Change(failures=unknown)
     if value:
         change.failures = {n: "it has no VM of ours" for n in nodes if n not in names} | unknown

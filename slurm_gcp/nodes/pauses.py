@@ -101,7 +101,9 @@ def close(site: Site, stop: Stop) -> list[str]:
     with site.best_effort("drain the nodes; the next sync will"):
         off = (node for node in site.slurm.nodes().values() if node.off or node.going_down)
         idle = (
-            e for e in off if not (e.marked_by_administrator or (e.drained and e.reason == HELD))
+            node
+            for node in off
+            if not (node.marked_by_administrator or (node.drained and node.reason == HELD))
         )
         for name, nodes in _by_nodeset(site, idle).items():
             if name in closed_reasons and stop.nodeset in (name, EVERYWHERE):

@@ -30,7 +30,7 @@ def reopen(site: Site, nodesets: Collection[str], *, after_trial: bool = False) 
     `after_trial` says that no person asked for it, so a nodeset that is paused too stays closed.
     """
     result = Reopening()
-    every = {each.nodeset_name for each in managed_nodesets(site.config)}
+    every = {nodeset.nodeset_name for nodeset in managed_nodesets(site.config)}
     names = every if EVERYWHERE in nodesets else set(nodesets)
     with suppress(SlurmError):
         pauses.recover_from_reasons(site, lambda: site.slurm.nodes().values())
@@ -45,7 +45,9 @@ def reopen(site: Site, nodesets: Collection[str], *, after_trial: bool = False) 
     with site.best_effort("let the waiting jobs start"):
         result.jobs = _wake(site, names)
     with site.best_effort("end the cooldowns"):
-        result.cooldowns = [each for each in cooldowns.active(site.slurm) if each.nodeset in names]
+        result.cooldowns = [
+            cooldown for cooldown in cooldowns.active(site.slurm) if cooldown.nodeset in names
+        ]
         for cooldown in result.cooldowns if not site.dry_run else ():
             site.slurm.unreserve(cooldown.name)
     with site.best_effort("put the nodes back into scheduling"):
@@ -56,7 +58,7 @@ def reopen(site: Site, nodesets: Collection[str], *, after_trial: bool = False) 
             if node.drained and site.nodeset_name(node.name) in names
             if result.stops and slurm_texts.read_stop(node.reason)
         ]
-        result.nodes = [each.name for each in nodes]
+        result.nodes = [node.name for node in nodes]
         if not site.dry_run:
             service.restore(site, nodes, vms_are_gone=False)
             site.record("reopened", result.nodes, "its nodeset was reopened")
@@ -67,15 +69,21 @@ def _forget(site: Site, names: set[str], every: set[str]) -> list[Stop]:
     state = site.state
     with state.database.transaction():
         stops = state.stops.all()
-        ended = [e for e in stops if e.nodeset in (*names, EVERYWHERE) or e.nodeset not in every]
-        state.stops.remove(each.nodeset for each in ended)
+        ended = [
+            stop
+            for stop in stops
+            if stop.nodeset in (*names, EVERYWHERE) or stop.nodeset not in every
+        ]
+        state.stops.remove(stop.nodeset for stop in ended)
         for stop in ended:
             # The nodesets that were not named stay paused.
             for name in every - names if stop.nodeset == EVERYWHERE else ():
                 state.stops.add(stop._replace(nodeset=name))
         regions = {site.config.nodeset[name].region for name in names}
         current = state.shortages.current(clock.now())
-        state.shortages.forget(e for e in current if region_of(e.stock.zone) in regions)
+        state.shortages.forget(
+            shortage for shortage in current if region_of(shortage.stock.zone) in regions
+        )
     return ended
 
 
@@ -88,12 +96,23 @@ def _start_afresh(site: Site, nodeset: str, *, after_trial: bool) -> None:
 
 
 def _wake(site: Site, names: set[str]) -> list[Job]:
-    ours = [e for e in site.state.deferrals.all() if e.nodeset in names and not e.need]
-    pending = {job.id: job for job in site.slurm.jobs(states="PENDING", ids=[e.job for e in ours])}
-    jobs = [pending[e.job] for e in ours if e.job in pending and e.holds_back(pending[e.job])]
+    ours = [
+        deferral
+        for deferral in site.state.deferrals.all()
+        if deferral.nodeset in names and not deferral.need
+    ]
+    pending = {
+        job.id: job
+        for job in site.slurm.jobs(states="PENDING", ids=[deferral.job for deferral in ours])
+    }
+    jobs = [
+        pending[deferral.job]
+        for deferral in ours
+        if deferral.job in pending and deferral.holds_back(pending[deferral.job])
+    ]
     if not site.dry_run:
         site.slurm.set_start(jobs, None)
-    site.state.deferrals.remove(each.job for each in ours)
+    site.state.deferrals.remove(deferral.job for deferral in ours)
     still_closed = pauses.by_stops(site.config, site.state.stops.all())
     pauses.tell_waiting_jobs(site, still_closed, site.slurm.jobs(states="PENDING"))
     return jobs

@@ -25,7 +25,7 @@ def pool_of(reservation: str, zone: str) -> str:
 
 
 def maxima(config: Config) -> dict[LimitScope, dict[str, int]]:
-    levels = {_queue(part, account): each for part, account, each in config.limits.levels()}
+    levels = {_queue(part, account): maxima for part, account, maxima in config.limits.levels()}
     return {scope: amounts for scope, level in levels.items() if (amounts := _amounts(level))}
 
 
@@ -61,8 +61,8 @@ def has_account_limit(config: Config, partition: str, account: str) -> bool:
 
 def total(amounts: Iterable[Mapping[str, int]]) -> dict[str, int]:
     summed: Counter[str] = Counter()
-    for each in amounts:
-        summed.update(each)
+    for resources in amounts:
+        summed.update(resources)
     return dict(summed)
 
 

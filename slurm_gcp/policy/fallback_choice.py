@@ -48,7 +48,7 @@ def _names_families(data: object) -> bool:
     for key, value in data.items():
         options = value if isinstance(value, list) else [value]
         if key in ("node.family", "node.machine_type"):
-            families = [each.partition("-")[0] for each in options if isinstance(each, str)]
+            families = [option.partition("-")[0] for option in options if isinstance(option, str)]
             named = bool(families) and all(map(str.isalnum, families))
         elif key in ("or", "xor"):
             named = all(map(_names_families, options))
@@ -111,7 +111,7 @@ def matching_machines(
                 liking = preference(constraint, node, JobContext())
                 yield -liking, machine.vcpus, machine.memory_mb, machine.name, machine
 
-    order = [each[-1] for each in sorted(ranked(), key=lambda each: each[:-1])]
+    order = [ranking[-1] for ranking in sorted(ranked(), key=lambda ranking: ranking[:-1])]
     # Families run out as a whole, so the first one's giants must not crowd out the next.
     families = map_reduce(order, lambda machine: machine.family).values()
     kept = set(take(MAX_MATCHES, interleave_longest(*families)))
@@ -136,7 +136,7 @@ def _only_for(data: object, job: Job, where: str) -> Constraint:
 def _asked_by(data: object, job: Job, where: str) -> object:
     """Fill the job into the access lists, which the configuration cannot do."""
     if isinstance(data, list):
-        return [_asked_by(each, job, where) for each in data]
+        return [_asked_by(part, job, where) for part in data]
     if not isinstance(data, dict):
         return data
     filled: dict[object, object] = {}

@@ -166,9 +166,9 @@ def _calls(parts: Sequence[JobNodes]) -> Iterator[tuple[JobNodes, ...]]:
         return
     sets = linked(parts, lambda part: part.nodes)
     for batch in constrained_batches(
-        sets, MOST_VMS_A_CALL, get_len=lambda each: len(nodes_of(each)), strict=False
+        sets, MOST_VMS_A_CALL, get_len=lambda members: len(nodes_of(members)), strict=False
     ):
-        yield tuple(part for each in batch for part in each)
+        yield tuple(part for members in batch for part in members)
 
 
 def linked(parts: Sequence[Part], ties: Callable[[Part], Iterable[Hashable]]) -> list[list[Part]]:
@@ -211,7 +211,7 @@ def is_exclusive(config: Config, nodeset: Nodeset, job: Job | None) -> bool:
         return bool(partition and partition.enable_job_exclusive)
     # Before Slurm 23.02 the resume file names no partition, and squeue may not have answered.
     partitions = config.partitions_of(nodeset.nodeset_name)
-    return bool(partitions) and all(each.enable_job_exclusive for each in partitions)
+    return bool(partitions) and all(partition.enable_job_exclusive for partition in partitions)
 
 
 def jobs_nodes(
@@ -262,7 +262,10 @@ def _placements(
 def _by_policy(part: JobNodes, placements: Mapping[str, Placement]) -> list[JobNodes]:
     if part.job or part.all_or_nothing:
         return [part]
-    return [JobNodes(None, tuple(each)) for each in map_reduce(part.nodes, placements.get).values()]
+    return [
+        JobNodes(None, tuple(members))
+        for members in map_reduce(part.nodes, placements.get).values()
+    ]
 
 
 def _only(placements: Mapping[str, Placement], nodes: Iterable[str]) -> dict[str, Placement]:
@@ -270,7 +273,9 @@ def _only(placements: Mapping[str, Placement], nodes: Iterable[str]) -> dict[str
 
 
 def labels_for(config: Config, nodeset: Nodeset, job: Job | None) -> dict[str, str]:
-    partitions = [each.partition_name for each in config.partitions_of(nodeset.nodeset_name)]
+    partitions = [
+        partition.partition_name for partition in config.partitions_of(nodeset.nodeset_name)
+    ]
     found = {labels.PARTITION: partitions[0]} if len(partitions) == 1 else {}
     if job and is_exclusive(config, nodeset, job):
         number = job.array_id if job.array_id and len(job.nodes) == 1 else job.id
@@ -292,4 +297,4 @@ def _entries(nodeset: Nodeset, parts: Sequence[JobNodes]) -> tuple[int, ...]:
         return tuple(number for number, _ in numbered)
     from slurm_gcp.policy.fallback_choice import is_for  # Slow to import, and seldom needed.
 
-    return tuple(n for n, entry in numbered if all(is_for(entry, each.job) for each in parts))
+    return tuple(n for n, entry in numbered if all(is_for(entry, nodes.job) for nodes in parts))

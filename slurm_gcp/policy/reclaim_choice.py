@@ -34,7 +34,9 @@ class Work:
         self._one_scale = one_scale
         self._parts = map_reduce(placed, lambda job: job.whole_id)
         self._on = map_reduce(
-            ((node, job) for job in placed for node in job.nodes), lambda e: e[0], lambda e: e[1]
+            ((node, job) for job in placed for node in job.nodes),
+            lambda pair: pair[0],
+            lambda pair: pair[1],
         )
         self._protection = {
             job.whole_id: f"job {job.handle} {why}"
@@ -45,7 +47,7 @@ class Work:
     def jobs_on(self, nodes: Iterable[str]) -> list[Job]:
         """Return the jobs that the loss of these nodes would end, each once."""
         ids = {j.whole_id: None for n in nodes for j in self._on.get(n, ()) if j.holds_nodes}
-        return [part for each in ids for part in self._parts[each]]
+        return [part for number in ids for part in self._parts[number]]
 
     def protection(self, node: str) -> str | None:
         """Say why the node must not be taken, if one of its jobs is protected."""
@@ -106,7 +108,9 @@ def _cheapest_first(nodes: set[str], ended: set[int], work: Work, now: float) ->
     tasks = {node: work.tasks(node, ended) for node in nodes}
     while order := rank(tasks, flatten(tasks.values()), now).order:
         active = _active(tasks.values())
-        priorities = map_reduce(active, lambda e: e.group, lambda e: e.priority, Counter)
+        priorities = map_reduce(
+            active, lambda task: task.group, lambda task: task.priority, Counter
+        )
         highest = {group: max(counts) for group, counts in priorities.items()}
         by_loss = _loss_key(tasks, highest, now)
         while order and (len(highest) < 2 or all(priorities[g][p] for g, p in highest.items())):

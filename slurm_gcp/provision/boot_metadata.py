@@ -99,7 +99,9 @@ def _settings(site: Site, nodeset: Nodeset) -> dict[str, str]:
     key_mount = key_mount or Mount(remote_mount=_DEFAULT_KEY_FOLDERS[auth])
     secret = config.auth_key_secret
     return {
-        "slurm_gcp_controllers": _table((each.given, each.in_conf, port) for each in controllers),
+        "slurm_gcp_controllers": _table(
+            (address.given, address.in_conf, port) for address in controllers
+        ),
         "slurm_gcp_auth": auth,
         "slurm_gcp_key_url": _secret_url(config, secret) if secret else "",
         "slurm_gcp_key_mount": "" if secret else _table([_mount_fields(key_mount, primary)]),

@@ -56,7 +56,7 @@ def _in_compute_engine(
         return instances.at((zone, name) for zone in zones for name in names)
     wanted, label = set(names), cluster_label(site)
     listing = site.listings.get((*zones, fail_fast), lambda: instances.in_zones(zones, label))
-    return Listing([each for each in listing.instances if each.name in wanted], listing.unreachable)
+    return Listing([vm for vm in listing.instances if vm.name in wanted], listing.unreachable)
 
 
 def is_tpu_node(site: Site, node: str) -> bool:
@@ -87,7 +87,7 @@ def relabel(site: Site, vm: Instance, changes: Mapping[str, str | None]) -> None
 
 def by_region(site: Site, nodes: Iterable[str]) -> dict[str | None, list[str]]:
     """Group nodes by their nodeset's region, which is None if it has left the configuration."""
-    regions = {name: each.region for name, each in site.config.nodeset.items()}
+    regions = {name: nodeset.region for name, nodeset in site.config.nodeset.items()}
     return map_reduce(nodes, lambda node: regions.get(site.nodeset_name(node)))
 
 
@@ -105,7 +105,7 @@ def of_nodes(site: Site, nodes: Iterable[str]) -> tuple[list[Instance], dict[str
             unknown |= dict.fromkeys(names, str(error))
             continue
         found += listing.instances
-        seen = {each.name for each in listing.instances}
+        seen = {vm.name for vm in listing.instances}
         for zone, why in listing.unreachable.items():
             there = (name for name in names if ownership.may_be_in(site.config, name, zone))
             unknown |= {name: f"cannot look in {zone}: {why}" for name in there if name not in seen}
@@ -113,7 +113,7 @@ def of_nodes(site: Site, nodes: Iterable[str]) -> tuple[list[Instance], dict[str
 
 
 def _last_seen_in(site: Site, names: Collection[str]) -> list[str]:
-    return sorted({each.zone for each in site.state.usage.live().values() if each.node in names})
+    return sorted({life.zone for life in site.state.usage.live().values() if life.node in names})
 
 
 def still_there(site: Site, instances: Collection[Instance]) -> list[Instance]:

@@ -34,10 +34,12 @@ def _kept_up(site: Site, now: float) -> Mapping[str, str]:
     """Return the nodes that Slurm has been told to keep, with the setting that says so."""
     slurm = site.slurm
     kept: dict[str, str] = {}
-    ours = {each.name for each in cooldowns.active(site.slurm)}
-    for each in slurm.reservations():
-        if each.end > now and each.name not in ours:
-            kept |= dict.fromkeys(each.nodes, f"it is in Slurm reservation {each.name}")
+    ours = {cooldown.name for cooldown in cooldowns.active(site.slurm)}
+    for reservation in slurm.reservations():
+        if reservation.end > now and reservation.name not in ours:
+            kept |= dict.fromkeys(
+                reservation.nodes, f"it is in Slurm reservation {reservation.name}"
+            )
     settings = slurm.settings()
     excepted = settings.get("suspendexcparts", "").split(",")
     for name, partition in slurm.partitions().items():
@@ -45,7 +47,9 @@ def _kept_up(site: Site, now: float) -> Mapping[str, str]:
             nodes = hostlist.expand(partition.get("Nodes", ""))
             kept |= dict.fromkeys(nodes, f"its partition {name} is in SuspendExcParts")
     # In `nodes:4` Slurm chooses the four, so none of them is taken.
-    sets = {each.value: each.attributes.get("nodes", "") for each in slurm.conf.find("NodeSet")}
+    sets = {
+        setting.value: setting.attributes.get("nodes", "") for setting in slurm.conf.find("NodeSet")
+    }
     for name in hostlist.expand(re.sub(r":\d+", "", settings.get("suspendexcnodes", ""))):
         kept |= dict.fromkeys(hostlist.expand(sets.get(name, name)), "it is in SuspendExcNodes")
     return kept

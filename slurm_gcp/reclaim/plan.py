@@ -52,10 +52,12 @@ def plan(site: Site, request: ReclaimRequest) -> ReclaimPlan:
     entries = charging.entries(site, snapshot.all_instances(), snapshot.usage)
     _require_known_names(site, request, entries)
     work = Work(snapshot.jobs, site.config.reclaim, one_scale=request.one_scale)
-    allowed = {each.key for each in entries if _is_within(site, request, each)}
+    allowed = {entry.key for entry in entries if _is_within(site, request, entry)}
     hurried = still_draining(site, snapshot, work, allowed) if request.requeue else set()
-    leaving = {each.key for each in entries if is_leaving(snapshot.nodes.get(each.key))} - hurried
-    staying = [each for each in entries if each.key not in leaving]
+    leaving = {
+        entry.key for entry in entries if is_leaving(snapshot.nodes.get(entry.key))
+    } - hurried
+    staying = [entry for entry in entries if entry.key not in leaving]
     within, out_of_reach = allowed - leaving, []
     if request.nodes is None:
         goals = [*_shrunken_reservations(site, entries, leaving), *_exceeded_limits(site, staying)]
@@ -100,9 +102,9 @@ def still_draining(site: Site, snapshot: Snapshot, work: Work, names: Collection
 
 
 def _require_known_names(site: Site, request: ReclaimRequest, entries: list[Entry]) -> None:
-    scopes = [*charges.maxima(site.config), *(each.scope for each in entries)]
-    pools = [charges.pool_of(*each) for each in named_reservations(site)]
-    pools += [each.pool or "" for each in entries]
+    scopes = [*charges.maxima(site.config), *(entry.scope for entry in entries)]
+    pools = [charges.pool_of(*reservation) for reservation in named_reservations(site)]
+    pools += [entry.pool or "" for entry in entries]
     for kind, name, known in (
         (
             "account",
@@ -128,18 +130,20 @@ def _is_within(site: Site, request: ReclaimRequest, entry: Entry) -> bool:
 def _exceeded_limits(site: Site, staying: list[Entry]) -> Iterator[Goal]:
     """Yield the narrowest first, since what is given back for those helps the wider ones."""
     maxima = charges.maxima(site.config)
-    for level in sorted(maxima, key=lambda e: (-len(e), EVERY_PARTITION in e, e)):
-        inside = [each for each in staying if level in ancestors(each.scope)]
+    for level in sorted(maxima, key=lambda scope: (-len(scope), EVERY_PARTITION in scope, scope)):
+        inside = [entry for entry in staying if level in ancestors(entry.scope)]
         for resource, maximum in maxima[level].items():
-            amounts = {e.key: amount for e in inside if (amount := e.resources.get(resource))}
+            amounts = {
+                entry.key: amount for entry in inside if (amount := entry.resources.get(resource))
+            }
             if (excess := sum(amounts.values()) - maximum) > 0:
                 yield Goal(charges.limit_key(level, resource), resource, excess, amounts)
 
 
 def _shrunken_reservations(site: Site, entries: list[Entry], leaving: set[str]) -> Iterator[Goal]:
-    pools = {charges.pool_of(*each): each for each in named_reservations(site)}
+    pools = {charges.pool_of(*reservation): reservation for reservation in named_reservations(site)}
     for pool, (name, zone) in sorted(pools.items()):
-        ours = {each.key for each in entries if each.pool == pool}
+        ours = {entry.key for entry in entries if entry.pool == pool}
         reservation = site.cloud.catalog.reservation(name, zone) if ours else None
         if reservation and reservation.capacity is not None:
             excess = max(reservation.in_use, len(ours)) - len(ours & leaving) - reservation.capacity

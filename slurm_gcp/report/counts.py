@@ -57,7 +57,7 @@ def nodes_by_phase(config: Config, nodes: Mapping[str, Node]) -> dict[str, dict[
     phases: dict[tuple[frozenset[str], str], str] = {}
     found: dict[str, dict[str, list[str]]] = {}
     for nodeset in managed_nodesets(config):
-        sorted_out = found[nodeset.nodeset_name] = {each: [] for each in PHASES}
+        sorted_out = found[nodeset.nodeset_name] = {name: [] for name in PHASES}
         for node in filter(None, map(nodes.get, node_names(config, nodeset))):
             # Most of a large cluster is alike.
             kind = (node.state, node.reason)
@@ -93,7 +93,10 @@ def failure_behind(site: Site, cooldown: Cooldown) -> Event | None:
     since = cooldown.until - (nodeset.capacity_cooldown if nodeset else 0) - _COOLDOWN_LAG
     causes = ("conflict",) if cooldown.kind == "blocked" else _NODESET_WIDE
     events = site.state.events.of_nodeset(cooldown.nodeset, since)
-    return last((e for e in events if e.kind == "released" and e.detail["cause"] in causes), None)
+    return last(
+        (event for event in events if event.kind == "released" and event.detail["cause"] in causes),
+        None,
+    )
 
 
 def limit_use(site: Site, scopes: Iterable[LimitScope] | None = None) -> list[LimitUse]:
@@ -101,7 +104,11 @@ def limit_use(site: Site, scopes: Iterable[LimitScope] | None = None) -> list[Li
     maxima = charges.maxima(site.config)
     if not maxima:
         return []
-    binding = set(maxima) if scopes is None else {e for scope in scopes for e in ancestors(scope)}
+    binding = (
+        set(maxima)
+        if scopes is None
+        else {ancestor for scope in scopes for ancestor in ancestors(scope)}
+    )
     with suppress(StateError), site.state.ledger(maxima) as ledger:
         usage = ledger.usage()
         found = [
@@ -114,5 +121,5 @@ def limit_use(site: Site, scopes: Iterable[LimitScope] | None = None) -> list[Li
             if level in binding
             for resource, maximum in amounts.items()
         ]
-        return sorted(found, key=lambda each: -each.used / each.maximum if each.maximum else -1)
+        return sorted(found, key=lambda use: -use.used / use.maximum if use.maximum else -1)
     return []

@@ -36,7 +36,9 @@ def on_zone(site: Site, constraint: Constraint, zone: str) -> Json:
     except Invalid as error:
         raise UsageError(f"--zone {zone}: {error}") from None
     nodes = []
-    for machine in sorted(machines, key=lambda each: (each.vcpus, each.memory_mb, each.name)):
+    for machine in sorted(
+        machines, key=lambda machine: (machine.vcpus, machine.memory_mb, machine.name)
+    ):
         size = sizing.node_size(machine, Template("", {}))
         nodes.append(machine_node(machine, size, nodeset=None, region=region_of(zone), spot=False))
         nodes[-1].zone = zone
@@ -61,7 +63,9 @@ def _empty_node(site: Site, nodeset: Nodeset) -> NodeProfile:
     node.reservation = last_segment(first.reservation.name) if first.reservation else None
     node.placement_group = name if first.compact else None
     now, stocks = clock.now(), set(map(first.stock, first.zones))
-    ends = [each.until for each in site.state.shortages.current(now) if each.stock in stocks]
+    ends = [
+        shortage.until for shortage in site.state.shortages.current(now) if shortage.stock in stocks
+    ]
     if ends:
         node.last_capacity_failure = max(0, round(now - max(ends)) + nodeset.capacity_cooldown)
     return node.blank()
@@ -80,7 +84,7 @@ def _tried(constraint: Constraint, nodes: Sequence[NodeProfile]) -> Json:
             reasons = tree.objections(constraint, node)
             misfits.append(about | {"status": verdict.status, "reasons": reasons})
     return {
-        "fits": sorted(fits, key=lambda each: -each["preference"]),
+        "fits": sorted(fits, key=lambda fit: -fit["preference"]),
         "misfits": misfits,
         "hints": hints(constraint, nodes),
     }

@@ -115,7 +115,9 @@ def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
         ],
     )
     cooling = {
-        each.nodeset: len(each.nodes) for each in snapshot.cooldowns if each.kind == "cooldown"
+        cooldown.nodeset: len(cooldown.nodes)
+        for cooldown in snapshot.cooldowns
+        if cooldown.kind == "cooldown"
     }
     yield Family("cooldown_nodes", "Nodes in a cooldown.", _by_nodeset(site, cooling))
     waiting = counts.waiting_jobs(site, snapshot.jobs)
@@ -124,14 +126,18 @@ def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
         "Jobs that wait for their VMs, or that a refusal or a failure keeps pending.",
         [Sample({"cause": cause}, count) for cause, count in sorted(waiting.items())],
     )
-    actions = Counter(each.rule.action for each in result.decisions)
+    actions = Counter(decision.rule.action for decision in result.decisions)
     yield Family(
         "mismatches",
         "Nodes about which Slurm and the cloud disagreed, by what the pass did.",
-        [Sample({"action": e.value}, actions[e]) for e in Action if not e.routine],
+        [
+            Sample({"action": action.value}, actions[action])
+            for action in Action
+            if not action.routine
+        ],
     )
     if not snapshot.unreachable:
-        cases = (each.facts for each in result.decisions)
+        cases = (decision.facts for decision in result.decisions)
         orphans = sum(
             (case.unwanted or not case.configured) and not (case.young or case.held or case.has_job)
             for case in cases
@@ -172,7 +178,7 @@ def _of_memory(site: Site, now: float) -> Iterator[Family]:
         "When the last pass with no problem ended; 0 if none has.",
         _one(state.notes.get(LAST_GOOD_PASS) or 0),
     )
-    stops = {(each.nodeset, each.kind) for each in state.stops.all()}
+    stops = {(stop.nodeset, stop.kind) for stop in state.stops.all()}
     yield Family(
         "stopped",
         "Whether launches in the nodeset wait for slurm-gcp reopen.",
@@ -184,19 +190,19 @@ def _of_memory(site: Site, now: float) -> Iterator[Family]:
             for kind in ("pause", "boot_failures")
         ],
     )
-    shortages = {(*each.stock[:3], each.kind) for each in state.shortages.current(now)}
+    shortages = {(*shortage.stock[:3], shortage.kind) for shortage in state.shortages.current(now)}
     keys = ("machine_type", "zone", "provisioning_model", "cause")
     yield Family(
         "shortage",
         "1 for each kind of VM that has lately run out.",
-        [Sample(dict(zip(keys, each, strict=True)), 1) for each in sorted(shortages)],
+        [Sample(dict(zip(keys, shortage, strict=True)), 1) for shortage in sorted(shortages)],
     )
     limits = counts.limit_use(site)
     yield Family(
-        "limit_used", "Use of a limit.", [Sample({"limit": e.limit}, e.used) for e in limits]
+        "limit_used", "Use of a limit.", [Sample({"limit": use.limit}, use.used) for use in limits]
     )
     yield Family(
-        "limit_maximum", "A limit.", [Sample({"limit": e.limit}, e.maximum) for e in limits]
+        "limit_maximum", "A limit.", [Sample({"limit": use.limit}, use.maximum) for use in limits]
     )
 
 
@@ -215,7 +221,7 @@ def _totals(site: Site, instances: list[Instance]) -> Iterator[Family]:
     yield Family(
         "launches_total",
         "VMs asked for, by what came of each attempt.",
-        [Sample(dict(zip(keys, each, strict=True)), n) for each, n in sorted(launches.items())],
+        [Sample(dict(zip(keys, launch, strict=True)), n) for launch, n in sorted(launches.items())],
         "counter",
     )
     failures = {name: n for (name,), n in stored("boot_failures", "nodeset").items()}
@@ -261,4 +267,4 @@ def _totals(site: Site, instances: list[Instance]) -> Iterator[Family]:
 
 
 def _names(site: Site) -> list[str]:
-    return [each.nodeset_name for each in managed_nodesets(site.config)]
+    return [nodeset.nodeset_name for nodeset in managed_nodesets(site.config)]

@@ -46,14 +46,14 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
         "mismatches": _mismatches(decisions),
         "out_of_service": _out_of_service(snapshot, phases),
         "stops": [
-            each._asdict() | {"nodeset": None if each.nodeset == EVERYWHERE else each.nodeset}
-            for each in state.stops.all()
+            stop._asdict() | {"nodeset": None if stop.nodeset == EVERYWHERE else stop.nodeset}
+            for stop in state.stops.all()
         ],
         "closed_windows": [
             {"nodeset": name, "reason": snapshot.closed_reasons[name]}
             for name in sorted(snapshot.closed_windows)
         ],
-        "cooldowns": [_cooldown(site, each) for each in snapshot.cooldowns],
+        "cooldowns": [_cooldown(site, cooldown) for cooldown in snapshot.cooldowns],
         "shortages": _shortages(site, snapshot.now),
         "holds": _holds(snapshot),
         "flex_requests": [
@@ -69,7 +69,7 @@ def status(site: Site, warnings: Sequence[str] = (), *, with_nodes: bool = False
         "waiting": waiting_jobs(site, snapshot),
         "warm": warm.nodesets(site, snapshot),
         **replacement.describe(site, snapshot),
-        "limits": [each._asdict() for each in counts.limit_use(site)],
+        "limits": [use._asdict() for use in counts.limit_use(site)],
         "budgets": [budget.describe(standing, snapshot.now) for standing in standings],
     }
     if with_nodes:
@@ -103,15 +103,15 @@ def _nodesets(
     totals = Counter(kind.nodeset for kind in vms.elements())
     return [
         {
-            "name": each.nodeset_name,
-            "size": each.size,
+            "name": nodeset.nodeset_name,
+            "size": nodeset.size,
             **{
                 phase: None if snapshot.slurm_error else len(names)
-                for phase, names in phases[each.nodeset_name].items()
+                for phase, names in phases[nodeset.nodeset_name].items()
             },
-            "vms": None if each.region in snapshot.unreachable else totals[each.nodeset_name],
+            "vms": None if nodeset.region in snapshot.unreachable else totals[nodeset.nodeset_name],
         }
-        for each in managed_nodesets(site.config)
+        for nodeset in managed_nodesets(site.config)
     ]
 
 
@@ -122,15 +122,15 @@ def _mismatches(decisions: Sequence[Decision]) -> list[Json]:
         return action.destructive or action is Action.RETIRE or decision.facts.node is UNKNOWN
 
     groups = map_reduce(
-        (each for each in decisions if not each.rule.action.routine),
-        lambda each: (each.rule, is_fault(each)),
-        lambda each: each.facts.name,
+        (decision for decision in decisions if not decision.rule.action.routine),
+        lambda decision: (decision.rule, is_fault(decision)),
+        lambda decision: decision.facts.name,
     )
     found = [
         {**_some(names), "action": rule.action.value, "reason": rule.reason, "fault": fault}
         for (rule, fault), names in groups.items()
     ]
-    return sorted(found, key=lambda each: not each["fault"])
+    return sorted(found, key=lambda entry: not entry["fault"])
 
 
 def _out_of_service(snapshot: Snapshot, phases: dict[str, dict[str, list[str]]]) -> list[Json]:
@@ -142,8 +142,8 @@ def _out_of_service(snapshot: Snapshot, phases: dict[str, dict[str, list[str]]])
             for by_phase in phases.values()
             for name in by_phase[phase]
         ),
-        lambda each: (each[0], each[1].reason),
-        lambda each: each[1].name,
+        lambda pair: (pair[0], pair[1].reason),
+        lambda pair: pair[1].name,
     )
     return [
         {**_some(names), "state": phase, "reason": reason}
@@ -168,16 +168,16 @@ def _cooldown(site: Site, cooldown: Cooldown) -> Json:
 def _shortages(site: Site, now: float) -> list[Json]:
     return [
         {
-            "cause": each.kind,
-            "zone": each.stock.zone,
-            "machine_type": each.stock.machine_type,
-            "provisioning_model": each.stock.model,
-            "reservation": each.stock.reservation or None,
-            "size": each.size,
-            "until": each.until,
-            "reason": each.message,
+            "cause": shortage.kind,
+            "zone": shortage.stock.zone,
+            "machine_type": shortage.stock.machine_type,
+            "provisioning_model": shortage.stock.model,
+            "reservation": shortage.stock.reservation or None,
+            "size": shortage.size,
+            "until": shortage.until,
+            "reason": shortage.message,
         }
-        for each in site.state.shortages.current(now)
+        for shortage in site.state.shortages.current(now)
     ]
 
 
@@ -185,7 +185,7 @@ def _holds(snapshot: Snapshot) -> list[Json]:
     by_end = map_reduce(
         snapshot.all_instances(),
         lambda vm: ownership.held_until(vm, snapshot.now),
-        lambda e: e.name,
+        lambda vm: vm.name,
     )
     return [{**_some(by_end[end]), "until": end} for end in sorted(filter(None, by_end))]
 
@@ -223,21 +223,23 @@ def _sync_trouble(site: Site, now: float) -> Iterator[Json]:
 
 
 def _faults(report: Json) -> Iterator[Json]:
-    for each in report["stops"]:
-        if each["kind"] == "boot_failures":
-            yield _problem("stop", f"Nodeset {each['nodeset']} is stopped: {each['reason']}")
+    for stop in report["stops"]:
+        if stop["kind"] == "boot_failures":
+            yield _problem("stop", f"Nodeset {stop['nodeset']} is stopped: {stop['reason']}")
     for entry in report["replacing"]:
         if entry["failing"]:
             words = f"Replacing the VMs of nodeset {entry['nodeset']} has stopped"
             advice = "`slurm-gcp why NODE` shows its console."
             yield _problem("replace", f"{words}: {entry['halted']}. {advice}")
-    refused = (e for e in report["cooldowns"] if e["cause"] in ("invalid", "conflict"))
-    for name, reason in {each["nodeset"]: each["reason"] for each in refused}.items():
+    refused = (
+        cooldown for cooldown in report["cooldowns"] if cooldown["cause"] in ("invalid", "conflict")
+    )
+    for name, reason in {cooldown["nodeset"]: cooldown["reason"] for cooldown in refused}.items():
         yield _problem("launch", f"Nodeset {name} cannot launch: {reason}")
-    if count := sum(each["count"] for each in report["mismatches"] if each["fault"]):
+    if count := sum(mismatch["count"] for mismatch in report["mismatches"] if mismatch["fault"]):
         yield _problem("mismatch", f"Slurm and the cloud disagree about {counted(count, 'node')}.")
     for marked in report["out_of_service"]:
         if slurm_texts.NOT_REPORTED in marked["reason"]:
             yield _problem("host_report", f"{marked['nodes']}: {marked['reason']}")
-    if count := sum(each["failed"] or 0 for each in report["nodesets"]):
+    if count := sum(nodeset["failed"] or 0 for nodeset in report["nodesets"]):
         yield _problem("failed", f"{counted(count, 'node')} failed.")

@@ -21,7 +21,7 @@ class SyncHealth(NamedTuple):
     @classmethod
     def of(cls, state: State, now: float) -> "SyncHealth":
         moments = map(state.notes.get, (LAST_PASS, LAST_GOOD_PASS))
-        return cls(*(None if each is None else now - each for each in moments))
+        return cls(*(None if moment is None else now - moment for moment in moments))
 
     @property
     def stopped(self) -> bool:

@@ -92,9 +92,14 @@ class Demo:
         zone, model, *policies = places.pop()
         _expect(bool(policies) and not places, "the VMs did not share a zone and a policy")
         events = watcher.events[heard_before:]
-        _expect(any(e.kind == "created" for e in events), "resume did not record the VMs it made")
-        failures = (e for e in events if e.detail.get("cause") == "stockout")
-        return Run(last_segment(zone), model, {z for e in failures for z in e.detail["zones"]})
+        _expect(
+            any(event.kind == "created" for event in events),
+            "resume did not record the VMs it made",
+        )
+        failures = (event for event in events if event.detail.get("cause") == "stockout")
+        return Run(
+            last_segment(zone), model, {z for event in failures for z in event.detail["zones"]}
+        )
 
     def _through_slurm(self, cluster: PrivateCluster) -> None:
         watcher, options = self._watcher, ("-p", PARTITION, f"-N{NODES}")

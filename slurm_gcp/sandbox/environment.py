@@ -43,8 +43,8 @@ class Environment:
         self.timers = timers
         self.shapes = shapes = fixtures.choose_shapes(config, choices)
         self.sizes = {
-            name: fixtures.size_of(each, shapes[each.instance_template].machine_type)
-            for name, each in config.nodeset.items()
+            name: fixtures.size_of(nodeset, shapes[nodeset.instance_template].machine_type)
+            for name, nodeset in config.nodeset.items()
         }
         with ExitStack() as cleanup:
             # Not $TMPDIR: a socket's path must be short, and slurm.conf cannot quote every name.

@@ -86,7 +86,9 @@ def inflict(fault: SandboxFault, environment: Environment, cluster: PrivateClust
 
 
 def _exhaust(order: Exhaust, environment: Environment) -> str:
-    zones = [zone for each in fixtures.zones_of(environment.config).values() for zone in each]
+    zones = [
+        zone for in_region in fixtures.zones_of(environment.config).values() for zone in in_region
+    ]
     if order.zone not in (None, *zones):
         raise UsageError(f"There is no zone {order.zone!r}. Choose from: {', '.join(zones)}.")
     if order.machine_type:
@@ -159,8 +161,8 @@ def _preempt(nodes: list[str], environment: Environment) -> str:
 def _nodes(named: str | None, environment: Environment) -> list[str]:
     config = environment.config
     if named is None or named in config.nodeset:
-        chosen = (each for name, each in config.nodeset.items() if named in (None, name))
-        return [node for each in chosen for node in node_names(config, each)]
+        chosen = (nodeset for name, nodeset in config.nodeset.items() if named in (None, name))
+        return [node for nodeset in chosen for node in node_names(config, nodeset)]
     nodes = hostlist.expand(named)
     if not nodes or not all(nodeset_of(config, node) for node in nodes):
         raise UsageError(

@@ -49,7 +49,9 @@ def choose_shapes(config: Config, choices: Choices) -> dict[str, MachineShape]:
     for name in choices.machine_types.values():
         require_machine_type(name)
     shapes = {}
-    for link, users in map_reduce(config.nodeset.values(), lambda e: e.instance_template).items():
+    for link, users in map_reduce(
+        config.nodeset.values(), lambda nodeset: nodeset.instance_template
+    ).items():
         if users[0].is_tpu:
             spot = config.nodeset_tpu[users[0].nodeset_name].preemptible
             shapes[link] = MachineShape(last_segment(link), spot)
@@ -91,7 +93,7 @@ def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, MachineShape])
     for region, zones in zones_of(config).items():
         cloud.set_zones(region, zones)
         yield f"zones {', '.join(zones)}"
-    for link in dict.fromkeys(each.subnetwork for each in config.nodeset.values()):
+    for link in dict.fromkeys(nodeset.subnetwork for nodeset in config.nodeset.values()):
         _, project, _, region, _, name = link.split("/")
         cloud.add_subnetwork(region, name, project)
         yield f"subnetwork {name} in {region}"
@@ -99,7 +101,9 @@ def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, MachineShape])
         if tpu.is_type_link(link):
             continue
         add_template(cloud, config, link, shape)
-        users = [name for name, each in config.nodeset.items() if each.instance_template == link]
+        users = [
+            name for name, nodeset in config.nodeset.items() if nodeset.instance_template == link
+        ]
         owner = f"of nodeset {', '.join(users)}" if users else last_segment(link)
         yield f"template {owner}: {shape}"
     for nodeset in (nodeset for nodeset in config.nodeset.values() if nodeset.has_static_groups):
@@ -112,7 +116,7 @@ def furnish(cloud: Emulator, config: Config, shapes: Mapping[str, MachineShape])
             )
             yield f"instance group {name}"
     for booking, nodesets in map_reduce(
-        _bookings(config, shapes), lambda each: each[0], lambda each: each[1]
+        _bookings(config, shapes), lambda pair: pair[0], lambda pair: pair[1]
     ).items():
         yield _reserve(cloud, booking, dict(nodesets))
 
@@ -131,7 +135,9 @@ def add_template(cloud: Emulator, config: Config, link: str, shape: MachineShape
 
 def unsold_types(config: Config) -> list[str]:
     """Return the fallback machine types that the emulator does not know."""
-    named = {entry.machine_type for each in config.nodeset.values() for entry in each.fallback}
+    named = {
+        entry.machine_type for nodeset in config.nodeset.values() for entry in nodeset.fallback
+    }
     return sorted(name for name in named if name and not catalogue.find_machine_type(name))
 
 
@@ -152,11 +158,18 @@ def _bookings(
     config: Config, shapes: Mapping[str, MachineShape]
 ) -> Iterator[tuple[_Booking, tuple[str, _Use]]]:
     for name, nodeset in config.nodeset.items():
-        allowed = [e for e in nodeset.zone_policy_allow if e not in nodeset.zone_policy_deny]
+        allowed = [
+            zone for zone in nodeset.zone_policy_allow if zone not in nodeset.zone_policy_deny
+        ]
         own = (nodeset.reservation_name or nodeset.future_reservation, allowed, None, None)
         entries = [
-            (e.reservation_name, e.zones or allowed, e.machine_type, e.instance_template)
-            for e in nodeset.fallback
+            (
+                fallback.reservation_name,
+                fallback.zones or allowed,
+                fallback.machine_type,
+                fallback.instance_template,
+            )
+            for fallback in nodeset.fallback
         ]
         for link, zones, machine_type, template in (own, *entries):
             if not link:
@@ -188,7 +201,7 @@ def _reserve(cloud: Emulator, booking: _Booking, uses: Mapping[str, _Use]) -> st
 
 
 def _said(chosen: Mapping[str, str], users: list[Nodeset]) -> str | None:
-    names = [each.nodeset_name for each in users]
+    names = [nodeset.nodeset_name for nodeset in users]
     values = {chosen[name] for name in names if name in chosen}
     if len(values) > 1:
         raise UsageError(
@@ -202,15 +215,23 @@ def _likely_type(config: Config, users: list[Nodeset]) -> str:
     """Guess a type for which every fallback can stand in, so that each is seen at work."""
     if topology := next((nodeset.tpu_topology for nodeset in users), None):
         return "tpu7x-standard-4t" if topology.count("x") == 2 else "ct6e-standard-4t"
-    if any(each.accelerator_topology for each in users):
+    if any(nodeset.accelerator_topology for nodeset in users):
         return "a4x-highgpu-4g"
-    named = {entry.machine_type for each in users for entry in each.fallback}
-    spares = [_natural_size(users[0], e) for e in named if e and catalogue.find_machine_type(e)]
+    named = {entry.machine_type for nodeset in users for entry in nodeset.fallback}
+    spares = [
+        _natural_size(users[0], name)
+        for name in named
+        if name and catalogue.find_machine_type(name)
+    ]
     largest_first = sorted(
         (sold for sold in catalogue.PREDEFINED.values() if not sold.tpu_chips),
-        key=lambda each: -each.cpus,
+        key=lambda machine: -machine.cpus,
     )
-    for name in (*config.prices, DEFAULT_MACHINE_TYPE, *(each.name for each in largest_first)):
+    for name in (
+        *config.prices,
+        DEFAULT_MACHINE_TYPE,
+        *(machine.name for machine in largest_first),
+    ):
         if name not in named and catalogue.find_machine_type(name):
             size = _natural_size(users[0], name)
             if not any(shortfall(spare, size) for spare in spares):
@@ -219,12 +240,15 @@ def _likely_type(config: Config, users: list[Nodeset]) -> str:
 
 
 def _likely_spot(users: list[Nodeset]) -> bool:
-    if any(e.reservation_name or e.future_reservation or e.dws_flex.enabled for e in users):
+    if any(
+        nodeset.reservation_name or nodeset.future_reservation or nodeset.dws_flex.enabled
+        for nodeset in users
+    ):
         return False
     return any(
-        "spot" in each.nodeset_name
-        or any(entry.provisioning_model == "STANDARD" for entry in each.fallback)
-        for each in users
+        "spot" in nodeset.nodeset_name
+        or any(entry.provisioning_model == "STANDARD" for entry in nodeset.fallback)
+        for nodeset in users
     )
 
 

@@ -98,8 +98,8 @@ class Lab:
 
     def _halt(self, cluster: PrivateCluster, name: str) -> None:
         # A namesake in another zone may be the one that runs slurmd.
-        running = (each for each in self.cloud.instances() if each["status"] == "RUNNING")
-        if not any(each["name"] == name for each in running):
+        running = (vm for vm in self.cloud.instances() if vm["status"] == "RUNNING")
+        if not any(vm["name"] == name for vm in running):
             cluster.halt(name)
 
 

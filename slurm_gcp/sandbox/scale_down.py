@@ -50,7 +50,11 @@ def scale_down(
     left_out = [
         *(f"nodeset {name}: its nodes join by themselves" for name in site.nodeset_dyn),
         *(f"nodeset {tpus.nodeset_name}: it makes no TPUs" for tpus in unusable_tpus(site)),
-        *(f"nodeset {n}: GKE makes its nodes" for n, e in site.nodeset.items() if e.gke_nodepool),
+        *(
+            f"nodeset {n}: GKE makes its nodes"
+            for n, nodeset in site.nodeset.items()
+            if nodeset.gke_nodepool
+        ),
     ]
     nodesets = {}
     for nodeset in managed_nodesets(site):
@@ -67,7 +71,7 @@ def scale_down(
                 nodesets[name] = _with_short_timers(nodesets[name], left_out)
     partitions = {}
     for name, partition in site.partitions.items():
-        if members := tuple(each for each in partition.partition_nodeset if each in nodesets):
+        if members := tuple(member for member in partition.partition_nodeset if member in nodesets):
             conf = _kept(partition.partition_conf, _PARTITION_KEYS, f"partition {name}", left_out)
             partitions[name] = Partition(
                 partition_name=name,
@@ -79,7 +83,9 @@ def scale_down(
         else:
             left_out.append(f"partition {name}: none of its nodesets is here")
     if not nodesets:
-        raise UsageError(" ".join(["No nodeset can be rehearsed.", *(f"{e}." for e in left_out)]))
+        raise UsageError(
+            " ".join(["No nodeset can be rehearsed.", *(f"{line}." for line in left_out)])
+        )
     if not partitions:
         tpus = tuple(name for name, nodeset in nodesets.items() if nodeset.is_tpu)
         partitions["all"] = Partition(
@@ -87,7 +93,9 @@ def scale_down(
         )
         scaled.append("no partition holds these nodesets, so they are in one named all")
 
-    limited = {name: each for name, each in site.limits.partitions.items() if name in partitions}
+    limited = {
+        name: limits for name, limits in site.limits.partitions.items() if name in partitions
+    }
     copy = Config(
         **{key: getattr(site, key) for key in _COPIED},
         nodeset=nodesets,
@@ -95,7 +103,10 @@ def scale_down(
         partitions=partitions,
         limits=replace(site.limits, partitions=limited),
         reclaim=replace(
-            site.reclaim, partitions=tuple(e for e in site.reclaim.partitions if e in partitions)
+            site.reclaim,
+            partitions=tuple(
+                partition for partition in site.reclaim.partitions if partition in partitions
+            ),
         ),
         orphan_grace=min(site.orphan_grace, LONGEST_ORPHAN_GRACE),
     )
@@ -127,10 +138,12 @@ def as_written(value: Any) -> Any:
     if isinstance(value, Config):
         value = without_tpu_workers(value)
     if isinstance(value, Struct):
-        return {key: as_written(each) for key, each in asdict(value).items() if each is not None}
+        return {
+            key: as_written(member) for key, member in asdict(value).items() if member is not None
+        }
     if isinstance(value, dict):
-        return {key: as_written(each) for key, each in value.items()}
-    return [as_written(each) for each in value] if isinstance(value, tuple) else value
+        return {key: as_written(member) for key, member in value.items()}
+    return [as_written(element) for element in value] if isinstance(value, tuple) else value
 
 
 def _nodeset(nodeset: Nodeset, most: int, scaled: list[str], left_out: list[str]) -> Nodeset:

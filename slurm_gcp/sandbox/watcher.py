@@ -39,7 +39,7 @@ class Watcher:
         jobs, nodes = self._job_states(), self._node_states()
         vms = {vm["name"]: _vm_state(vm) for vm in self._environment.cloud.instances()}
         policies = {
-            each["name"]: _policy_state(each) for each in self._environment.cloud.policies()
+            policy["name"]: _policy_state(policy) for policy in self._environment.cloud.policies()
         }
         events = self._environment.history.of_nodeset(self._nodeset)
         for state, names in _changes(self.jobs, jobs):

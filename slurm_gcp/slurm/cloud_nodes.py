@@ -141,11 +141,13 @@ def nodeset_lines(config: Config, nodes: Mapping[str, Line]) -> list[list[Line]]
     """Return the lines of each nodeset. `nodes` has the node line of each one that has nodes."""
     fixed = [[line, {"NodeSet": name, "Nodes": line["NodeName"]}] for name, line in nodes.items()]
     dynamic = config.nodeset_dyn.items()
-    return fixed + [[{"NodeSet": name, "Feature": each.nodeset_feature}] for name, each in dynamic]
+    return fixed + [
+        [{"NodeSet": name, "Feature": nodeset.nodeset_feature}] for name, nodeset in dynamic
+    ]
 
 
 def gres_names(node: Line) -> list[str]:
-    return [each.partition(":")[0] for each in lowered(node).get("gres", "").split(",") if each]
+    return [gres.partition(":")[0] for gres in lowered(node).get("gres", "").split(",") if gres]
 
 
 def gres_lines(node: Line, *, site_detects: bool) -> Iterator[Line]:
@@ -189,7 +191,7 @@ def partition_line(
     members = [*partition.partition_nodeset, *partition.partition_nodeset_tpu]
     members = [member for member in dict.fromkeys(members) if member in nodes]
     parameters = config.cloud_parameters
-    queues = any(config.nodeset[each].dws_flex.enabled for each in partition.partition_nodeset)
+    queues = any(config.nodeset[member].dws_flex.enabled for member in partition.partition_nodeset)
     hosts = {config.nodeset[member].hosts_per_slice for member in partition.partition_nodeset}
     has_tpus = partition.partition_nodeset_tpu or max(hosts, default=1) > 1
     usual_timeout = _TPU_RESUME_TIMEOUT if has_tpus else RESUME_TIMEOUT
@@ -204,7 +206,7 @@ def partition_line(
         ),
     }
     if members:
-        lines = [*site_nodes, *(nodes[each] for each in members)]
+        lines = [*site_nodes, *(nodes[member] for member in members)]
         line |= job_defaults(list(map(_canonical, lines)), site_defaults, own)
     if min(hosts, default=1) > 1 and not (partition.site_nodes or partition.partition_nodeset_dyn):
         line["MinNodes"] = str(min(hosts))

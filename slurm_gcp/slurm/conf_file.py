@@ -126,8 +126,8 @@ class SlurmConf:
     @cached_property
     def controller_hosts(self) -> list[ControllerHost]:
         entries = [
-            (each, each.value.partition("(")[2].rstrip(")"), each)
-            for each in self.find("SlurmctldHost")
+            (setting, setting.value.partition("(")[2].rstrip(")"), setting)
+            for setting in self.find("SlurmctldHost")
         ]
         if not entries:
             for host_key, address_key in _OLD_CONTROLLER_KEYS:

@@ -241,7 +241,9 @@ class Slurm:
         """Put our text in each job's AdminComment, or with no text take it out."""
         changes = ((slurm_texts.with_our_text(job.admin_comment, text), job) for job in jobs)
         wanted = [(comment, job) for comment, job in changes if comment != job.admin_comment]
-        for comment, group in map_reduce(wanted, lambda e: e[0], lambda e: e[1]).items():
+        for comment, group in map_reduce(
+            wanted, lambda pair: pair[0], lambda pair: pair[1]
+        ).items():
             self.update_jobs(group, AdminComment=comment)
 
     def set_instances(self, vms: Collection[Instance]) -> None:
@@ -369,7 +371,7 @@ def slurm_time(moment: float | None) -> str:
 
 def _job_lists(handles: Iterable[str]) -> Iterator[str]:
     batches = constrained_batches(
-        map(_for_scontrol, handles), _LONGEST_ARGUMENT, get_len=lambda each: len(each) + 1
+        map(_for_scontrol, handles), _LONGEST_ARGUMENT, get_len=lambda hosts: len(hosts) + 1
     )
     return map(",".join, batches)
 

@@ -40,7 +40,7 @@ class _Pattern(NamedTuple):
 
     @property
     def size(self) -> int:
-        return math.prod(sum(len(each.numbers) for each in ranges) for ranges in self.brackets)
+        return math.prod(sum(len(span.numbers) for span in ranges) for ranges in self.brackets)
 
     @property
     def longest_name(self) -> int:
@@ -104,7 +104,7 @@ def _parse(token: str) -> _Pattern:
     pieces = _BRACKETS.split(token)
     return _Pattern(
         texts=pieces[::2],
-        brackets=[[_range(text, token) for text in each.split(",")] for each in pieces[1::2]],
+        brackets=[[_range(text, token) for text in piece.split(",")] for piece in pieces[1::2]],
     )
 
 
@@ -140,7 +140,7 @@ def _split(names: Iterable[str]) -> list[tuple[str, str]]:
     """Separate each name from the number that ends it, if any."""
     names = list(names)
     if not all(names) or _NOT_IN_A_NAME.search("".join(names)):
-        name = next(each for each in names if not each or _NOT_IN_A_NAME.search(each))
+        name = next(host for host in names if not host or _NOT_IN_A_NAME.search(host))
         raise UsageError(f'"{one_line(name, 80)}" is not one host name.')
     return [
         (prefix, digits) if len(digits := name[len(prefix) :]) <= _MAX_DIGITS else (name, "")

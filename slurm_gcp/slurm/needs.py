@@ -61,7 +61,7 @@ def pending(slurm: Slurm, job: int | None = None) -> list[tuple[Job, Needs]]:
     if not rows:
         return []
     text = slurm.show("job", *([str(job)] if job else []), harmless="Invalid job id")
-    records = map_reduce(_JOB_RECORD.split(text), lambda each: each.partition(" ")[0])
+    records = map_reduce(_JOB_RECORD.split(text), lambda record: record.partition(" ")[0])
     known: dict[str, Needs] = {}
     found = []
     for row in rows:
@@ -73,7 +73,7 @@ def pending(slurm: Slurm, job: int | None = None) -> list[tuple[Job, Needs]]:
                 output.job(row), _needs(row, "" if more else record)
             )
         found.append((output.job(row), known[number]))
-    return sorted(found, key=lambda each: (each[0].rank[0], each[0].id))
+    return sorted(found, key=lambda pair: (pair[0].rank[0], pair[0].id))
 
 
 def pending_records(slurm: Slurm) -> list[tuple[Job, Needs, int]]:

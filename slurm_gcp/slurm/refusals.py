@@ -59,9 +59,9 @@ def _other_topology(config: Config, around: Surroundings) -> None:
 
 def _our_names(config: Config, site: SlurmConf) -> None:
     nodesets = nodesets_with_nodes(config)
-    nodes = {name for each in nodesets for name in node_names(config, each)}
+    nodes = {name for nodeset in nodesets for name in node_names(config, nodeset)}
     # A partition's Nodes= names nodes and nodesets alike, so they share one namespace.
-    hosts = nodes | {each.nodeset_name for each in nodesets} | config.nodeset_dyn.keys()
+    hosts = nodes | {nodeset.nodeset_name for nodeset in nodesets} | config.nodeset_dyn.keys()
     for key, kind, ours in (
         ("PartitionName", "partition", set(config.partitions)),
         ("NodeSet", "nodeset", hosts),
@@ -83,10 +83,12 @@ def _unknown_site_nodes(config: Config, site: SlurmConf) -> None:
             listed = hostlist.expand(",".join(partition.site_nodes))
         except UsageError as error:
             raise UsageError(f"partitions.{name}.site_nodes: {error}") from None
-        others = (each for each in listed if each not in own)
+        others = (listed_name for listed_name in listed if listed_name not in own)
         # ALL would take in every cloud nodeset too.
         if unknown := [
-            e for e in others if e.upper() == "ALL" or not any(site_conf.members(site, own, e))
+            other
+            for other in others
+            if other.upper() == "ALL" or not any(site_conf.members(site, own, other))
         ]:
             raise UsageError(
                 f"partitions.{name}.site_nodes: {hostlist.fold(unknown)} is no node or nodeset of "
@@ -95,7 +97,10 @@ def _unknown_site_nodes(config: Config, site: SlurmConf) -> None:
 
 
 def _too_many_nodes(config: Config, site: SlurmConf) -> None:
-    own, cloud = len(site_conf.nodes(site)), sum(each.size for each in nodesets_with_nodes(config))
+    own, cloud = (
+        len(site_conf.nodes(site)),
+        sum(nodeset.size for nodeset in nodesets_with_nodes(config)),
+    )
     for limit in site.find("MaxNodeCount")[-1:]:
         if limit.value.isdecimal() and float(limit.value) < own + cloud:
             raise UsageError(

@@ -15,13 +15,13 @@ _BY_FEATURE = re.compile(r"feature\{([^{}]*)\}")
 
 def without(conf: SlurmConf, generated: Path) -> SlurmConf:
     """Return the settings that do not come from the generated file."""
-    files = {each.file for each in conf.settings}
+    files = {setting.file for setting in conf.settings}
     ours = {file for file in files if same_file(file, generated)}
     return SlurmConf(
         conf.path,
-        tuple(each for each in conf.settings if each.file not in ours),
-        tuple(each for each in conf.skipped if f"{os.sep}{generated.name}" not in each),
-        tuple(each for each in conf.included if not same_file(each.path, generated)),
+        tuple(setting for setting in conf.settings if setting.file not in ours),
+        tuple(note for note in conf.skipped if f"{os.sep}{generated.name}" not in note),
+        tuple(include for include in conf.included if not same_file(include.path, generated)),
     )
 
 
@@ -58,7 +58,7 @@ def _hosts(setting: Setting, expression: str) -> list[str]:
 
 def defaults(conf: SlurmConf, key: str) -> Line:
     """Return all that the DEFAULT lines for nodes or for partitions set, by lower-case key."""
-    lines = (each.attributes for each in conf.find(key) if each.value.upper() == "DEFAULT")
+    lines = (setting.attributes for setting in conf.find(key) if setting.value.upper() == "DEFAULT")
     return {name: value for line in lines for name, value in line.items()}
 
 
@@ -102,7 +102,7 @@ def program(conf: SlurmConf, key: str) -> str | None:
 
 def members(conf: SlurmConf, among: Mapping[str, Line], expression: str) -> Iterator[str]:
     """Yield the nodes that a list of hosts, nodesets and features names, some perhaps twice."""
-    nodesets = {each.value: each.attributes for each in conf.find("NodeSet")}
+    nodesets = {setting.value: setting.attributes for setting in conf.find("NodeSet")}
     for name in hostlist.expand(expression):
         if nodeset := nodesets.get(name):
             for listed in hostlist.expand(nodeset.get("nodes", "")):

@@ -56,7 +56,9 @@ def for_cloud_nodes(
     members = site_conf.partition_members(conf, defined)
     for nodeset in managed_nodesets(config):
         names = set(node_names(config, nodeset))
-        for name in (each.partition_name for each in config.partitions_of(nodeset.nodeset_name)):
+        for name in (
+            partition.partition_name for partition in config.partitions_of(nodeset.nodeset_name)
+        ):
             count, everyone = _least_nodes(conf.partitions.get(name, {})), members.get(name, [])
             ours = [
                 node for node in everyone if node in names and (usable is None or node in usable)

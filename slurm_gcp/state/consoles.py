@@ -17,7 +17,7 @@ class Consoles:
     def save(self, instance: Instance, text: str) -> Path:
         path = self._files.folder(self._folder) / f"{instance.name}.{instance.id}.log"
         self._files.replace(path, text, mode=0o640)
-        by_age = sorted(self._folder.glob("*.log"), key=lambda each: each.stat().st_mtime)
+        by_age = sorted(self._folder.glob("*.log"), key=lambda path: path.stat().st_mtime)
         for old in by_age[:-MAX_COUNT]:
             old.unlink(missing_ok=True)
         return path

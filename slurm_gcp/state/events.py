@@ -23,14 +23,18 @@ class Events:
 
     def add(self, event: Event, jobs: Iterable[Job] = ()) -> None:
         """Record an event under every id that its jobs go by, and drop the oldest ones."""
-        ids = {str(e) for j in jobs for e in (j.id, j.handle, j.array_id, j.het_id) if e}
+        ids = {
+            str(job_id) for j in jobs for job_id in (j.id, j.handle, j.array_id, j.het_id) if job_id
+        }
         row = (event.time, event.invocation, event.kind, event.nodeset, event.nodes, event.message)
         with suppress(StateError), self._database.transaction() as db:
             number = db.execute(
                 f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (*row, json.dumps(event.detail)),
             ).lastrowid
-            db.executemany("INSERT INTO event_jobs VALUES (?, ?)", [(e, number) for e in ids])
+            db.executemany(
+                "INSERT INTO event_jobs VALUES (?, ?)", [(job_id, number) for job_id in ids]
+            )
             # Ids rise with time, so this stops at the first event that is young enough.
             (oldest,) = db.execute(
                 "SELECT id FROM events WHERE id > ? AND (time > ? OR id = ?) ORDER BY id LIMIT 1",

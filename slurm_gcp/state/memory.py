@@ -39,14 +39,17 @@ class Shortages(Table):
                 if miss.kind == "stockout"
             ),
         )
-        rows = [(*each.stock, each.size, each.kind, each.until, each.message) for each in shortages]
+        rows = [
+            (*shortage.stock, shortage.size, shortage.kind, shortage.until, shortage.message)
+            for shortage in shortages
+        ]
         self._database.write("DELETE FROM shortages WHERE until < ?", [(clock.now(),)])
         self._database.write(
             f"INSERT OR REPLACE INTO shortages VALUES ({', '.join('?' * 10)})", rows
         )
 
     def forget(self, shortages: Iterable[Shortage]) -> None:
-        rows = [(*each.stock, each.size) for each in shortages]
+        rows = [(*shortage.stock, shortage.size) for shortage in shortages]
         self._database.write(f"DELETE FROM shortages WHERE {_STOCK} AND size = ?", rows)
 
 
@@ -70,7 +73,7 @@ class Stops(Table):
         return [Stop(*row) for row in self._database.read("SELECT * FROM stops ORDER BY since")]
 
     def on(self, nodeset: str) -> Stop | None:
-        return next((each for each in self.all() if each.nodeset in (nodeset, EVERYWHERE)), None)
+        return next((stop for stop in self.all() if stop.nodeset in (nodeset, EVERYWHERE)), None)
 
     def add(self, stop: Stop) -> None:
         with self._database.transaction() as db:
@@ -89,7 +92,10 @@ class Deferrals(Table):
         ]
 
     def add(self, deferrals: Iterable[Deferral]) -> None:
-        rows = [(each.job, each.nodeset, each.until, json.dumps(each.need)) for each in deferrals]
+        rows = [
+            (deferral.job, deferral.nodeset, deferral.until, json.dumps(deferral.need))
+            for deferral in deferrals
+        ]
         self._database.write("INSERT OR REPLACE INTO deferrals VALUES (?, ?, ?, ?)", rows)
 
     def remove(self, jobs: Iterable[int]) -> None:

@@ -49,4 +49,6 @@ def read_own(folder: Path) -> Figures:
 def _readable_by(uid: int) -> bytes:
     """Return Linux's form of the ACL `u::rw,u:UID:r,g::-,m::r,o::-`: tag, rights and id."""
     entries = ((1, 6, _NO_ID), (2, 4, uid), (4, 0, _NO_ID), (16, 4, _NO_ID), (32, 0, _NO_ID))
-    return struct.pack("<I", _ACL_VERSION) + b"".join(struct.pack("<HHI", *e) for e in entries)
+    return struct.pack("<I", _ACL_VERSION) + b"".join(
+        struct.pack("<HHI", *entry) for entry in entries
+    )

@@ -29,12 +29,12 @@ class Origin(NamedTuple):
 class UsageLog(Table):
     def live(self) -> dict[str, Usage]:
         """Return the VMs not yet known to be gone, by instance id."""
-        return {each.instance_id: each for each in self._select("gone = 0")}
+        return {life.instance_id: life for life in self._select("gone = 0")}
 
     def of(self, instance_ids: Collection[str]) -> dict[str, Usage]:
         ids = json.dumps(list(instance_ids))
         found = self._select("instance_id IN (SELECT value FROM json_each(?))", ids)
-        return {each.instance_id: each for each in found}
+        return {life.instance_id: life for life in found}
 
     def nodes_besides(self, instance_ids: Collection[str]) -> set[str]:
         """Return the nodes of the live VMs that are not among these."""
@@ -79,10 +79,15 @@ class UsageLog(Table):
         self._set("busy_seconds = busy_seconds + ?2", seconds)
 
     def ended(self, instance_ids: Iterable[str], moment: float) -> None:
-        self._set("ended = coalesce(ended, ?2)", ((each, moment) for each in instance_ids))
+        self._set(
+            "ended = coalesce(ended, ?2)", ((instance_id, moment) for instance_id in instance_ids)
+        )
 
     def gone(self, instance_ids: Iterable[str], moment: float) -> None:
-        self._set("gone = 1, ended = coalesce(ended, ?2)", ((e, moment) for e in instance_ids))
+        self._set(
+            "gone = 1, ended = coalesce(ended, ?2)",
+            ((instance_id, moment) for instance_id in instance_ids),
+        )
 
     def preempted(self, instance_ids: Collection[str]) -> list[Usage]:
         """Mark the live VMs among these, and return those that were not marked yet."""
@@ -95,7 +100,7 @@ class UsageLog(Table):
         """Take the dying VMs of these nodes for gone."""
         named = "node IN (SELECT value FROM json_each(?))"
         if former := self._select(f"{_DYING} AND {named}", json.dumps(list(nodes))):
-            self.gone((each.instance_id for each in former), moment)
+            self.gone((life.instance_id for life in former), moment)
 
     def revived(self, instance_ids: Iterable[str]) -> None:
         """Undo an end: the VM was started again, its delete failed, or a listing missed it."""

@@ -87,8 +87,8 @@ def _facts(
     config: Config, snapshot: Snapshot, past: PassMemory, names: Collection[str] | None
 ) -> Iterator[NodeFacts]:
     now, cluster = snapshot.now, config.slurm_cluster_name
-    nodesets = {each.nodeset_name: each for each in managed_nodesets(config)}
-    sizes = {name: (each.node_count_static, each.size) for name, each in nodesets.items()}
+    nodesets = {nodeset.nodeset_name: nodeset for nodeset in managed_nodesets(config)}
+    sizes = {name: (nodeset.node_count_static, nodeset.size) for name, nodeset in nodesets.items()}
     held_nodes = {vm.name for vm in snapshot.all_instances() if ownership.held_until(vm, now)}
     just_lost = past.still_signalled(now)
     time_to_claim = min(_LONGEST_TO_CLAIM, config.orphan_grace or 1)
@@ -96,7 +96,7 @@ def _facts(
     queued = queued_nodes(snapshot.requests)
     orphaned = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
     cooling = {node for cooldown in snapshot.cooldowns for node in cooldown.nodes}
-    lives = {each.node: each for each in snapshot.usage.values() if each.ended is None}
+    lives = {life.node: life for life in snapshot.usage.values() if life.ended is None}
     recently = now - min(_JUST_DELETED, config.orphan_grace)
     just_deleted = {key for key, life in snapshot.usage.items() if (life.ended or 0) > recently}
     marks = {name: pauses.node_reason(why) for name, why in snapshot.closed_reasons.items()}
@@ -170,7 +170,7 @@ def _pair(namesakes: Sequence[Instance]) -> tuple[Instance | None, Instance | No
     """Return the VM that is likeliest to be the node's, and the one that is least likely."""
     if len(namesakes) < 2:
         return (namesakes[0] if namesakes else None), None
-    ranked = sorted(namesakes, key=lambda each: (each.stopped, each.created))
+    ranked = sorted(namesakes, key=lambda vm: (vm.stopped, vm.created))
     return ranked[0], ranked[-1]
 
 

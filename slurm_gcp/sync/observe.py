@@ -44,7 +44,7 @@ def observe(site: Site) -> Snapshot:
         for name in {life.nodeset for life in snapshot.usage.values()} & site.config.nodeset.keys():
             # The tasks need these later. The catalogue remembers each answer, or its error.
             pool.submit(site.cloud.catalog.template, site.config.nodeset[name].instance_template)
-        known = {each.zone for each in snapshot.usage.values()}
+        known = {life.zone for life in snapshot.usage.values()}
         _policies(site, snapshot, set(map(region_of, known)))
         _absorb(site, snapshot, vms.in_zones(site, (known | swept.result()) - listed.result()))
     for task in tasks:
@@ -106,11 +106,13 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
             )
         snapshot.jobs, snapshot.reservations = site.slurm.jobs(), site.slurm.reservations()
         every = cooldowns.among(snapshot.reservations)
-        snapshot.cooldowns = [each for each in every if each.until > snapshot.now]
+        snapshot.cooldowns = [cooldown for cooldown in every if cooldown.until > snapshot.now]
         snapshot.has_expired_cooldowns = len(every) > len(snapshot.cooldowns)
         snapshot.nodes = nodes
         reported = sum(isinstance(nodeset_of(site.config, name), Nodeset) for name in nodes)
-        snapshot.slurm_complete = reported == sum(e.size for e in managed_nodesets(site.config))
+        snapshot.slurm_complete = reported == sum(
+            nodeset.size for nodeset in managed_nodesets(site.config)
+        )
     except SlurmError as error:
         snapshot.slurm_error = str(error)
 
@@ -119,7 +121,7 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
     """List the queued requests and the VMs in the nodesets' regions, and return the zones."""
     nodesets = managed_nodesets(site.config)
     zones: set[str] = set()
-    for region in {each.region for each in nodesets}:
+    for region in {nodeset.region for nodeset in nodesets}:
         try:
             zones.update(site.region_zones(region))
         except CloudError as error:
@@ -128,7 +130,9 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
         # Before the VMs, so that a request which has just been filled shows its VMs.
         snapshot.requests = capacity_requests(site, nodesets)
     except CloudError as error:
-        snapshot.unreachable |= {e.region: str(error) for e in nodesets if e.queues_for_capacity}
+        snapshot.unreachable |= {
+            nodeset.region: str(error) for nodeset in nodesets if nodeset.queues_for_capacity
+        }
         if any(nodeset.has_slice_groups or nodeset.has_static_groups for nodeset in nodesets):
             snapshot.gaps.append(f"the instance groups: {error}")
     snapshot.silent.update(snapshot.unreachable)
@@ -170,16 +174,16 @@ def _sweep(site: Site, snapshot: Snapshot) -> set[str]:
 
 
 def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:
-    for each in listing.instances:
-        if not vms.is_ours(site, each):
-            snapshot.foreign_vms[each.name] = each
-        elif namesakes := snapshot.instances.get(each.name):
+    for vm in listing.instances:
+        if not vms.is_ours(site, vm):
+            snapshot.foreign_vms[vm.name] = vm
+        elif namesakes := snapshot.instances.get(vm.name):
             namesakes[:] = [
-                *(duplicate for duplicate in namesakes if duplicate.id != each.id),
-                each,
+                *(duplicate for duplicate in namesakes if duplicate.id != vm.id),
+                vm,
             ]
         else:
-            snapshot.instances[each.name] = [each]
+            snapshot.instances[vm.name] = [vm]
     for zone, error in listing.unreachable.items():
         snapshot.unreachable[region_of(zone)] = f"{zone} cannot be listed: {error}"
         snapshot.silent.add(zone)
@@ -187,23 +191,23 @@ def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:
 
 def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
     """Look up the VMs that should be there and were not listed, since a listing can lag."""
-    listed = {each.id for each in snapshot.all_instances()}
+    listed = {vm.id for vm in snapshot.all_instances()}
     missing = {
-        (each.zone, each.node)
-        for key, each in snapshot.usage.items()
-        if key not in listed and each.ended is None and not snapshot.is_silent(each.zone)
+        (life.zone, life.node)
+        for key, life in snapshot.usage.items()
+        if key not in listed and life.ended is None and not snapshot.is_silent(life.zone)
     }
     _absorb(site, snapshot, site.cloud.instances.at(missing))
 
 
 def _policies(site: Site, snapshot: Snapshot, with_vms: set[str]) -> None:
-    regions = {each.region for each in managed_nodesets(site.config)}
+    regions = {nodeset.region for nodeset in managed_nodesets(site.config)}
     for region in sorted(regions | with_vms):
         try:
             snapshot.policies += site.cloud.policies.in_region(region)
         except CloudError as error:
             # A site that uses no placement need not grant the permission.
-            if any(each.enable_placement for each in site.config.nodeset.values()):
+            if any(nodeset.enable_placement for nodeset in site.config.nodeset.values()):
                 snapshot.gaps.append(f"the placement policies of {region}: {error}")
 
 
@@ -223,15 +227,13 @@ def _closed_windows(site: Site, snapshot: Snapshot) -> None:
 
 def _preemptions(site: Site, snapshot: Snapshot) -> None:
     """Ask about preemption only in zones where a Spot VM has just been lost."""
-    alive = {each.id for each in snapshot.all_instances() if not each.stopped}
+    alive = {vm.id for vm in snapshot.all_instances() if not vm.stopped}
     lost = [
-        (each.node, each.zone, each.model)
-        for key, each in snapshot.usage.items()
+        (life.node, life.zone, life.model)
+        for key, life in snapshot.usage.items()
         if key not in alive
     ]
-    lost += [
-        (each.name, each.zone, each.model) for each in snapshot.all_instances() if each.stopped
-    ]
+    lost += [(vm.name, vm.zone, vm.model) for vm in snapshot.all_instances() if vm.stopped]
     in_service = {
         name for name, *_ in lost if (n := snapshot.nodes.get(name)) and (n.up or n.booting)
     }
@@ -246,7 +248,7 @@ def _launches(site: Site, snapshot: Snapshot) -> set[str] | None:
     except StateError as error:
         snapshot.gaps.append(f"which launches are running: {error}")
         return None
-    alive = {each.invocation for each in claims if each.alive}
+    alive = {claim.invocation for claim in claims if claim.alive}
     at_work: list[Attempt] = []
     for attempt in site.state.attempts.unfinished():
         if attempt.invocation in alive:
@@ -255,9 +257,9 @@ def _launches(site: Site, snapshot: Snapshot) -> set[str] | None:
             at_work.append(attempt)
         else:
             snapshot.ended_attempts.append(attempt)
-    waiting = alive | {each.invocation for each in at_work}
-    snapshot.dead_claims = [each for each in claims if each.invocation not in waiting]
-    return claimed(each for each in claims if each.alive) | claimed(at_work)
+    waiting = alive | {attempt.invocation for attempt in at_work}
+    snapshot.dead_claims = [claim for claim in claims if claim.invocation not in waiting]
+    return claimed(claim for claim in claims if claim.alive) | claimed(at_work)
 
 
 def _is_at_work(site: Site, attempt: Attempt, now: float) -> bool:
@@ -272,6 +274,6 @@ def _is_at_work(site: Site, attempt: Attempt, now: float) -> bool:
 
 def _live_claims(site: Site) -> set[str] | None:
     try:
-        return claimed(each for each in site.state.locks.claims() if each.alive)
+        return claimed(claim for claim in site.state.locks.claims() if claim.alive)
     except StateError:
         return None

@@ -13,17 +13,21 @@ _CHANGED = Rule(lambda _: True, Action.WAIT, "a second look did not confirm the 
 
 
 def capped(most: int, decisions: list[Decision], seed: float | None) -> list[Decision]:
-    deletions = [each for each in decisions if each.rule.action is Action.DELETE]
-    others = [each for each in decisions if each.rule.action not in (Action.DELETE, Action.NONE)]
+    deletions = [decision for decision in decisions if decision.rule.action is Action.DELETE]
+    others = [
+        decision
+        for decision in decisions
+        if decision.rule.action not in (Action.DELETE, Action.NONE)
+    ]
     # VMs whose delete keeps failing must not use up the allowance on every pass.
     if len(deletions) > most:
-        deletions.sort(key=lambda each: each.facts.name)
+        deletions.sort(key=lambda decision: decision.facts.name)
         random.Random(seed or 0).shuffle(deletions)
-        deletions.sort(key=lambda each: bool(each.target and each.target.stopped))
+        deletions.sort(key=lambda decision: bool(decision.target and decision.target.stopped))
     return [
         *others,
         *deletions[:most],
-        *(Decision(e.facts, _OVER_THE_CAP) for e in deletions[most:]),
+        *(Decision(decision.facts, _OVER_THE_CAP) for decision in deletions[most:]),
     ]
 
 
@@ -31,12 +35,15 @@ def confirmed(
     site: Site, snapshot: Snapshot, past: PassMemory, decisions: list[Decision]
 ) -> list[Decision]:
     """Read again what a destructive step rests on, and keep the step only if it still follows."""
-    names = {each.facts.name for each in decisions if each.rule.action.destructive}
+    names = {decision.facts.name for decision in decisions if decision.rule.action.destructive}
     again: dict[str, Decision] = {}
     if names:
         with site.best_effort("look again before acting"):
             fresh = look_again(site, snapshot, names)
-            again = {each.facts.name: each for each in decide(site.config, fresh, past, names)}
+            again = {
+                decision.facts.name: decision
+                for decision in decide(site.config, fresh, past, names)
+            }
             snapshot.jobs = fresh.jobs
 
     def judged(first: Decision) -> Decision:
@@ -46,4 +53,6 @@ def confirmed(
         same_vm = second.target is None or (first.target and first.target.id == second.target.id)
         return second if same_vm else Decision(first.facts, _CHANGED)
 
-    return [judged(each) if each.facts.name in names else each for each in decisions]
+    return [
+        judged(decision) if decision.facts.name in names else decision for decision in decisions
+    ]

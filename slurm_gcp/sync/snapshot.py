@@ -97,4 +97,4 @@ class Snapshot:
         return running[0] if len(running) == 1 else None
 
     def all_instances(self) -> list[Instance]:
-        return [each for namesakes in self.instances.values() for each in namesakes]
+        return [vm for namesakes in self.instances.values() for vm in namesakes]

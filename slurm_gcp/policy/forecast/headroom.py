@@ -35,11 +35,11 @@ class Headroom:
         existing = Counter(node.bucket for node in demand.nodes)
         for bucket in demand.buckets:
             draws = self._draws[bucket.id] = []
-            for name, maximum, each in _caps(bucket, demand.limits):
+            for name, maximum, per_node in _caps(bucket, demand.limits):
                 if maximum is not None:
                     meter = self.meters.setdefault(name, Meter(maximum, 0))
-                    meter.used += each * existing[bucket.id]
-                    draws.append((name, each))
+                    meter.used += per_node * existing[bucket.id]
+                    draws.append((name, per_node))
             for name, quota, amount in _quotas(bucket, demand.limits):
                 if quota is not None:
                     limit = None if quota.limit is None else exact(quota.limit)
@@ -50,20 +50,20 @@ class Headroom:
     def of(self, bucket: str, wanted: int, job_context: JobContext) -> tuple[int, str | None]:
         """Return how many of `wanted` new nodes fit, and the tightest limit if not all do."""
         tightest = None
-        for name, each in self._draws[bucket]:
+        for name, per_node in self._draws[bucket]:
             meter = self.meters[name]
             applies = not meter.selective or name in job_context.counts_against
-            if applies and meter.maximum is not None and each:
-                room = max(0, (meter.maximum - meter.used - meter.planned) // each)
+            if applies and meter.maximum is not None and per_node:
+                room = max(0, (meter.maximum - meter.used - meter.planned) // per_node)
                 if room < wanted and name not in job_context.lifted:
                     wanted, tightest = room, name
         return wanted, tightest
 
     def charge(self, bucket: str, nodes: int, job_context: JobContext) -> None:
-        for name, each in self._draws[bucket]:
+        for name, per_node in self._draws[bucket]:
             meter = self.meters[name]
             if not meter.selective or name in job_context.counts_against:
-                meter.planned += each * nodes
+                meter.planned += per_node * nodes
 
 
 def _caps(bucket: Bucket, limits: ForecastLimits) -> Iterator[tuple[str, int | None, int]]:

@@ -122,8 +122,8 @@ class BucketSupply:
         if not scatter and scatter not in memory.last_short:
             return None
         on_open, counted = memory.last_short.get(scatter, (0, 0))
-        each = 1 if scatter else memory.template.fit(wanted)
-        needed = -((on_open - wanted) // each) - (len(self.open.nodes) - counted)
+        per_node = 1 if scatter else memory.template.fit(wanted)
+        needed = -((on_open - wanted) // per_node) - (len(self.open.nodes) - counted)
         room, limit = self._room_for(needed, job_context)
         return Offer(0, limit) if room < needed else None
 

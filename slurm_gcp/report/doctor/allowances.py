@@ -20,7 +20,7 @@ _RAISE = "Ask for more under IAM & Admin > Quotas"
 class _Draw(NamedTuple):
     metric: str
     nodeset: Nodeset
-    each: int
+    per_node: int
     # What the nodeset's VMs take now, which the quota's usage includes.
     taken: int
 
@@ -97,13 +97,13 @@ def _shortfall(
 ) -> Iterator[Finding]:
     """`dependent` are the nodesets in which every fallback draws on this quota too."""
     room = max(0, int(quota.limit - quota.usage) + sum(draw.taken for draw in draws))
-    needed = sum(draw.each * draw.nodeset.size for draw in draws)
+    needed = sum(draw.per_node * draw.nodeset.size for draw in draws)
     if needed <= room:
         return
     names = some_of([draw.nodeset.nodeset_name for draw in draws])
     problem = f"All the nodes of {names} need {needed:,}. The limit is {quota.limit:,.0f}"
     problem += "." if room == quota.limit else f", and other VMs leave {room:,}."
-    too_large = (draw.nodeset.nodeset_name for draw in draws if draw.each > room)
+    too_large = (draw.nodeset.nodeset_name for draw in draws if draw.per_node > room)
     starved = [name for name in too_large if name in dependent]
     if starved:
         yield check.failed(f"{problem} Not one VM of {some_of(starved)} fits.", f"{_RAISE}.")

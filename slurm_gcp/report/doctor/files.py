@@ -85,7 +85,7 @@ def _topology_folder(config: Config, slurm_conf: Path, user: SlurmUser) -> Findi
 
 def _folder(user: SlurmUser, key: str, folder: Path, patterns: Sequence[str] = ()) -> Finding:
     check = Check("folders", key)
-    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not os.path.isdir(nearest):  # noqa: PTH112 (Path's can raise)
         return check.failed(f"{nearest} is not a folder.", f"Move it away, or change {key}.")
     if obstacle := user.obstacle("wx", nearest):

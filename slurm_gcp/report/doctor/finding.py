@@ -43,4 +43,4 @@ class Check:
 
 
 def any_failed(findings: Iterable[Finding]) -> bool:
-    return any(each.status == "failed" for each in findings)
+    return any(finding.status == "failed" for finding in findings)

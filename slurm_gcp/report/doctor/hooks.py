@@ -117,7 +117,7 @@ def _python(user: SlurmUser, interpreter: list[str]) -> Finding:
 
 def _config_found_by(hook: Path) -> Path | None:
     there = filter(os.path.lexists, places_for(hook))
-    return next((Path(os.path.realpath(each)) for each in there), None)
+    return next((Path(os.path.realpath(path)) for path in there), None)
 
 
 def _same_config(found: Path | None, config_file: Path, hook: Path) -> Finding:

@@ -26,7 +26,7 @@ def memory(site: Site, now: float) -> Iterator[Finding]:
         return
     yield check.ok("it is sound" if state.database.path.exists() else "the first run will make it")
     yield _sync(site, SyncHealth.of(state, now))
-    stops = [_stop(each) for each in state.stops.all()]
+    stops = [_stop(stop) for stop in state.stops.all()]
     yield from stops or [Check("pauses", site.config.slurm_cluster_name).ok("none is in force")]
 
 

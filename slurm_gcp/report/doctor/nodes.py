@@ -24,7 +24,7 @@ class Held(NamedTuple):
 
 def nodes(config: Config, conf: SlurmConf, held: Held, version: Version) -> Iterator[Finding]:
     problems = list(_cloud_nodes(config, conf, held, version))
-    total = counted(sum(each.size for each in managed_nodesets(config)), "cloud node")
+    total = counted(sum(nodeset.size for nodeset in managed_nodesets(config)), "cloud node")
     yield from problems or [Check("nodes", config.slurm_cluster_name).ok(f"Slurm has its {total}")]
 
 

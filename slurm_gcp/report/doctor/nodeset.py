@@ -128,7 +128,7 @@ class NodesetExam:
             named = {
                 *zones,
                 *nodeset.zone_policy_deny,
-                *(z for e in nodeset.fallback for z in e.zones),
+                *(z for fallback in nodeset.fallback for z in fallback.zones),
             }
             if unreal := sorted(named - set(real)):
                 problem = f"There is no zone {some_of(unreal)}."
@@ -199,4 +199,6 @@ class NodesetExam:
         self.offerings += found
         if found[0].reservation != menu.first.reservation:
             yield from self._reservation(found[0])
-        yield check.ok(str(found[0]) if len(found) == 1 else some_of([each.kind for each in found]))
+        yield check.ok(
+            str(found[0]) if len(found) == 1 else some_of([offering.kind for offering in found])
+        )

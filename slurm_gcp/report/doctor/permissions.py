@@ -39,13 +39,17 @@ def missing(permission: str, not_checked: tuple[str, ...] = ()) -> Finding:
 
 def merged(findings: Sequence[Finding], project: str) -> list[Finding]:
     """Make one finding of all the missing permissions: one role lacks them."""
-    absent = [each for each in findings if (each.check, each.status) == ("permissions", "failed")]
+    absent = [
+        finding
+        for finding in findings
+        if (finding.check, finding.status) == ("permissions", "failed")
+    ]
     if not absent:
         return list(findings)
-    names = ", ".join(sorted({each.subject for each in absent}))
-    not_checked = tuple(dict.fromkeys(name for each in absent for name in each.not_checked))
+    names = ", ".join(sorted({finding.subject for finding in absent}))
+    not_checked = tuple(dict.fromkeys(name for finding in absent for name in finding.not_checked))
     whole = Check("permissions", project).failed(f"The account lacks {names}.", GRANT, not_checked)
-    return [*(each for each in findings if each.check != "permissions"), whole]
+    return [*(finding for finding in findings if finding.check != "permissions"), whole]
 
 
 def in_project(nodeset: Nodeset, template: Template) -> set[str]:
@@ -76,11 +80,11 @@ def on_project(site: Site, needed: set[str], templates: Iterable[str]) -> Iterat
         f"projects/{site.config.project}/global/",
     )
     granted: set[str] = set()
-    if link := next((each for each in templates if each.startswith(home)), None):
+    if link := next((template for template in templates if template.startswith(home)), None):
         with suppress(CloudError):
             granted = site.cloud.catalog.granted(link, sorted(needed))
     # A resource may refuse, or pass over, a question about other kinds of resource.
-    if not any(".instanceTemplates." not in each for each in granted):
+    if not any(".instanceTemplates." not in permission for permission in granted):
         yield check.unknown("The right to create and delete VMs shows only when it is used.", _TRY)
     elif absent := needed - granted - {_USE_IMAGE, _ACT_AS}:
         yield from map(missing, absent)

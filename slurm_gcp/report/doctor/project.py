@@ -38,7 +38,7 @@ def examine_project(site: Site) -> tuple[list[Finding], list[NodesetExam]]:
         for found in pool.map(lambda exam: list(exam.findings()), exams):
             findings += found
     if read := [(exam.nodeset, exam.template) for exam in exams if exam.template]:
-        needed = {name for each in read for name in permissions.in_project(*each)}
+        needed = {name for result in read for name in permissions.in_project(*result)}
         findings += permissions.on_project(site, needed, (template.link for _, template in read))
     findings += allowances.quota(site, exams)
     findings += money.priced(site, exams)

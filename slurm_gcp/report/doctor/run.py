@@ -42,10 +42,17 @@ def examine(site: Site, config_file: Path, warnings: Sequence[str]) -> list[Find
         in_cloud = pool.submit(examine_project, site)
         on_disk = list(_as_slurm_user(site, config_file, with_hooks=conf_is_sound))
         cloud_findings, exams = in_cloud.result()
-    unusable = [e for e in on_disk if (e.subject, e.status) == ("slurm_state_dir", "failed")]
+    unusable = [
+        finding
+        for finding in on_disk
+        if (finding.subject, finding.status) == ("slurm_state_dir", "failed")
+    ]
     # One closed folder may hide several files, which then have the same fix.
-    on_disk = list(unique_everseen(on_disk, lambda each: each.fix or each))
-    findings += [replace(e, not_checked=_NEED_STATE) if e in unusable else e for e in on_disk]
+    on_disk = list(unique_everseen(on_disk, lambda finding: finding.fix or finding))
+    findings += [
+        replace(finding, not_checked=_NEED_STATE) if finding in unusable else finding
+        for finding in on_disk
+    ]
     if not unusable:
         findings += memory.memory(site, clock.now())
     findings += [*in_slurm.result(), *address.controller_address(config, conf)]
@@ -65,10 +72,14 @@ def examine(site: Site, config_file: Path, warnings: Sequence[str]) -> list[Find
 
 def _each_fault_once(findings: Sequence[Finding]) -> list[Finding]:
     # A key that cannot be read fails the first call too, which says more.
-    no_credentials = any_failed(each for each in findings if each.check == "credentials")
-    kept = (each for each in findings if not (no_credentials and each.check == "key-file"))
+    no_credentials = any_failed(finding for finding in findings if finding.check == "credentials")
+    kept = (finding for finding in findings if not (no_credentials and finding.check == "key-file"))
     # Nodesets share templates, subnetworks, reservations and boot scripts.
-    return list(unique_everseen(kept, lambda e: e.check if e.check == "boot-scripts" else e))
+    return list(
+        unique_everseen(
+            kept, lambda finding: finding.check if finding.check == "boot-scripts" else finding
+        )
+    )
 
 
 def _configuration(site: Site, config_file: Path, warnings: Sequence[str]) -> Iterator[Finding]:

@@ -16,16 +16,20 @@ def report(demand: Demand) -> Json:
     existing = Counter(vm.bucket for vm in demand.nodes)
     return {
         "new_nodes": plan.new_nodes,
-        "placed": {job: each.placed for job, each in plan.jobs.items()},
+        "placed": {job: assignment.placed for job, assignment in plan.jobs.items()},
         "unmatched": plan.unmatched,
         "merge": plan.merged.outcomes,
         "hourly_cost": plan.hourly_cost,
         "failed": plan.failed,
         "first_limit": plan.first_limit,
         "waiting": {
-            job: {"wanted": each.wanted, "limits": list(each.limits), "reasons": list(each.reasons)}
-            for job, each in plan.jobs.items()
-            if each.placed < each.wanted
+            job: {
+                "wanted": assignment.wanted,
+                "limits": list(assignment.limits),
+                "reasons": list(assignment.reasons),
+            }
+            for job, assignment in plan.jobs.items()
+            if assignment.placed < assignment.wanted
         },
         "buckets": [
             {
@@ -69,7 +73,11 @@ def _binding(demand: Demand, plan: Forecast) -> list[Json]:
 
 def _waiting_by_limit(demand: Demand, plan: Forecast) -> dict[str, list[str]]:
     """A plan names only the tightest limit on a job. Lifting it for that job shows the next."""
-    met = {job: dict.fromkeys(each.limits) for job, each in plan.jobs.items() if each.limits}
+    met = {
+        job: dict.fromkeys(assignment.limits)
+        for job, assignment in plan.jobs.items()
+        if assignment.limits
+    }
     waiting: dict[str, list[str]] = {name: [] for name in plan.bound}
     with suppress(UsageError):  # As above.
         for _ in plan.meters:

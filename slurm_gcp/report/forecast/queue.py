@@ -68,7 +68,9 @@ class Translator:
             nodes=nodes,
             slots=None if nodes else needs.tasks,
             colocated=not nodes,
-            counts_against=tuple(name for each in queues for name in self.selective.get(each, ())),
+            counts_against=tuple(
+                name for partitions in queues for name in self.selective.get(partitions, ())
+            ),
         )
 
     def _on(self, pool: NodePool, job: Job, needs: Needs, nodes: int | None) -> Json:

@@ -42,8 +42,10 @@ class Supply:
         self._named: dict[str, ForecastQuota] = {}
         self._sizes: dict[str, NodesetLimits] = {}
         self._closed = pauses.by_stops(site.config, site.state.stops.all())
-        shortages = sorted(site.state.shortages.current(clock.now()), key=lambda each: -each.size)
-        self._least_failed = {each.stock: each.size for each in shortages}
+        shortages = sorted(
+            site.state.shortages.current(clock.now()), key=lambda shortage: -shortage.size
+        )
+        self._least_failed = {shortage.stock: shortage.size for shortage in shortages}
         self._ours = dict(self._our_limits())
 
     @property
@@ -143,11 +145,11 @@ class Supply:
 
     def _charges(self, offering: Offering) -> dict[str, float]:
         hourly = prices.of_offering(self._site, offering).hourly
-        each = charges.charge(hourly, offering.vcpus, offering.gpus)
+        amounts = charges.charge(hourly, offering.vcpus, offering.gpus)
         if "cost" in self._ours.values() and hourly is None:
             self.warnings.append(f"{offering.kind} has no price, so max_hourly_cost refuses it.")
         return {
-            name: charges.as_configured(resource, each[resource])
+            name: charges.as_configured(resource, amounts[resource])
             for name, resource in self._ours.items()
         }
 

@@ -36,7 +36,7 @@ def survey(site: Site, *, everything: bool) -> Survey:
     running = site.slurm.jobs(states="CONFIGURING,RUNNING,SUSPENDED,COMPLETING")
     # A job that started between the two questions already shows in its nodes' use.
     started = {job.handle for job in running}
-    pending = [each for each in pending if each[0].handle not in started]
+    pending = [pair for pair in pending if pair[0].handle not in started]
 
     pools = fit.pools(site.config, inventory)
     supply = Supply(site, inventory.nodes)
@@ -71,7 +71,7 @@ def survey(site: Site, *, everything: bool) -> Survey:
 
 def _put_off_by_us(site: Site, pending: Iterable[tuple[Job, Needs]]) -> set[int]:
     """Return the jobs whose BeginTime or BadConstraints is our doing. They do wait for nodes."""
-    deferrals = {each.job: each for each in site.state.deferrals.all()}
+    deferrals = {deferral.job: deferral for deferral in site.state.deferrals.all()}
     return {
         job.id
         for job, _ in pending

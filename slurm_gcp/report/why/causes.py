@@ -63,7 +63,7 @@ def unresolved(events: Sequence[Event]) -> Explanation | None:
 
 def agreed(troubles: Iterable[Explanation | None]) -> Explanation | None:
     """Return one of several undated accounts, if they all name the same cause."""
-    by_cause = {each.cause: each for each in troubles if each}
+    by_cause = {explanation.cause: explanation for explanation in troubles if explanation}
     return next(iter(by_cause.values())) if len(by_cause) == 1 else None
 
 

@@ -72,7 +72,11 @@ class Evidence:
 
     @cached_property
     def deferrals(self) -> dict[int, Deferral]:
-        return {each.job: each for each in self.site.state.deferrals.all()} if self.site else {}
+        return (
+            {deferral.job: deferral for deferral in self.site.state.deferrals.all()}
+            if self.site
+            else {}
+        )
 
     @cached_property
     def _notices(self) -> list[str]:
@@ -92,7 +96,9 @@ class Evidence:
     def boot_failures(self, nodeset: str) -> list[Event]:
         if nodeset not in self._boot_failures:
             events = self.site.state.events.of_nodeset(nodeset) if self.site else []
-            self._boot_failures[nodeset] = [each for each in events if each.kind == "boot_failed"]
+            self._boot_failures[nodeset] = [
+                event for event in events if event.kind == "boot_failed"
+            ]
         return self._boot_failures[nodeset]
 
     def wants(self, job: Job) -> needs.Needs | None:
@@ -101,7 +107,7 @@ class Evidence:
             return self._all_wants.get(job.id)
         whole = job.array_id or job.whole_id
         if whole not in self._wants:
-            self._wants[whole] = {each.id: its for each, its in needs.pending(self.slurm, whole)}
+            self._wants[whole] = {job.id: its for job, its in needs.pending(self.slurm, whole)}
         found = self._wants[whole]
         # squeue folds an array's waiting tasks into one, and they all ask for the same.
         return found.get(job.id) or (first(found.values(), None) if job.array_id else None)
@@ -143,7 +149,9 @@ class Evidence:
                 self.inventory.nodes[n].reason for n in cooldown.nodes if n in self.inventory.nodes
             }
             found = causes.agreed(
-                causes.from_text(e) for e in sorted(reasons) if e.startswith(LAUNCH_ERROR)
+                causes.from_text(reason)
+                for reason in sorted(reasons)
+                if reason.startswith(LAUNCH_ERROR)
             )
         return found or Explanation(Cause.COOLDOWN, "")
 

@@ -41,7 +41,7 @@ def of_forgotten_job(name: str, events: Sequence[Event], *, slurm_answers: bool)
     )
     if trouble := causes.unresolved(events):
         return after(start, trouble, "the last launch for it")
-    had_vms = any(each.kind in ("created", "registered", "deleted") for each in events)
+    had_vms = any(event.kind in ("created", "registered", "deleted") for event in events)
     rest = "its last launch gave it VMs" if had_vms else "no VM was created for it"
     cause = "ended" if slurm_answers else "unknown"
     advice = f"`sacct -j {name}` says how it ended, if accounting is on." if slurm_answers else ""
@@ -81,15 +81,19 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
         return Verdict(
             "flex_start", sentence, queued, then, advice="Cancelling the job cancels it."
         )
-    cases = [each.facts for each in evidence.decisions(absent)]
-    creating = any(each.launching for each in cases)
+    cases = [decision.facts for decision in evidence.decisions(absent)]
+    creating = any(facts.launching for facts in cases)
     _, delayed, until = comment.rpartition(f" {slurm_texts.TRYING_UNTIL} ")
     delay = causes.from_text(comment) if delayed else None
     if delay and (creating or not cases):
         then = f"It cannot be requeued, so the launch is tried again until {until}"
         return because(start, delay, then)
     waited = evidence.now - (job.started or evidence.now)
-    bare = [e.name for e in cases if e.vm is None and not (e.launching or e.vm_unknown)]
+    bare = [
+        facts.name
+        for facts in cases
+        if facts.vm is None and not (facts.launching or facts.vm_unknown)
+    ]
     if bare and waited > _LONGEST_TO_CLAIM:
         trouble = Explanation(
             Cause.RESUME_DIED, f"{_where(bare)}: there is no VM, and no resume is running"
@@ -97,7 +101,7 @@ def _configuring(evidence: Evidence, job: Job, events: Sequence[Event], comment:
         return because(f"Job {job.handle} is stuck", trouble, "Sync starts the launch again.")
     what = "the VMs of {} to be created" if creating or bare else "{} to boot"
     # A relaunch starts Slurm's clock afresh.
-    relaunch = last((each.time for each in events if each.kind == "relaunch"), 0)
+    relaunch = last((event.time for event in events if event.kind == "relaunch"), 0)
     due = evidence.boot_deadline(absent[0], max(relaunch, job.started or evidence.now))
     fate = "requeues" if job.requeueable else "ends"
     return Verdict(
@@ -112,7 +116,7 @@ def _ended(job: Job, events: Sequence[Event], comment: str) -> Verdict:
     # After a failed launch it may have run on nodes that were up, which leaves no event.
     had_nodes = job.nodes and not (job.restarts and job.started == job.ends)
     since = job.started if had_nodes and job.started else 0
-    trouble = causes.unresolved([each for each in events if each.time >= since])
+    trouble = causes.unresolved([event for event in events if event.time >= since])
     if not had_nodes or job.state in ("NODE_FAIL", "BOOT_FAIL"):
         trouble = trouble or causes.from_text(comment)
     if job.state == "COMPLETING":

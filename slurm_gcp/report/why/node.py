@@ -31,7 +31,7 @@ def of_node(evidence: Evidence, node: Node, events: Sequence[Event]) -> Verdict:
     name, decision = node.name, first(evidence.decisions([node.name]), None)
     vm = decision and decision.facts.vm
     mark = causes.from_node(node)
-    cooldown = next((each for each in evidence.cooldowns if name in each.nodes), None)
+    cooldown = next((cooldown for cooldown in evidence.cooldowns if name in cooldown.nodes), None)
     if loss := evidence.loss([name]):
         then = "resumes it again" if loss.cause == Cause.RESUME_DIED else "powers it down"
         return because(f"{name} is stuck", loss, f"The next sync {then}.")
@@ -112,7 +112,7 @@ def _booting(
         return Verdict("flex_start", sentence, queued, "It boots when the cloud fills the request.")
     vm = decision and decision.facts.vm
     doing = "waiting for its VM to be created" if decision and not vm else "booting"
-    asked = last((each.time for each in events if each.kind == "resume"), None)
+    asked = last((event.time for event in events if event.kind == "resume"), None)
     due = evidence.boot_deadline(name, asked) if asked else None
     return Verdict(
         "booting",

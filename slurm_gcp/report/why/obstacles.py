@@ -21,7 +21,7 @@ def obstacles(site: Site, job: Job) -> dict[str, list[str]]:
     found = needs.pending(site.slurm, job.id)
     if not found:
         return {}
-    job, wanted = next((each for each in found if each[0].id == job.id), found[0])
+    job, wanted = next((pair for pair in found if pair[0].id == job.id), found[0])
     inventory = take_inventory(site.slurm)
     asked = job.partition.split(",")
     everywhere = [*_licences(wanted, inventory), *not_modelled(wanted)]
@@ -43,10 +43,10 @@ def obstacles(site: Site, job: Job) -> dict[str, list[str]]:
             reasons[pool.name] = [
                 *_misfits_in_doubt(wanted, pool, nodes, inventory),
                 *_too_few(wanted, pool, nodes, inventory),
-                *(reason for each in barred if all(barred) for reason in each),
+                *(reason for listed in barred if all(barred) for reason in listed),
                 *everywhere,
             ]
-    return {name: [one_line(each, 400) for each in found] for name, found in reasons.items()}
+    return {name: [one_line(reason, 400) for reason in found] for name, found in reasons.items()}
 
 
 def _misfits_in_doubt(wanted: Needs, pool: NodePool, nodes: int, inventory: Inventory) -> list[str]:
@@ -57,7 +57,7 @@ def _misfits_in_doubt(wanted: Needs, pool: NodePool, nodes: int, inventory: Inve
     free = replace(wanted, max_nodes=None)
     if misfits(free, pool, fit.fewest_nodes(free, pool.shape)):
         return reasons
-    return [f"{each}, if the job gave -N1, which Slurm does not show" for each in reasons]
+    return [f"{reason}, if the job gave -N1, which Slurm does not show" for reason in reasons]
 
 
 def _closed(partition: str, rules: Mapping[str, str]) -> Iterator[str]:

@@ -133,7 +133,7 @@ def _last_failure(job: Job, events: Sequence[Event], comment: str) -> Explanatio
     """Return what caused the last requeue, which is when Slurm last set the time of submission."""
     if not job.restarts:
         return None
-    recent = [each for each in events if each.time >= (job.submitted or 0) - _REQUEUE_DELAY]
+    recent = [event for event in events if event.time >= (job.submitted or 0) - _REQUEUE_DELAY]
     return causes.unresolved(recent) or causes.from_text(comment)
 
 
@@ -205,9 +205,9 @@ def _blocked(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         }
     if not culprits:
         return None
-    why = max(culprits, key=lambda each: (isinstance(each, str), len(culprits[each])))
+    why = max(culprits, key=lambda culprit: (isinstance(culprit, str), len(culprits[culprit])))
     if not isinstance(why, Explanation):
-        cooldown = next(each for each in evidence.cooldowns if each.name == why)
+        cooldown = next(cooldown for cooldown in evidence.cooldowns if cooldown.name == why)
         return _waiting(
             job, evidence.behind(cooldown, comment), "It is tried again", cooldown.until
         )

@@ -83,13 +83,18 @@ def _job(evidence: Evidence, name: str) -> Json:
         events = _history(evidence, jobs[0])
     judged = [(job, why_job.of_job(evidence, job, _history(evidence, job))) for job in jobs]
     judged.sort(
-        key=lambda e: (_CALM.index(e[1].cause) if e[1].cause in _CALM else -1, -e[0].restarts)
+        key=lambda pair: (
+            _CALM.index(pair[1].cause) if pair[1].cause in _CALM else -1,
+            -pair[0].restarts,
+        )
     )
     job, verdict = judged[0]
     report = _report(evidence, "job", name, verdict, events or _history(evidence, job))
     report["state"] = job.state
     if len(jobs) > 1:
-        parts = map_reduce(judged, lambda e: (e[0].state, e[1].cause), lambda e: e[0].handle)
+        parts = map_reduce(
+            judged, lambda pair: (pair[0].state, pair[1].cause), lambda pair: pair[0].handle
+        )
         report["parts"] = [
             {"jobs": sorted(handles, key=_numbers), "state": state, "cause": cause}
             for (state, cause), handles in parts.items()
@@ -117,22 +122,22 @@ def _finished(evidence: Evidence, name: str) -> list[Job]:
 
 
 def _numbers(handle: str) -> list[int]:
-    return [int(each) for each in re.findall(r"\d+", handle)]
+    return [int(digits) for digits in re.findall(r"\d+", handle)]
 
 
 def _jobs(slurm: Slurm, name: str) -> list[Job]:
     """Return a job's parts. The tasks of an array that have never started are one part."""
     jobs = slurm.jobs(states="all", ids=[name])
     # squeue answers 7+1 with every component, and they do wait for one another.
-    if "+" in name and all(each.handle != name for each in jobs):
+    if "+" in name and all(job.handle != name for job in jobs):
         return []
     parts = [
-        structs.replace(same[0], handle=hostlist.fold(each.handle for each in same))
+        structs.replace(same[0], handle=hostlist.fold(task.handle for task in same))
         if same[1:]
         else same[0]
-        for same in map_reduce(jobs, lambda each: each.id).values()
+        for same in map_reduce(jobs, lambda job: job.id).values()
     ]
-    return sorted(parts, key=lambda each: (each.handle != name, _numbers(each.handle)))
+    return sorted(parts, key=lambda job: (job.handle != name, _numbers(job.handle)))
 
 
 def _history(evidence: Evidence, job: Job) -> list[Event]:
@@ -141,9 +146,9 @@ def _history(evidence: Evidence, job: Job) -> list[Event]:
     events = evidence.site.state.events.of_job(job.handle)
     # Ids come round again. A requeue resets the time of submission, but so far there was none.
     since = job.submitted if job.submitted and not job.restarts else 0
-    events = [each for each in events if each.time >= since]
-    shared = [each for each in _shared_failures(evidence, job, events) if each not in events]
-    return sorted([*events, *shared], key=lambda each: each.time) if shared else events
+    events = [event for event in events if event.time >= since]
+    shared = [event for event in _shared_failures(evidence, job, events) if event not in events]
+    return sorted([*events, *shared], key=lambda event: event.time) if shared else events
 
 
 def _shared_failures(evidence: Evidence, job: Job, events: Sequence[Event]) -> list[Event]:
@@ -151,16 +156,18 @@ def _shared_failures(evidence: Evidence, job: Job, events: Sequence[Event]) -> l
     if not (job.restarts and job.submitted):
         return []
     requeued = job.submitted
-    launch = last((e for e in events if e.kind == "resume" and e.time <= requeued + 1), None)
+    launch = last(
+        (event for event in events if event.kind == "resume" and event.time <= requeued + 1), None
+    )
     if launch is None:
         return []
     nodes = set(hostlist.expand(launch.nodes))
     return [
-        each
-        for each in evidence.boot_failures(launch.nodeset)
-        if abs(each.time - requeued) <= _SAME_FAILURE
-        and each.time >= launch.time
-        and not nodes.isdisjoint(hostlist.expand(each.nodes))
+        event
+        for event in evidence.boot_failures(launch.nodeset)
+        if abs(event.time - requeued) <= _SAME_FAILURE
+        and event.time >= launch.time
+        and not nodes.isdisjoint(hostlist.expand(event.nodes))
     ]
 
 
@@ -178,7 +185,7 @@ def _node(evidence: Evidence, host: str) -> Json:
 
     nodeset = site.nodeset_name(name) if site else ""
     history = site.state.events.of_nodeset(nodeset) if site and nodeset else []
-    events = [each for each in history if concerns(each.nodes)]
+    events = [event for event in history if concerns(event.nodes)]
     if node is None:
         if failure or not (site and nodeset_of(site.config, name)):
             _require_history(evidence, f"node {name}", events, failure)
@@ -237,7 +244,7 @@ def _report(
         "parts": [],
         "obstacles": {},
         "limits": [],
-        "timeline": [_entry(each) for each in events],
+        "timeline": [_entry(event) for event in events],
         "console": _console(evidence, events),
         "slurm_only": evidence.site is None,
         "unread": evidence.gaps,
@@ -263,7 +270,7 @@ def _entry(event: Event) -> Json:
 
 def _console(evidence: Evidence, events: Sequence[Event]) -> Json | None:
     """Return the end of the last console that was saved."""
-    saved = last(filter(None, (each.detail.get("console") for each in events)), None)
+    saved = last(filter(None, (event.detail.get("console") for event in events)), None)
     if not saved or not evidence.site:
         return None
     path = evidence.site.state.folder / "consoles" / Path(saved).name

@@ -100,7 +100,9 @@ def draw(cloud: Cloud, project: str, region: str, properties: Json) -> Blueprint
         raise invalid("resource.networkInterfaces", "", "At least one interface is required.")
     resolved = {
         "scheduling": scheduling,
-        "networkInterfaces": [_interface(cloud, project, region, each) for each in interfaces],
+        "networkInterfaces": [
+            _interface(cloud, project, region, interface) for interface in interfaces
+        ],
     }
     return Blueprint(project, properties | resolved, machine, gpus, policy, reservation)
 

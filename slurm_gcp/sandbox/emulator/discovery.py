@@ -112,31 +112,31 @@ class Document:
             if None in value:
                 raise invalid(where, value, "A list cannot hold null.")
             item = schema["items"]
-            return [self.parse(each, item, f"{where}[{at}]") for at, each in enumerate(value)]
+            return [self.parse(element, item, f"{where}[{at}]") for at, element in enumerate(value)]
         if "enum" in schema and value not in schema["enum"]:
             raise invalid(where, value, f"Expected one of {', '.join(schema['enum'])}.")
         return value
 
     def _parse_object(self, value: Json, schema: Json, where: str) -> Json:
         parsed = {}
-        for key, each in value.items():
+        for key, content in value.items():
             name = key if "additionalProperties" in schema else camel_case(key)
             member = self.member(schema, name)
             if member is None:
                 message = f"Invalid JSON payload received. Unknown name \"{key}\" at '{where}'."
                 raise ApiError(400, "invalid", message)
-            parsed[name] = self.parse(each, member, f"{where}.{name}")
+            parsed[name] = self.parse(content, member, f"{where}.{name}")
         return parsed
 
     def known_part(self, value: Any, schema: Json) -> Any:
         """Drop the fields that this version lacks."""
         if isinstance(value, list):
-            return [self.known_part(each, schema) for each in value]
+            return [self.known_part(element, schema) for element in value]
         if not isinstance(value, dict):
             return value
         return {
-            key: each if isinstance(each, str) else self.known_part(each, member)
-            for key, each in value.items()
+            key: content if isinstance(content, str) else self.known_part(content, member)
+            for key, content in value.items()
             if (member := self.member(schema, key))
         }
 

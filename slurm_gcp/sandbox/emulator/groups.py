@@ -63,7 +63,7 @@ def _checked(cloud: Cloud, request: Request, group: Json) -> Json:
         group["resourcePolicies"] = {"workloadPolicy": link(path)}
     if not request.zone:
         given = group.get("distributionPolicy", {})
-        zones = [name_of(each.get("zone", "")) for each in given.get("zones", [])]
+        zones = [name_of(zone.get("zone", "")) for zone in given.get("zones", [])]
         if strangers := set(zones) - set(cloud.zones(region)):
             why = f"Must be a zone of {region}."
             raise errors.invalid("resource.distributionPolicy.zones", min(strangers), why)

@@ -110,4 +110,6 @@ def held_permissions(cloud: Cloud, request: Request) -> Json:
         subnetwork(cloud, request.parent)
     cloud.store.get(request.parent)
     asked = request.body.get("permissions", [])
-    return without_empty(permissions=[each for each in asked if cloud.allows(each)])
+    return without_empty(
+        permissions=[permission for permission in asked if cloud.allows(permission)]
+    )

@@ -44,7 +44,7 @@ def apply_mask(value: Any, mask: Mask) -> Any:
     if not mask:
         return value
     if isinstance(value, list):
-        return [apply_mask(each, mask) for each in value]
+        return [apply_mask(element, mask) for element in value]
     if not isinstance(value, dict):
         return value
     kept = {}

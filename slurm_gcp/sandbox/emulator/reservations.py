@@ -107,7 +107,7 @@ def automatic(cloud: Cloud, zone: str, properties: Json, policy: str | None) -> 
 
 def _difference(reservation: Json, properties: Json, policy: str | None) -> str | None:
     reserved = reservation["specificReservation"]["instanceProperties"]
-    attached = [name_of(each) for each in reservation.get("resourcePolicies", {}).values()]
+    attached = [name_of(link) for link in reservation.get("resourcePolicies", {}).values()]
     given = [name_of(policy)] if policy else []
     dense = reservation.get("deploymentType") == "DENSE"
     calendar = reservation.get("reservationMode") == "CALENDAR"

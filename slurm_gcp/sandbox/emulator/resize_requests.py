@@ -26,7 +26,7 @@ def insert(cloud: Cloud, request: Request) -> Json:
         change["scheduling"] = {"maxRunDuration": duration, "instanceTerminationAction": "DELETE"}
     blueprint = groups.member_blueprint(cloud, request, group, change)
     spread = group.get("distributionPolicy", {}).get("zones", [group])
-    zones = [name_of(each["zone"]) for each in spread]
+    zones = [name_of(place["zone"]) for place in spread]
     sites(cloud, blueprint, zones)
     instances = [{"name": name} for name in _names(cloud, request, group)]
     fields = body | {"instances": instances, "state": "CREATING"}
@@ -70,7 +70,7 @@ def _check_group(group: Json) -> None:
 
 
 def _names(cloud: Cloud, request: Request, group: Json) -> list[str]:
-    names = [each.get("name") or "" for each in request.body.get("instances", [])]
+    names = [vm.get("name") or "" for vm in request.body.get("instances", [])]
     count = request.body.get("resizeBy", 0)
     if bool(names) == bool(count) or not 1 <= (count or len(names)) <= MAX_VMS:
         why = f"Give either it or instances, for 1 to {MAX_VMS} VMs."
@@ -100,7 +100,7 @@ def _settle(cloud: Cloud, path: str, number: str, blueprint: Blueprint, zones: l
         cloud.store.update(path, status={"lastAttempt": {"error": {"errors": [error.as_entry()]}}})
         return False
     wanted = [f"{site.scope}/instances/{name}" for name in names]
-    if taken := [errors.already_exists(each).as_entry() for each in wanted if each in cloud.vms]:
+    if taken := [errors.already_exists(link).as_entry() for link in wanted if link in cloud.vms]:
         _give_up(cloud, path, "FAILED", {"error": {"errors": taken}})
     else:
         _fill(cloud, path, site, names)

@@ -20,18 +20,20 @@ def plan(site: Site, snapshot: Snapshot) -> list[Step[Policy]]:
     if snapshot.launching is None or not snapshot.policies:
         return []
     instances = snapshot.all_instances()
-    used = {each.labels.get(labels.PLACEMENT) for each in instances}
+    used = {vm.labels.get(labels.PLACEMENT) for vm in instances}
     jobs = {job.id for job in snapshot.jobs} | {
-        int(e) for vm in instances if (e := vm.labels.get(labels.JOB, "")).isdecimal()
+        int(label) for vm in instances if (label := vm.labels.get(labels.JOB, "")).isdecimal()
     }
     # A policy that no job owns is wanted by any launch, and used by VMs that do not say so.
     unsettled = [
         *snapshot.launching,
         *(name for name, node in snapshot.nodes.items() if node.booting),
-        *(each.name for each in instances if labels.CONTROLLER not in each.labels),
+        *(vm.name for vm in instances if labels.CONTROLLER not in vm.labels),
     ]
     active = {
-        parts.nodeset for e in unsettled if (parts := split_name(config.slurm_cluster_name, e))
+        parts.nodeset
+        for node in unsettled
+        if (parts := split_name(config.slurm_cluster_name, node))
     }
 
     def is_unused(policy: Policy) -> bool:

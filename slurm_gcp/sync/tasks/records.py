@@ -23,14 +23,12 @@ _LONGEST_SAMPLE = 300
 def update_usage(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> None:
     log, now, usage = site.state.usage, snapshot.now, snapshot.usage
     instances = snapshot.all_instances()
-    new = [
-        boot_failures.usage_from_labels(site, each) for each in instances if each.id not in usage
-    ]
-    listed = {each.id for each in instances}
+    new = [boot_failures.usage_from_labels(site, vm) for vm in instances if vm.id not in usage]
+    listed = {vm.id for vm in instances}
     gone = [
         key
-        for key, each in usage.items()
-        if key not in listed and not snapshot.is_silent(each.zone)
+        for key, life in usage.items()
+        if key not in listed and not snapshot.is_silent(life.zone)
     ]
     nodes = [(vm, snapshot.nodes[vm.name]) for vm in instances if vm.name in snapshot.nodes]
     with site.state.database.transaction():
@@ -38,12 +36,12 @@ def update_usage(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> Non
         for vm in log.preempted(snapshot.preempted):
             kind = {"nodeset": vm.nodeset, "zone": vm.zone, "machine_type": vm.machine_type}
             site.state.counters.add("preemptions", 1, **kind)
-        usage = usage | log.of([each.instance_id for each in new])
+        usage = usage | log.of([life.instance_id for life in new])
         log.revived(vm.id for vm in instances if not vm.stopped and usage[vm.id].gone)
         log.revived(vm.id for vm, n in nodes if n.up and not vm.stopped and usage[vm.id].ended)
         # Without Slurm nothing was done about a lost VM, so the next pass must meet it too.
         if not snapshot.slurm_error:
-            log.ended((e.id for e in instances if e.stopped and usage[e.id].ended is None), now)
+            log.ended((vm.id for vm in instances if vm.stopped and usage[vm.id].ended is None), now)
             log.gone(gone, now)
         since = max(snapshot.last_pass or now, now - _LONGEST_SAMPLE)
         log.worked(
@@ -67,13 +65,17 @@ def update_ledger(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> No
     queued = charging.queued_entries(site, snapshot.requests, snapshot.jobs)
     live = charging.with_queued(charging.entries(site, instances, snapshot.usage), queued)
     reservations = _reservations(site)
-    settled = {each.invocation for each in snapshot.dead_claims}
+    settled = {claim.invocation for claim in snapshot.dead_claims}
     with state.ledger(charges.maxima(site.config)) as ledger:
         # Resumes have gone on since the listing: some still run, some died, and some are done.
-        keep = snapshot.launching | unknown | {each.key for each in queued}
-        keep |= claimed(e for e in state.locks.claims() if e.invocation not in settled)
-        keep |= claimed(e for e in state.attempts.unfinished() if e not in snapshot.ended_attempts)
-        keep |= state.usage.nodes_besides([*snapshot.usage, *(each.id for each in instances)])
+        keep = snapshot.launching | unknown | {entry.key for entry in queued}
+        keep |= claimed(claim for claim in state.locks.claims() if claim.invocation not in settled)
+        keep |= claimed(
+            attempt
+            for attempt in state.attempts.unfinished()
+            if attempt not in snapshot.ended_attempts
+        )
+        keep |= state.usage.nodes_besides([*snapshot.usage, *(vm.id for vm in instances)])
         keep |= _resumed_since(site, snapshot)
         if snapshot.unreachable:
             lives = {life.node: life for life in snapshot.usage.values()}
@@ -91,7 +93,7 @@ def _left_by_dead_resumes(site: Site, snapshot: Snapshot) -> tuple[list[Instance
     """
     nodes = claimed(snapshot.dead_claims) | claimed(snapshot.ended_attempts)
     found, unknown = vms.of_nodes(site, nodes - snapshot.instances.keys())
-    return [each for each in found if vms.is_ours(site, each)], set(unknown)
+    return [vm for vm in found if vms.is_ours(site, vm)], set(unknown)
 
 
 def _resumed_since(site: Site, snapshot: Snapshot) -> set[str]:

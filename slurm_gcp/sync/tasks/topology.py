@@ -99,7 +99,9 @@ def _registered(site: Site, snapshot: Snapshot) -> list[str]:
 def _routes(site: Site, snapshot: Snapshot, before: switches.Tree) -> switches.Tree:
     """Return the route to each node whose VM has a host, or may have one that we cannot see."""
     doubted = {
-        name for name, each in site.config.nodeset.items() if each.region in snapshot.unreachable
+        name
+        for name, nodeset in site.config.nodeset.items()
+        if nodeset.region in snapshot.unreachable
     }
     routes = {node: route for node, route in before.items() if site.nodeset_name(node) in doubted}
     for node, namesakes in snapshot.instances.items():
@@ -140,9 +142,9 @@ def _require_partition_states_safe(site: Site) -> None:
         return
     written = {name: line.get("state", "UP").upper() for name, line in conf.partitions.items()}
     changed = [
-        f"{name} is {each.get('State')}"
-        for name, each in site.slurm.partitions().items()
-        if each.get("State") != written.get(name)
+        f"{name} is {partition.get('State')}"
+        for name, partition in site.slurm.partitions().items()
+        if partition.get("State") != written.get(name)
     ]
     if changed:
         raise SlurmError(
