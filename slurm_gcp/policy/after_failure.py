@@ -17,6 +17,8 @@ DETOUR_SECONDS = 20
 SHORTEST_WAIT = 5
 # A job that fails this often within one cooldown is getting round whatever should hold it.
 _MOST_FAILURES = 6
+# Nothing was refused, so the next launch may well work.
+_RETRIED_AT_ONCE = (Cause.OUT_OF_TIME, Cause.CANCELLED)
 _NEED_A_COOLDOWN = (Cause.STOCKOUT, Cause.QUOTA, Cause.INVALID, Cause.PERMISSION, Cause.CONFLICT)
 
 
@@ -145,7 +147,7 @@ def next_start(
 
     `looping` says that nothing holds the job back, so starting at once would only fail again.
     """
-    if waits_for_room(failure) or failure.cause is Cause.OUT_OF_TIME:
+    if waits_for_room(failure) or failure.cause in _RETRIED_AT_ONCE:
         return None if looping else now
     if failure.cause.kind == "limit":
         # Only a fallback was refused, and what ran out before it may be back by then.
@@ -166,7 +168,7 @@ def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None,
         then = when_there_is_room(why)
     elif start is None or nodeset is None:
         then = f"{slurm_texts.TRIED_AGAIN} in about two minutes"
-    elif why.cause is Cause.OUT_OF_TIME:
+    elif why.cause in _RETRIED_AT_ONCE:
         then = f"{slurm_texts.TRIED_AGAIN} at once"
     else:
         moment = now + cooldown_seconds(nodeset)

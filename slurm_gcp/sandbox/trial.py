@@ -10,6 +10,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from more_itertools import takewhile_inclusive
+
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.text import one_line
@@ -35,6 +37,11 @@ class Result:
     crash: str | None = None
     rejected: dict[TrialJob, str] = field(default_factory=dict)
     accepted: frozenset[TrialJob] = frozenset()
+
+    @property
+    def last_words(self) -> str | None:
+        """Return what ended it. Earlier errors may come of our own attempts to connect."""
+        return self.crash and self.crash.rpartition("; ")[2]
 
 
 class Trial:
@@ -99,6 +106,8 @@ class Trial:
 
 def _cause(log: Path, folder: Path) -> str:
     complaints = _COMPLAINT.findall(log.read_text(errors="replace"))
+    # What other threads say as it ends differs from run to run.
+    complaints = list(takewhile_inclusive(lambda found: found[0] != "fatal", complaints))
     telling = [
         words for level, words in complaints if level == "fatal" or not _ROUTINE.search(words)
     ]

@@ -29,7 +29,7 @@ def judge(trial: Trial, new: Texts, without_ours: Texts) -> Verdict:
 
     result = trial.run(new)
     if result.crash:
-        if result.crash == trial.run(without_ours).crash:
+        if result.last_words == trial.run(without_ours).last_words:
             raise SlurmError(f"slurmctld does not start without ours either: {result.crash}")
         raise UsageError(f"A trial slurmctld did not start on these files: {result.crash}.")
     if broken := [job for job in result.rejected if job.nodeset or job in before().accepted]:

@@ -117,7 +117,8 @@ def _end(site: Site, snapshot: Snapshot, ending: Ending) -> bool:
         from slurm_gcp.nodes.fail import fail_nodes  # Slow to import, and seldom needed.
 
         cause = Cause.STOCKOUT if request.state == "failed" else Cause.CANCELLED
-        failures = dict.fromkeys(ending.waiting, Failure(cause, ending.reason))
+        words = ending.reason if cause is Cause.STOCKOUT else f"the request ended: {ending.reason}."
+        failures = dict.fromkeys(ending.waiting, Failure(cause, words))
         fail_nodes(site, Outcome(failures=failures), [j for j in snapshot.jobs if j.holds_nodes])
     message = f"deleting instance {_noun(request)} {request.name}: {ending.reason}"
     site.record("group_deleted", request.nodes, message, job_id=str(request.job or ""))
