@@ -20,7 +20,7 @@ START = """\
 | `--dry-run` | For a command that changes something: show the plan. Nothing is written. |
 | `--json` | Print [one JSON object](json.md). Not for `demo` or `sandbox`. |
 | `-d`, `--debug`; `-t`, `--trace-api` | Log each step; log each API call, without secrets |
-| `--help` | The text below, with examples |
+| `--help` | More about the command, with examples |
 
 The exit status is 0 when done, 1 if some work or a check failed, and 2 for bad usage or a bad
 configuration. Results go to stdout, and logs to stderr. `NO_COLOR` is honoured. For completion,
@@ -51,7 +51,8 @@ def render():
         parts.append(f"## {task[0].upper()}{task[1:]}")
         for name in names:
             parser = parser_of(name)
-            parts += [f"### `{name}`", parser.description.strip(), "\n".join(arguments(parser))]
+            summary = parser.description.partition("\n\n")[0].strip()
+            parts += [f"### `{name}`", summary, "\n".join(arguments(parser))]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""Tell the story of one job or node.
+"""Say why a job waits, or what happened to a job or node.
 
 First the verdict, what happens next and what to do; then every attempt. It
 works after the job and its VMs are gone. Whoever cannot read the configuration
@@ -24,7 +24,10 @@ EXAMPLE = "slurm-gcp why\nslurm-gcp why 4211\nslurm-gcp why 4211_7\nslurm-gcp wh
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "subject", nargs="?", metavar="JOB_OR_NODE", help="7, 7_3, 7+1, or a node's name"
+        "subject",
+        nargs="?",
+        metavar="JOB_OR_NODE",
+        help="7, 7_3, 7+1 or a node; default: your waiting jobs",
     )
     parser.add_argument("--all", action="store_true", help="show the whole timeline")
 

@@ -72,7 +72,7 @@ class Draft:
 
 def nodesets_with_nodes(config: Config) -> list[Nodeset | TpuNodeset]:
     nodesets: list[Nodeset | TpuNodeset] = [*config.nodeset.values(), *unusable_tpus(config)]
-    return [each for each in nodesets if each.size]
+    return [nodeset for nodeset in nodesets if nodeset.size]
 
 
 def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings) -> Draft:
@@ -81,10 +81,10 @@ def draft(config: Config, hardware: Mapping[str, Hardware], around: Surroundings
     own = site_conf.nodes(site)
     node_defaults = site_conf.defaults(site, "NodeName")
     nodes = {
-        each.nodeset_name: cloud_nodes.node_line(
-            config, each, hardware.get(each.nodeset_name), node_defaults, _weight(config, own)
+        nodeset.nodeset_name: cloud_nodes.node_line(
+            config, nodeset, hardware.get(nodeset.nodeset_name), node_defaults, _weight(config, own)
         )
-        for each in nodesets_with_nodes(config)
+        for nodeset in nodesets_with_nodes(config)
     }
     nodesets = cloud_nodes.nodeset_lines(config, nodes)
     gpus = {name: sizes.gpus for name, sizes in hardware.items()}
@@ -134,8 +134,10 @@ def _weight(config: Config, own: Mapping[str, Line]) -> int | None:
     if not (fixed := hazards.fixed_nodes(own)):
         return None
     weight = min(max(map(site_conf.weight, fixed.values())) + 1, _HEAVIEST)
-    given = (site_conf.weight(lowered(each.node_conf)) for each in nodesets_with_nodes(config))
-    return None if any(1 < each <= weight for each in given) else weight
+    given = (
+        site_conf.weight(lowered(nodeset.node_conf)) for nodeset in nodesets_with_nodes(config)
+    )
+    return None if any(1 < theirs <= weight for theirs in given) else weight
 
 
 def _partitions(
@@ -194,7 +196,9 @@ def _wanted(
     private = [*given.private_data, *(["cloud"] if around.version < (23, 2) else [])]
     gres = [name for node in nodes.values() for name in cloud_nodes.gres_names(node)]
     omitted = {
-        key.lower() for each in config.partitions.values() for key in each.partition_conf_omit
+        key.lower()
+        for partition in config.partitions.values()
+        for key in partition.partition_conf_omit
     }
     wanted = {
         "ResumeProgram": around.hooks / "resume.py",
@@ -221,7 +225,7 @@ def _wanted(
         "SwitchType": given.switch_type,
         "SuspendExcNodes": ",".join([*_never_suspended(config), *_folded(exposed)]),
         "SuspendExcParts": ",".join(
-            name for name, each in config.partitions.items() if each.partition_nodeset_dyn
+            name for name, partition in config.partitions.items() if partition.partition_nodeset_dyn
         ),
     }
     if config.enable_topology:
@@ -278,10 +282,10 @@ def _folded(names: list[str]) -> list[str]:
 
 
 def _never_suspended(config: Config) -> Iterator[str]:
-    for each in nodesets_with_nodes(config):
-        kubernetes = isinstance(each, Nodeset) and each.gke_nodepool
-        if count := each.size if kubernetes else each.node_count_static:
-            yield cloud_nodes.hosts(config, each, count)
+    for nodeset in nodesets_with_nodes(config):
+        kubernetes = isinstance(nodeset, Nodeset) and nodeset.gke_nodepool
+        if count := nodeset.size if kubernetes else nodeset.node_count_static:
+            yield cloud_nodes.hosts(config, nodeset, count)
 
 
 def _fitted(config: Config, wanted: Line, around: Surroundings) -> tuple[Line, list[str]]:

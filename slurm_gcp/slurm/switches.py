@@ -36,7 +36,7 @@ def route_to_host(zone: str, physical_host: str) -> Route | None:
         return None
     # The cloud's ids are long, and opaque: they need not be words that Slurm can read.
     above = ("/".join([zone, *parts[: depth + 1]]).encode() for depth in range(len(parts)))
-    digests = (hashlib.sha256(each).hexdigest()[:10] for each in above)
+    digests = (hashlib.sha256(prefix).hexdigest()[:10] for prefix in above)
     return (ROOT, f"{ROOT}_{zone}", *(f"{ROOT}_{digest}x" for digest in digests))
 
 

@@ -109,5 +109,5 @@ def test_defaults_specification_and_manual_agree():
     options = specs["main"]["options"] | specs["image"]["options"]
     assert defaults.keys() == {name for name, each in options.items() if not each.get("required")}
     assert all(each["default"] == defaults[name] for name, each in specs["main"]["options"].items())
-    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("install", "node-images"))
+    pages = (ROOT / "docs/ansible.md").read_text()
     assert options.keys() == set(re.findall(r"^\| `(slurm_gcp_\w+)`", pages, re.MULTILINE))

@@ -96,6 +96,7 @@ def test_the_stated_limits_are_the_real_ones():
 
 
 def test_the_examples_load_without_a_warning(file):
-    config = file.read("".join(re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)))
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    config = file.read("".join(re.findall(r"```yaml\n(.*?)```", readme + PAGE, re.DOTALL)))
     assert config.limits.partitions["batch"].accounts["physics"].max_nodes == 20
     assert file.warnings == []

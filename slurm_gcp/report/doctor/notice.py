@@ -16,7 +16,7 @@ def notice_reaches_jobs(
     longest = max(offerings, key=lambda offering: offering.configured.preemption_notice)
     if not (seconds := longest.configured.preemption_notice):
         return
-    check, allowed = Check("preemption notice", nodeset.nodeset_name), kill_wait(site.slurm.conf)
+    check, allowed = Check("preemption-notice", nodeset.nodeset_name), kill_wait(site.slurm.conf)
     has_our_script = NOTICE_SCRIPT in boot_metadata(site, nodeset, longest.template)
     if "metadata" in nodeset.instance_properties or not has_our_script:
         yield check.warning(
