@@ -138,7 +138,7 @@ def test_more_members_are_deleted_than_one_call_takes(world):
         ({"labels": {"locked": "yes"}}, "v1"),
         ({"disks": [{"boot": True, "guestOsFeatures": [{"type": "GVNIC"}]}]}, "v1"),
         ({"disks": [{"boot": True, "initializeParams": {"guestOsFeatures": [{}]}}]}, "beta"),
-        ({"localSsdEncryptionMode": "CMEK_ENCRYPTION"}, "beta"),
+        ({"localSsdEncryptionMode": "STANDARD_ENCRYPTION"}, "beta"),
     ],
 )
 def test_beta_is_used_just_for_what_v1_lacks(world, properties, version):
