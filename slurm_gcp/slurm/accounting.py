@@ -63,5 +63,7 @@ def private_data(slurm: Slurm) -> set[str]:
     if is_on(slurm):
         settings = output.settings(slurm.commands.run("sacctmgr", "show", "config"))
         words.update(settings.get("privatedata", "").lower().split(","))
+    if "all" in words:
+        words |= {"accounts", "usage"}
     # Slurm also takes each word without its s.
     return {word.strip().removesuffix("s") for word in words}

@@ -96,9 +96,10 @@ def test_cost_and_budget_come_from_the_summary(world, ask):
     assert "secret" not in ask("budget").out + ask("status", "--all").out
 
 
-def test_under_private_data_no_file_that_all_can_read_tells_of_an_account(world, ask):
+@pytest.mark.parametrize("private", ["cloud,jobs,usage,accounts", "cloud,all"])
+def test_under_private_data_no_file_that_all_can_read_tells_of_an_account(world, ask, private):
     world.setup(top={"prices": PRICES, "budgets": BUDGETS})
-    world.start(PrivateData="cloud,jobs,usage,accounts")
+    world.start(PrivateData=private)
     run_a_job(world, "-A", "bio")
 
     summary = (world.state_dir / "summary" / "summary.json").read_text()
