@@ -17,6 +17,8 @@ from slurm_gcp.model.text import vm_kind
 
 UNKNOWN = "unknown: its VM has no record of what it was made from"
 
+ANY_KIND = ((None, "STANDARD"), (None, "SPOT"))
+
 _IN_THE_REQUEST = (
     "instance_properties",
     "maintenance_interval",

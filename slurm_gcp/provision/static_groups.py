@@ -20,7 +20,9 @@ from slurm_gcp.model.errors import CloudError, Invalid, OutOfTime, Transient
 from slurm_gcp.model.managed_group import ManagedGroup, Member
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy import group_names
+from slurm_gcp.policy.outdated import Origin
 from slurm_gcp.provision import group_members, requests
+from slurm_gcp.provision.boot_metadata import boot_metadata, origin
 from slurm_gcp.provision.bulk_insert import BulkInsert
 from slurm_gcp.provision.provisioner import CreateResult, combined
 from slurm_gcp.provision.requests import CreateRequest
@@ -53,6 +55,13 @@ def require_our_labels(site: Site, group: ManagedGroup) -> None:
             f"the group {group.name} needs a template with the labels {wanted}, "
             f"which {last_segment(group.template)} lacks."
         )
+
+
+def origin_of_members(site: Site, nodeset: Nodeset, group: ManagedGroup) -> Origin:
+    """A group makes its VMs from its own template, whichever one the nodeset names."""
+    template = site.cloud.catalog.template
+    boot = boot_metadata(site, nodeset, template(nodeset.instance_template))
+    return origin(site, nodeset, template(group.template), boot)
 
 
 class StaticGroups:
@@ -110,11 +119,15 @@ class StaticGroups:
             return CreateResult(error=OutOfTime())
         try:
             require_our_labels(site, group)
+            made_from = origin_of_members(site, request.nodeset, group)
             self._free_names(request, group)
         except CloudError as error:
             return CreateResult(error=error)
         result = group_members.fill(site, request, group, _bodies(request))
-        ours = request.identity.labels | requests.vm_labels(replace(request, placement=None))
+        identity = replace(request.identity, origin=made_from)
+        ours = identity.labels | requests.vm_labels(
+            replace(request, placement=None, identity=identity)
+        )
         # So that it is still deleted through its group when its nodeset has been removed.
         ours |= {labels.GROUP: group.name, labels.GROUP_SCOPE: group.location.partition("/")[0]}
         for failure in site.cloud.instances.add_labels(result.made, ours)[:1]:

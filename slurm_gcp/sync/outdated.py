@@ -1,14 +1,18 @@
 """Finding the VMs that differ from those that the configuration would make now."""
 
 import logging
+from functools import partial
 
 from more_itertools import map_reduce
 
+from slurm_gcp.config.names import node_number
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels
 from slurm_gcp.model.errors import CloudError, ConfigError
+from slurm_gcp.model.managed_group import ManagedGroup
 from slurm_gcp.policy import outdated, ownership
 from slurm_gcp.provision.boot_metadata import boot_metadata, origin
+from slurm_gcp.provision.static_groups import group_of, origin_of_members
 from slurm_gcp.site import Site
 from slurm_gcp.sync.snapshot import Snapshot
 
@@ -22,7 +26,9 @@ def find(site: Site, snapshot: Snapshot) -> dict[str, str]:
         for name, nodes in map_reduce(snapshot.instances, site.nodeset_name).items():
             try:
                 if nodeset := site.config.nodeset.get(name):
-                    snapshot.outdated |= _in_nodeset(site, snapshot, nodeset, nodes)
+                    for group, some in map_reduce(nodes, partial(_group, site, nodeset)).items():
+                        now = _current(site, nodeset, group)
+                        snapshot.outdated |= _differing(site, snapshot, some, now)
             except (CloudError, ConfigError) as error:
                 log.info("Cannot tell which VMs of nodeset %s are outdated: %s", name, error)
     return snapshot.outdated
@@ -32,9 +38,15 @@ def known(site: Site, snapshot: Snapshot) -> dict[str, str]:
     return {node: why for node, why in find(site, snapshot).items() if why != outdated.UNKNOWN}
 
 
-def _in_nodeset(
-    site: Site, snapshot: Snapshot, nodeset: Nodeset, nodes: list[str]
-) -> dict[str, str]:
+def _group(site: Site, nodeset: Nodeset, node: str) -> ManagedGroup | None:
+    if nodeset.has_static_groups and (number := node_number(node)) < nodeset.node_count_static:
+        return group_of(site, nodeset, number)
+    return None
+
+
+def _current(site: Site, nodeset: Nodeset, group: ManagedGroup | None) -> outdated.Current:
+    if group:
+        return outdated.Current({origin_of_members(site, nodeset, group)}, outdated.ANY_KIND)
     links = {nodeset.instance_template, *(entry.instance_template for entry in nodeset.fallback)}
     templates = map(site.cloud.catalog.template, filter(None, links))
     made_from = {
@@ -44,7 +56,13 @@ def _in_nodeset(
         )
         for template in templates
     }
-    now, found = outdated.current(nodeset, made_from), dict[str, str]()
+    return outdated.current(nodeset, made_from)
+
+
+def _differing(
+    site: Site, snapshot: Snapshot, nodes: list[str], now: outdated.Current
+) -> dict[str, str]:
+    found: dict[str, str] = {}
     alike = map_reduce(
         filter(None, map(snapshot.vm_of, nodes)),
         lambda vm: (

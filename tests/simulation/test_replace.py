@@ -14,6 +14,10 @@ def outdated(sim):
     }
 
 
+def template_of(sim):
+    return sim.config["nodeset"]["n"]["instance_template"]
+
+
 def ids(sim):
     return {vm["id"] for vm in sim.cloud.instances()}
 
@@ -214,3 +218,23 @@ def test_a_held_vm_a_dry_run_a_no_and_a_cancel_keep_the_vms(sim):
     cancelled = sim.cli("replace", "n", "--cancel", "--json").json["nodes"]
     sim.advance(900)
     assert len(hostlist.expand(cancelled)) == 1 and len(ids(sim) & old) == 2
+
+
+def test_a_member_of_a_managed_group_is_outdated_by_the_groups_template_alone(sim):
+    keys = {"provisioning_engine": "MIG", "template": {"labels": OURS}, "replace_outdated": True}
+    keys |= {"node_count_static": 2, "node_count_dynamic_max": 0}
+    sim.setup(**keys)
+    group = sim.cloud.add_group("c-n-mig-0", "us-central1", template_of(sim))
+    sim.start()
+    sim.advance(200)
+    sim.setup(name="big", machine_type="c2-standard-16", **keys)
+    sim.advance(600)
+    assert outdated(sim) == {} and len(sim.cloud.created) == 2
+
+    sim.cloud.set_group_template(group, template_of(sim))
+    assert outdated(sim) == {"c-n-[0-1]": "its instance template has changed"}
+    sim.advance(1200)
+    assert outdated(sim) == {} and len(sim.cloud.created) == 4
+    assert {vm["machineType"].rpartition("/")[2] for vm in sim.cloud.instances()} == {
+        "c2-standard-16"
+    }

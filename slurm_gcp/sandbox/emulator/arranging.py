@@ -157,6 +157,13 @@ class Arranging:
             groups.insert(cloud, Request("instanceGroupManagers.insert", path, params, body, False))
         return link(f"{path}/{name}")
 
+    def set_group_template(self, group: str, template: str) -> None:
+        """Change what the group's future members are made from. Both are links."""
+        cloud = self._cloud
+        with cloud.clock.transaction():
+            template = link(path_of(template, cloud.project))
+            cloud.store.update(path_of(group, cloud.project), instanceTemplate=template)
+
     def add_reservation(
         self,
         name: str,
