@@ -4,7 +4,7 @@ A reservation that begins when the VM ends keeps off every job whose time limit 
 would keep off a job with no time limit too, so such a job is lent a limit until it has started.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from more_itertools import map_reduce
 
@@ -37,16 +37,28 @@ def reservations(ends: Mapping[str, float]) -> dict[str, SlurmReservation]:
 def limit_to_lend(job: Job, ends_of_free_nodes: Collection[float], now: float) -> int:
     """Return the minutes that a job should have in place of no limit, or 0 for no limit again."""
     lent = job.saved.lent_limit
-    waits_for_nodes = job.state == "PENDING" and job.reason.startswith(
-        (*ABOUT_NODES, "Reservation")
-    )
     left = [end // 60 * 60 - now for end in ends_of_free_nodes]
     usable = [seconds for seconds in left if seconds >= _TIME_TO_START + _SHORTEST_LIMIT]
-    if not (usable and (waits_for_nodes or (lent and job.state == "PENDING"))):
+    if not (usable and (_waits_for_nodes(job) or (lent and job.state == "PENDING"))):
         return 0
     if lent and lent * 60 + _RENEW_WITHIN <= min(usable):
         return lent
     return int(min(usable) - _TIME_TO_START) // 60
+
+
+def longest_waiting_limits(jobs: Iterable[Job]) -> dict[str, int]:
+    """Return by partition the longest time limit, in seconds, of a job that waits for nodes."""
+    limits = (
+        (partition, job.time_limit)
+        for job in jobs
+        if job.time_limit and _waits_for_nodes(job)
+        for partition in job.partition.split(",")
+    )
+    return dict(map_reduce(limits, lambda pair: pair[0], lambda pair: pair[1], max))
+
+
+def _waits_for_nodes(job: Job) -> bool:
+    return job.state == "PENDING" and job.reason.startswith((*ABOUT_NODES, "Reservation"))
 
 
 def outlasted_end(job: Job, ends: Mapping[str, float]) -> float | None:

@@ -83,3 +83,20 @@ def test_a_vm_with_no_end_gets_no_reservation(sim):
     sim.until_job(job, "RUNNING")
     sim.advance(60)
     assert not reservations(sim) and "warning" not in sim.field(job, "admin_comment")
+
+
+def test_a_job_with_no_time_limit_starts_from_a_partition_of_the_sites_own(sim):
+    keys, ours = ONE_NODE | from_template(sim), {"cloud": {"partition_nodeset": ["n"]}}
+    sim.setup(**keys, top={"partitions": ours | {"batch": ours["cloud"]}})
+    sim.start()
+    sim.setup(**keys, top={"partitions": ours})
+    sim.advance(150)
+    sim.until_job(sim.submit("-p", "batch", script="sleep 5"), "COMPLETED", timeout=200)
+
+
+@pytest.mark.parametrize("minutes", ["90", "180"])
+def test_spares_whose_vms_end_too_soon_give_way_to_a_longer_job(sim, minutes):
+    sim.setup(warm=[{"spare": 2}], node_count_dynamic_max=2, **from_template(sim))
+    sim.start()
+    sim.advance(4000)
+    sim.until_job(sim.submit("-t", minutes, script="sleep 5"), "COMPLETED", timeout=900)

@@ -46,6 +46,33 @@ def vm_ends(site: Site, snapshot: Snapshot) -> dict[str, float]:
     return ends
 
 
+def _free_nodes_by_partition(site: Site, snapshot: Snapshot) -> dict[str, dict[str, float]]:
+    """Return when the VMs end that have room for a job. The site's own partitions count too."""
+    free = {
+        name: end
+        for name, end in vm_ends(site, snapshot).items()
+        if not ((node := snapshot.nodes[name]).out_of_service or node.going_down)
+        if "allocated" not in node.state
+    }
+    found: dict[str, dict[str, float]] = {}
+    for name, resources in site.slurm.nodes_with_resources()[1].items() if free else ():
+        for partition in resources.partitions if name in free else ():
+            found.setdefault(partition, {})[name] = free[name]
+    return found
+
+
+def ending_too_soon(site: Site, snapshot: Snapshot) -> set[str]:
+    """Return the free nodes that a waiting job could have, if their VMs lasted longer."""
+    longest = lifetimes.longest_waiting_limits(snapshot.jobs)
+    free = _free_nodes_by_partition(site, snapshot) if longest else {}
+    return {
+        name
+        for partition, seconds in longest.items()
+        for name, end in free.get(partition, {}).items()
+        if snapshot.now + seconds > end
+    }
+
+
 def plan_reservations(site: Site, snapshot: Snapshot) -> list[Step[SlurmReservation]]:
     there = {held.name: held for held in snapshot.reservations if held.name.startswith(VM_ENDS)}
     ends = vm_ends(site, snapshot)
@@ -77,16 +104,10 @@ def plan_time_limits(site: Site, snapshot: Snapshot) -> list[Step[tuple[int, Job
         for job in snapshot.jobs
         if job.saved.lent_limit or (job.state == "PENDING" and job.time_limit is None)
     ]
-    by_nodeset: dict[str, set[float]] = {}
-    for name, end in vm_ends(site, snapshot).items() if jobs else ():
-        node = snapshot.nodes[name]
-        if not (node.out_of_service or node.going_down or "allocated" in node.state):
-            by_nodeset.setdefault(site.nodeset_name(name), set()).add(end)
+    free = _free_nodes_by_partition(site, snapshot) if jobs else {}
     steps = []
     for names, alike in map_reduce(jobs, lambda job: job.partition).items():
-        partitions = filter(None, map(site.config.partitions.get, names.split(",")))
-        nodesets = (nodeset for partition in partitions for nodeset in partition.partition_nodeset)
-        ends = {end for nodeset in nodesets for end in by_nodeset.get(nodeset, ())}
+        ends = {end for name in names.split(",") for end in free.get(name, {}).values()}
         limits = ((lifetimes.limit_to_lend(job, ends, snapshot.now), job) for job in alike)
         steps += [Step((limit, job)) for limit, job in limits if limit != job.saved.lent_limit]
     return steps

@@ -20,6 +20,7 @@ from slurm_gcp.state.spend import Period
 from slurm_gcp.state.warm import WarmRequest
 from slurm_gcp.sync import launchable
 from slurm_gcp.sync.snapshot import Snapshot
+from slurm_gcp.sync.tasks import lifetimes
 from slurm_gcp.sync.tasks.task import Step, Task
 
 _BOOTS_OF = 14 * 86400
@@ -151,13 +152,15 @@ def apply(site: Site, snapshot: Snapshot, steps: Sequence[Step[WarmNodes | None]
 def _keep_up(site: Site, snapshot: Snapshot, found: Sequence[WarmNodes]) -> None:
     known, now = site.state.notes.read(_RESTARTED, dict[str, float]) or {}, snapshot.now
     recent, due = {}, []
+    # These power down as usual, so that the job that waits for them gets a new VM.
+    in_the_way = lifetimes.ending_too_soon(site, snapshot) if found else set()
     for nodes in found:
         # Often enough that sync can miss a few passes.
         every = idle.suspend_time(site, nodes.nodeset) / 5
         for name in nodes.keep:
             if name in known and 0 <= now - known[name] < every:
                 recent[name] = known[name]
-            elif snapshot.nodes[name].up:
+            elif snapshot.nodes[name].up and name not in in_the_way:
                 due.append(name)
     recent |= dict.fromkeys(idle.restart_idle_time(site, due), now)
     if recent != known:
