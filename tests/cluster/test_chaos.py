@@ -6,6 +6,7 @@ from tests.cluster import chaos
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
 
+@pytest.mark.slow
 def test_after_a_storm_every_job_has_run_and_nothing_is_left(world):
     storm = chaos.Chaos(world, seed=1)
     storm.storm(rounds=9)

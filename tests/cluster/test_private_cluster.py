@@ -205,6 +205,7 @@ def test_a_job_that_waits_for_nodes_survives(start, event):
     assert " Restarts=0 " in job_record(cluster, job)
 
 
+@pytest.mark.slow
 def test_nodes_of_generated_text_boot_beside_50000_included_ones(start, tmp_path):
     included = tmp_path / "cloud.conf"
     included.write_text(

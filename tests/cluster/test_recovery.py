@@ -134,6 +134,7 @@ def rename_controller(world):
     ],
     ids=["project", "cluster", "controller"],
 )
+@pytest.mark.slow
 def test_a_change_of_identity_harms_no_job_and_loses_no_vm(world, edit):
     world.start()
     job = running_job(world)

@@ -121,6 +121,7 @@ def test_a_later_task_of_an_array_keeps_its_own_start_time(world):
 
 
 @pytest.mark.parametrize("nodes", [("c-n-0", "c-o-0"), ("c-o-0", "c-n-0")], ids=["first", "second"])
+@pytest.mark.slow
 def test_a_heterogeneous_job_is_requeued_whole_whichever_part_fails(world, nodes):
     two_nodesets(world, capacity_cooldown=10)
     world.start()

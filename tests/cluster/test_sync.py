@@ -207,6 +207,7 @@ def test_an_administrators_marks_stay(world, settings):
 
 
 @pytest.mark.parametrize("fail_program", [{}, {"ResumeFailProgram": None}], ids=["hook", "sync"])
+@pytest.mark.slow
 def test_boot_failures_save_the_console_and_stop_the_nodeset(world, fail_program):
     world.setup(max_boot_failures=2, top={"orphan_grace": 0})
     world.start(ResumeTimeout=12, **fail_program).break_boot("c-n-[0-9]")

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import textwrap
 from pathlib import Path
+from string import Template
 
 import pytest
 import yaml
@@ -76,6 +77,7 @@ def test_the_example_site_loads_with_no_warning():
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_commands_that_cannot_run_here_at_least_parse(page):
     text = "".join(text for _, text in blocks(page, in_sandbox=False)).replace("\\\n", "")
+    text = Template(text).safe_substitute(PROJECT="demo", REGION="us-central1")
     for name, rest in re.findall(r"(?:^|[ /])slurm-gcp ([a-z]+)(.*)", text, re.MULTILINE):
         assert parser_of(name).parse_args(shlex.split(rest, comments=True)).command == name
 

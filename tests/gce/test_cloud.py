@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 from google.auth import compute_engine
+from googleapiclient.discovery_cache import get_static_doc
 from msgspec.structs import replace
 
 from slurm_gcp.config.load import load
@@ -138,7 +139,14 @@ def test_more_members_are_deleted_than_one_call_takes(world):
         ({"labels": {"locked": "yes"}}, "v1"),
         ({"disks": [{"boot": True, "guestOsFeatures": [{"type": "GVNIC"}]}]}, "v1"),
         ({"disks": [{"boot": True, "initializeParams": {"guestOsFeatures": [{}]}}]}, "beta"),
-        ({"localSsdEncryptionMode": "STANDARD_ENCRYPTION"}, "beta"),
+        pytest.param(
+            {"localSsdEncryptionMode": "CMEK_ENCRYPTION"},
+            "beta",
+            marks=pytest.mark.skipif(
+                '"CMEK_ENCRYPTION"' not in get_static_doc("compute", "beta"),
+                reason="the emulator knows only the values that this Google client does",
+            ),
+        ),
     ],
 )
 def test_beta_is_used_just_for_what_v1_lacks(world, properties, version):

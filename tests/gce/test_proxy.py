@@ -37,7 +37,7 @@ def get_region(world):
 def test_the_api_and_the_token_go_through_it_and_its_password_is_not_told(world, proxy, host):
     top = {"https_proxy": proxy.url}
     if host == "api.invalid":
-        top["compute_endpoint"] = top["billing_endpoint"] = f"https://{host}"
+        top |= {f"{api}_endpoint": f"https://{host}" for api in ("compute", "billing", "tpu")}
     else:
         key = world.folder / "key.json"
         key.write_text(json.dumps(json.loads(key.read_text()) | {"token_uri": f"https://{host}"}))

@@ -12,6 +12,7 @@ def report(sim, *options):
     return sim.cli("report", *options, "--json").json
 
 
+@pytest.mark.slow
 def test_what_it_says_of_another_suspend_time_is_what_happens(tmp_path_factory, monkeypatch):
     def run(suspend_time):
         with simulation(tmp_path_factory.mktemp("run"), monkeypatch) as sim:

@@ -127,6 +127,7 @@ def test_a_zone_without_the_machine_type_is_passed_over(world):
     assert world.resume("c-n-0").status == 0
 
 
+@pytest.mark.slow
 def test_a_zone_that_does_not_answer_is_tried_last(world):
     world.cloud.switches.regional_tries_one_zone = True
     world.cloud.make_unreachable(A)
@@ -215,11 +216,13 @@ def test_all_our_processes_share_the_cap_on_inserts(world):
 
 
 def test_no_vm_is_made_once_it_could_not_boot_in_time(world):
-    world.setup(exclusive=True, top={"max_concurrent_inserts": 1})
+    # Jobs of this size need a bulk insert each, so they go one after another.
+    world.setup(exclusive=True, node_count_dynamic_max=250, top={"max_concurrent_inserts": 1})
     (world.folder / "slurm.conf").write_text("SlurmctldHost=ctl\nResumeTimeout=4\n")
     world.cloud.switches.operation_seconds = 1
-    result = world.resume("c-n-[0-9]", "--json", jobs={i + 1: f"c-n-{i}" for i in range(10)})
-    assert len(world.cloud.created) <= 3
+    jobs = {i + 1: f"c-n-[{25 * i}-{25 * i + 24}]" for i in range(10)}
+    result = world.resume("c-n-[0-249]", "--json", jobs=jobs)
+    assert len(world.inserts()) <= 3
     assert {each["cause"] for each in result.json["failed"]} == {"transient"}
 
 

@@ -97,6 +97,7 @@ class Inside:
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_the_demo_tells_its_three_acts(slurm_install):
     status, out, err = finished("demo")
     assert status == 0, out + err
@@ -143,6 +144,7 @@ def test_a_story_that_did_not_happen_fails():
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_a_user_rehearses_mishaps_from_another_shell(slurm_install):
     with started("sandbox") as process:
         inside = Inside(process)

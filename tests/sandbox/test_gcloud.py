@@ -39,6 +39,7 @@ def loopback_environment(cloud, home):
     }
 
 
+@pytest.mark.slow
 def test_gcloud_creates_lists_and_deletes_vms(tmp_path):
     with Emulator() as cloud:
         environment = loopback_environment(cloud, tmp_path)

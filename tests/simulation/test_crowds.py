@@ -1,5 +1,7 @@
 """Hundreds of jobs at once, with slow operations and Google's limit on bulk inserts."""
 
+import pytest
+
 from slurm_gcp.resume.overflow import MOST_RESUMES
 
 
@@ -18,6 +20,7 @@ def test_300_exclusive_jobs_have_their_vms_within_three_operations(sim):
     assert len(sim.cloud.names()) == 300 and sim.now - began <= 3 * 8
 
 
+@pytest.mark.slow
 def test_100_placed_jobs_all_start_at_28_s_an_operation(sim):
     sim.setup(exclusive=True, enable_placement=True, node_count_dynamic_max=400)
     sim.cloud.enforce_limits()

@@ -113,6 +113,7 @@ def test_an_earlier_releases_vm_is_unknown_unless_it_shows_a_difference(sim):
 
 @pytest.mark.parametrize("version", ["22.05", "24.11"])
 @pytest.mark.parametrize("kind", ["node_count_static", "node_count_dynamic_max"])
+@pytest.mark.slow
 def test_a_busy_nodeset_moves_to_a_new_template_and_no_job_is_requeued(sim, version, kind):
     keys = {"node_count_static": 0, "node_count_dynamic_max": 0, kind: 20, "max_unavailable": 4}
     sim.setup(**keys)
@@ -135,6 +136,7 @@ def test_a_busy_nodeset_moves_to_a_new_template_and_no_job_is_requeued(sim, vers
 
 
 @pytest.mark.parametrize("kind", ["node_count_static", "node_count_dynamic_max"])
+@pytest.mark.slow
 def test_a_bad_image_stops_the_replacement_until_it_is_mended(sim, kind):
     keys = {"node_count_static": 0, "node_count_dynamic_max": 0, kind: 10, "replace_outdated": True}
     sim.setup(**keys)

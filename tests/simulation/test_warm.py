@@ -24,6 +24,7 @@ def with_spares(sim, count=2, version="24.11", **keys):
 
 
 @pytest.mark.parametrize("version", ["22.05", "24.11"])
+@pytest.mark.slow
 def test_spares_idle_for_an_hour_with_no_further_insert(sim, version):
     with_spares(sim, version=version)
     sim.advance(1500)

@@ -32,7 +32,7 @@ def memory(site: Site, now: float) -> Iterator[Finding]:
 
 def _sync(site: Site, health: SyncHealth) -> Finding:
     check = Check("sync", "slurmsync.py")
-    timer = "Run slurmsync.py as the slurm user every 30 s; see docs/guides/install.md."
+    timer = "Start the timer that runs slurmsync.py every 30 s; see docs/guides/install.md."
     if health.healthy:
         return check.ok(f"the last good pass was {duration(health.last_good or 0)} ago")
     if other := left_to(site.slurm):
