@@ -15,8 +15,11 @@ OLDEST_CLIENT := $(shell sed -nE 's/^ +(google-api-python-client|google-auth)>=/
 ONE_INSTALL := -k 'not test_role.py or from_a_wheel'
 NO_SLURM := not cluster and not slow
 
+# Without worksteal, one worker ends the run alone with a long row of cluster tests.
+PARALLEL = -n $(WORKERS) --dist worksteal
+
 # $(call pytest,ENVIRONMENT,MARKERS)
-pytest = PATH="$(CURDIR)/$1/bin:$$PATH" $1/bin/python -m pytest -n $(WORKERS) -m '$2' $(PYTEST_ARGS)
+pytest = PATH="$(CURDIR)/$1/bin:$$PATH" $1/bin/python -m pytest $(PARALLEL) -m '$2' $(PYTEST_ARGS)
 
 # $(call test_on,VERSION,ENVIRONMENT,PINS). Outside CI, a Python that cannot be had is skipped.
 define test_on
