@@ -23,7 +23,13 @@ def requeue(site: Site, jobs: Collection[Job]) -> None:
     # Such a job has not begun to run, so the reason for its Requeue=0 does not apply yet.
     if unwilling := [job for job in jobs if not job.may_requeue]:
         _set_requeue_flag(site, unwilling, allowed=True)
-    site.slurm.requeue(dict.fromkeys(job.het_id or job.handle for job in jobs))
+    # The others are requeued by Slurm when their nodes go, and that does clean them up.
+    safe = (
+        job
+        for job in jobs
+        if job.state != "CONFIGURING" or job.het_id or not site.slurm.requeue_breaks_gres
+    )
+    site.slurm.requeue(dict.fromkeys(job.het_id or job.handle for job in safe))
 
 
 def restart(

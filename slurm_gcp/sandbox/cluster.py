@@ -342,6 +342,7 @@ class PrivateCluster:
             self.install.version[:2],
             self._resume_program.parent,
             self._supervisor.runtime_dir / "cloud.conf",
+            slurm_conf.lookup(self._settings, "GresTypes"),
         )
         lines = slurm_conf.assignments(
             base,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from slurm_gcp.config.schema import Config
 from slurm_gcp.sandbox.slurm_conf import Settings
 from slurm_gcp.slurm import cloud_conf, conf_file
-from slurm_gcp.slurm.conf_file import SlurmConf
+from slurm_gcp.slurm.conf_file import Setting, SlurmConf
 from slurm_gcp.slurm.version import Version
 
 # What a cluster with no configuration of its own is given.
@@ -23,11 +23,13 @@ class PowerSaving(NamedTuple):
     partitions: Mapping[str, Settings]
 
 
-def written_by_conf(config: Config, version: Version, hooks: Path, draft: Path) -> PowerSaving:
-    """Ask for the cloud.conf of a site that has set nothing itself, and keep it in `draft`."""
-    around = cloud_conf.Surroundings(
-        SlurmConf(draft.with_name("slurm.conf"), ()), None, version, hooks
-    )
+def written_by_conf(
+    config: Config, version: Version, hooks: Path, draft: Path, gres_types: object = None
+) -> PowerSaving:
+    """Ask for the cloud.conf of a site that has set at most GresTypes, and keep it in `draft`."""
+    path = draft.with_name("slurm.conf")
+    own = (Setting("GresTypes", str(gres_types), path, 0, ""),) if gres_types else ()
+    around = cloud_conf.Surroundings(SlurmConf(path, own), None, version, hooks)
     draft.write_text(cloud_conf.draft(config, {}, around).cloud_conf)
     written = conf_file.read(draft)
     return PowerSaving(

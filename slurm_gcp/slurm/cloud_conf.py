@@ -241,6 +241,9 @@ def _wanted(
     # Before 23.11 a node that registers itself cannot be put in the tree.
     if config.nodeset_dyn and config.enable_topology and old:
         wanted["TopologyParam"] = _with_option(wanted.get("TopologyParam"), "TopoOptional")
+    # Only with an epilog do old releases reset the GRES of a job that is requeued while it boots.
+    if old and (gres or around.site.get("GresTypes")) and not around.site.find("EpilogSlurmctld"):
+        wanted["EpilogSlurmctld"] = "/bin/true"
     if around.version >= (25, 5):
         scheduler = wanted["SchedulerParameters"]
         wanted["SchedulerParameters"] = _with_option(scheduler, "requeue_on_resume_failure")

@@ -198,6 +198,17 @@ class Slurm:
         return not self.settings().get("slurm_version", "").startswith("22.")
 
     @cached_property
+    def requeue_breaks_gres(self) -> bool:
+        """Whether `scontrol requeue` can leave a job that is CONFIGURING unable ever to run.
+
+        Old releases skip its clean-up unless an EpilogSlurmctld runs, and it keeps the GRES that
+        it was given as if it had asked for them.
+        """
+        settings = self.settings()
+        old = settings.get("slurm_version", "") < "23.11"
+        return old and bool(settings.get("grestypes")) and not settings.get("epilogslurmctld")
+
+    @cached_property
     def _requeues_unstarted(self) -> bool:
         """With JobRequeue=0, Requeue=0 is no choice of the job's owner."""
         parameters = (self.conf.get("SchedulerParameters") or "").lower()

@@ -109,6 +109,18 @@ def test_gpus_get_their_device_files_and_an_existing_gres_conf_is_not_edited(wor
     assert "gres.conf: Include cloud_gres.conf" in advice(result)
 
 
+def test_with_gres_old_slurm_gets_an_epilog_unless_the_site_has_one(world):
+    conf(world)
+    assert not written(world).get("EpilogSlurmctld")
+
+    world.setup({"g": world.nodeset("g", "a2-highgpu-4g")})
+    conf(world)
+    assert written(world).get("EpilogSlurmctld") == "/bin/true"
+
+    result = conf(world, site="EpilogSlurmctld=/usr/bin/env")
+    assert "EpilogSlurmctld" not in (world.folder / "cloud.conf").read_text() + advice(result)
+
+
 def test_the_sites_settings_stand_and_it_is_told_what_to_add(world):
     world.setup(node_count_static=2, top=main_with(Default="YES"))
     site = (

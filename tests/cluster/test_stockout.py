@@ -6,6 +6,7 @@ import time
 import pytest
 
 from slurm_gcp.sandbox.accounting import accounting
+from slurm_gcp.sandbox.slurm_conf import Nodes
 from tests.harness import NO_REQUEUE_ENDS, A, B
 
 pytestmark = pytest.mark.cluster
@@ -64,6 +65,19 @@ def test_when_the_stockout_passes_the_job_runs_unaided(world, either_path):
     world.cloud.restock()
     world.until_job(job, "RUNNING", timeout=100)
     assert not world.cluster.run("sinfo", "-hR")
+
+
+@pytest.mark.parametrize("epilog", [{}, {"EpilogSlurmctld": None}], ids=["conf", "no_epilog"])
+def test_an_exclusive_job_outlives_a_stockout_at_a_site_with_gpus(world, epilog):
+    gpus = Nodes(["gpu0"], {"Gres": "gpu:1"}, bootable=False)
+    world.cloud.exhaust()
+    world.start(GresTypes="gpu", more_nodes=[gpus], **epilog)
+    job = world.submit("-N2", "--exclusive")
+    requeued(world, job)
+    world.until_job(job, "PENDING")
+    world.cloud.restock()
+    world.cli("reopen")
+    world.until_job(job, "RUNNING", timeout=60)
 
 
 def test_a_job_that_can_never_fit_the_quota_is_told_the_numbers(world, either_path):
