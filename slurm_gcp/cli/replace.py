@@ -53,7 +53,8 @@ def run(context: Context) -> int:
     )
     what = f"{counted(len(plan.nodes), 'node')} ({hostlist.fold(plan.nodes)})"
     if not plan.nodes:
-        return _show(context, [], plan.skipped, [], "There is no VM to replace.")
+        words = "Nothing was replaced." if plan.skipped else "There is no VM to replace."
+        return _show(context, [], plan.skipped, [], words)
     if arguments.dry_run:
         return _show(context, plan.nodes, plan.skipped, [], f"Would replace the VMs of {what}.")
     if not output.confirm(f"Replace the VMs of {what}, once their jobs end?", yes=arguments.yes):

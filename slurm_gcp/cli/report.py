@@ -110,7 +110,7 @@ def _suspend_times(report: Json) -> None:
         _section(
             f"Another SuspendTime for {nodeset['nodeset']} "
             f"({counted(nodeset['idle_spells'], 'idle spell')}{now}):",
-            (">SuspendTime", ">Boots", ">Saves", ""),
+            (">SuspendTime", ">More boots", ">Would save", ""),
             (
                 (
                     duration(row["suspend_time"]),

@@ -1,6 +1,7 @@
 """The screen of `status`. It gives up detail, step by step, until it fits."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from more_itertools import map_reduce
 from rich.console import Console, Group
@@ -192,9 +193,8 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
         yield "Replacing", replacement.line(entry)
     for limit in report["limits"]:
         yield "Limits", limit_line(limit)
-    for budget in report["budgets"]:
-        if budget["active"] and (whole or budget["state"] != "ok" or budget["notes"]):
-            yield "Budget", _budget_line(budget)
+    for line in _budget_lines([budget for budget in report["budgets"] if budget["active"]], whole):
+        yield "Budget", line
     for text in _vms(report["vms"]):
         yield "VMs", text
     for listed in report.get("nodes", ()):
@@ -203,11 +203,19 @@ def _entries(report: Json, whole: bool) -> Iterator[tuple[str, str]]:
         yield "Not shown", gap
 
 
+def _budget_lines(budgets: Sequence[Json], whole: bool) -> Iterator[str]:
+    for budget in budgets:
+        if whole or budget["state"] != "ok":
+            yield _budget_line(budget)
+    notes = ((note, budget["name"]) for budget in budgets for note in budget["notes"])
+    for note, names in map_reduce(notes, itemgetter(0), itemgetter(1)).items():
+        yield f"{', '.join(names) if whole else some_of(names, 3)}: {note}"
+
+
 def _budget_line(budget: Json) -> str:
     verdict = {"ok": "", "warning": " (warning)", "spent": ", so its jobs wait"}[budget["state"]]
     spent = "is" if budget["spent"] is None else f"has spent {budget['spent']:,.2f} of"
-    figures = f"{budget['name']} {spent} {budget['amount']:,.2f}"
-    return " ".join([f"{figures}{verdict}.", *budget["notes"]])
+    return f"{budget['name']} {spent} {budget['amount']:,.2f}{verdict}."
 
 
 def limit_line(use: Json) -> str:

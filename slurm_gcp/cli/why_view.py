@@ -48,7 +48,10 @@ def waiting(report: Json, console: Console) -> Group:
     sections = []
     for job, *others in alike.values():
         names = some_of([other["name"] for other in others], _MOST_HANDLES)
-        facts = [*_outlook(job), *([("Likewise", names)] if others else [])]
+        facts = [
+            *_outlook(job),
+            *([("Other jobs", f"The same goes for {names}.")] if others else []),
+        ]
         verdict, rest = _answer(job, console, facts)
         sections.append([*verdict, *rest])
     return _spaced([*sections, [Text("`slurm-gcp why JOB` tells more about one job.", "dim")]])

@@ -11,7 +11,7 @@ from slurm_gcp.config.names import node_number
 from slurm_gcp.limits import accounts, charging, quota_ceilings
 from slurm_gcp.limits.budget_gate import QueueGate
 from slurm_gcp.model import slurm_texts
-from slurm_gcp.model.cluster import ABOUT_NODES, HOLDING_NODES, Cooldown, Job, Node
+from slurm_gcp.model.cluster import HOLDING_NODES, Cooldown, Job, Node
 from slurm_gcp.model.launch import Failure
 from slurm_gcp.nodes import cooldowns
 from slurm_gcp.policy import charges, job_restrictions
@@ -113,7 +113,7 @@ def _waits_only_for_nodes(job: Job, now: float) -> bool:
     if job_restrictions.is_put_off(job):
         return True
     # Slurm's reason lags by a scheduler pass.
-    about_nodes = job.reason.startswith((*ABOUT_NODES, "BadConstraints", "BeginTime"))
+    about_nodes = job.lacks_nodes or job.reason in ("BadConstraints", "BeginTime")
     return (about_nodes or not job.reason) and (job.eligible or 0) <= now + 1
 
 

@@ -13,7 +13,7 @@ from slurm_gcp.model.slurm_texts import BYGONE, RESUME_TIMEOUT
 RUNNING_ON_NODES = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 HOLDING_NODES = ("CONFIGURING", *RUNNING_ON_NODES)
 # A pending job with any other reason would wait even if it had nodes.
-ABOUT_NODES = (
+_ABOUT_NODES = (
     "Resources",
     "Priority",
     "ReqNodeNotAvail",
@@ -174,6 +174,7 @@ class Job(Struct, frozen=True):
     time_limit: int | None = None
     admin_comment: str = ""
     name: str = ""
+    reservation: str = ""
     # Whether the site would have a job requeued that has Requeue=0 and has not begun to run.
     may_requeue_unstarted: bool = False
 
@@ -190,6 +191,14 @@ class Job(Struct, frozen=True):
     @property
     def saved(self) -> slurm_texts.Saved:
         return slurm_texts.saved(self.admin_comment) or _NOTHING_SAVED
+
+    @property
+    def lacks_nodes(self) -> bool:
+        """Whether Slurm's reason for its wait is about nodes."""
+        # Slurm also says this of a job that has too few nodes while some are reserved for others.
+        if self.reason == "Reservation":
+            return not self.reservation
+        return self.reason.startswith(_ABOUT_NODES)
 
     @property
     def is_folded(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from more_itertools import map_reduce
 
-from slurm_gcp.model.cluster import ABOUT_NODES, Job, SlurmReservation
+from slurm_gcp.model.cluster import Job, SlurmReservation
 from slurm_gcp.model.slurm_texts import VM_ENDS
 
 # By then sync has found the VM gone.
@@ -39,7 +39,7 @@ def limit_to_lend(job: Job, ends_of_free_nodes: Collection[float], now: float) -
     lent = job.saved.lent_limit
     left = [end // 60 * 60 - now for end in ends_of_free_nodes]
     usable = [seconds for seconds in left if seconds >= _TIME_TO_START + _SHORTEST_LIMIT]
-    if not (usable and (_waits_for_nodes(job) or (lent and job.state == "PENDING"))):
+    if not (usable and job.state == "PENDING" and (job.lacks_nodes or lent)):
         return 0
     if lent and lent * 60 + _RENEW_WITHIN <= min(usable):
         return lent
@@ -51,14 +51,10 @@ def longest_waiting_limits(jobs: Iterable[Job]) -> dict[str, int]:
     limits = (
         (partition, job.time_limit)
         for job in jobs
-        if job.time_limit and _waits_for_nodes(job)
+        if job.time_limit and job.state == "PENDING" and job.lacks_nodes
         for partition in job.partition.split(",")
     )
     return dict(map_reduce(limits, lambda pair: pair[0], lambda pair: pair[1], max))
-
-
-def _waits_for_nodes(job: Job) -> bool:
-    return job.state == "PENDING" and job.reason.startswith((*ABOUT_NODES, "Reservation"))
 
 
 def outlasted_end(job: Job, ends: Mapping[str, float]) -> float | None:

@@ -7,7 +7,7 @@ from more_itertools import map_reduce
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Json
-from slurm_gcp.model.cluster import ABOUT_NODES, Job
+from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.slurm_texts import Stated
 from slurm_gcp.report import counts
 from slurm_gcp.site import Site
@@ -28,7 +28,7 @@ def waiting_jobs(site: Site, snapshot: Snapshot) -> list[Json]:
             put_off = job.id in deferrals and deferrals[job.id].holds_back(job)
             just_requeued = job.restarts and (job.eligible or 0) - (job.submitted or 0) <= 125
             return stated if put_off or just_requeued else None
-        if job.reason and not job.reason.startswith((*ABOUT_NODES, "BeginTime")):
+        if not (job.lacks_nodes or job.reason in ("", "BeginTime")):
             return None
         partitions = (site.config.partitions.get(name) for name in job.partition.split(","))
         nodesets = [name for found in partitions if found for name in found.partition_nodeset]

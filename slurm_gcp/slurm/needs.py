@@ -18,7 +18,7 @@ _FIELDS = (
     "MinCpus", "NumCPUs", "NumNodes", "NumTasks", "cpus-per-task", "NTPerNode", "MinMemory",
     "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task", "tres-per-socket",
     "mem-per-tres", "cpus-per-tres", "Feature", "OverSubscribe", "Licenses", "ReqNodes",
-    "Reservation", "Contiguous", "MinTmpDisk",
+    "Contiguous", "MinTmpDisk",
 )  # fmt: skip
 _MEMORY = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)([MGTP]?)", re.ASCII)
 _JOB_RECORD = re.compile(r"^(?=JobId=\d+ )", re.MULTILINE)

@@ -14,7 +14,7 @@ JOB_FIELDS = (
     "JobID", "JobArrayID", "ArrayJobID", "HetJobID", "State", "Reason", "Partition", "NodeList",
     "UserName", "Account", "QOS", "BatchFlag", "Requeue", "RestartCnt", "PriorityLong",
     "BatchHost", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit",
-    "admin_comment", "Name",
+    "admin_comment", "Name", "Reservation",
 )  # fmt: skip
 # From Slurm 25.11, a requeued job may come first. It waits like any other.
 PENDING = ("PENDING", "EXPEDITING")
@@ -200,6 +200,7 @@ def job(row: dict[str, str]) -> Job:
         time_limit=time_limit(row["TimeLimit"]),
         admin_comment=row["admin_comment"],
         name=row["Name"],
+        reservation=row["Reservation"],
     )
 
 

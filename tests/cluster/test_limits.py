@@ -168,3 +168,21 @@ def test_a_vm_that_two_jobs_share_is_charged_to_the_one_with_room(world):
         world.until_job(world.submit("-w", "c-n-0", f"--account={account}"), "CONFIGURING")
     assert world.resume("c-n-0", jobs={1: "c-n-0", 2: "c-n-0"}).status == 0
     assert [row["account"] for row in world.cli("cost", "--json").json["rows"]] == ["bio"]
+
+
+def test_a_job_gets_its_room_while_the_site_has_a_reservation(world):
+    world.setup(top={"limits": {"max_nodes": 3}})
+    world.start(SuspendTime=600)
+    first = world.submit("-N2", "--exclusive")
+    world.until_job(first, "RUNNING")
+    world.scontrol(
+        *("create", "reservation", "ReservationName=class", "Users=root", "Nodes=c-n-9"),
+        *("StartTime=now", "Duration=60"),
+    )
+    job = world.submit("-N4")
+    deferred(world, job)
+    # Slurm gives this reason, and not BadConstraints, when it has too few nodes left.
+    world.until(lambda: world.field(job, "Reason") == "Reservation", syncing=True)
+    assert world.cli("why", job, "--json").json["cause"] == "limit"
+    world.configure(world.config | {"limits": {"max_nodes": 6}})
+    world.until_job(job, "RUNNING", syncing=True)

@@ -12,7 +12,7 @@ CASES = Path(__file__).parents[1] / "cases" / "slurm"
 NODES = {v: (CASES / f"scontrol-show-node-{v}.txt").read_text() for v in ("22.05", "24.11")}
 JOB = (
     "2|7_2|7|N/A|RUNNING|None|main|c-n-[1-2]|user|bio|normal|1|1|0|9|c-n-1|1|2|3|4|1-00:00:00"
-    "|(null)|name|\n"
+    "|(null)|name|(null)|\n"
 )
 
 

@@ -70,13 +70,13 @@ def survey(site: Site, *, everything: bool) -> Survey:
 
 
 def _put_off_by_us(site: Site, pending: Iterable[tuple[Job, Needs]]) -> set[int]:
-    """Return the jobs whose BeginTime or BadConstraints is our doing. They do wait for nodes."""
+    """Return the jobs whose reason for waiting is our doing. They do wait for nodes."""
     deferrals = {deferral.job: deferral for deferral in site.state.deferrals.all()}
     return {
         job.id
         for job, _ in pending
         if (job.reason == "BeginTime" and job.id in deferrals and deferrals[job.id].holds_back(job))
-        or (job.reason == "BadConstraints" and job.saved.checksum)
+        or ((job.reason == "BadConstraints" or job.lacks_nodes) and job.saved.checksum)
         or is_put_off(job)
     }
 

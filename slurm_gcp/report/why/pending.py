@@ -6,7 +6,7 @@ from more_itertools import map_reduce
 
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cause import CLOSED_NODESET, Cause
-from slurm_gcp.model.cluster import ABOUT_NODES, Job
+from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.history import Event
 from slurm_gcp.model.text import clock_time
 from slurm_gcp.policy.job_restrictions import is_put_off
@@ -48,7 +48,7 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
     comment = slurm_texts.our_text(job.admin_comment)
     if restricted := _restricted(evidence, job, comment):
         return restricted
-    if job.reason and not job.reason.startswith((*ABOUT_NODES, "BeginTime")):
+    if not (job.lacks_nodes or job.reason in ("", "BeginTime")):
         return _slurms_own(job, job.reason)
     last = _last_failure(job, events, comment)
     later = job.eligible if job.eligible and job.eligible > evidence.now else None
@@ -90,7 +90,7 @@ def pending(evidence: Evidence, job: Job, events: Sequence[Event]) -> Verdict:
 
 def _restricted(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
     """Explain a job that waits because we keep it off nodes, for a limit or a quota."""
-    about_nodes = job.reason.startswith((*ABOUT_NODES, "BadConstraints", "BeginTime"))
+    about_nodes = job.lacks_nodes or job.reason in ("BadConstraints", "BeginTime")
     is_due = (job.eligible or 0) <= evidence.now or is_put_off(job)
     if not (job.saved.checksum and is_due and (about_nodes or not job.reason)):
         return None
@@ -100,7 +100,7 @@ def _restricted(evidence: Evidence, job: Job, comment: str) -> Verdict | None:
         raised = f"It starts as soon as the {why.cause} is raised."
         then = _OVER_THE_LIMIT if why.cause is Cause.LIMIT else raised
         return _waiting(job, why, then if why.never_fits else "It starts as soon as there is room.")
-    if job.reason == "BadConstraints":
+    if job.reason in ("BadConstraints", "Reservation"):
         why = Explanation(Cause.LIMIT, "it is kept to the nodes that the limit has room for.")
         return _waiting(job, why, "It starts as soon as there is room.")
     return None
