@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import subprocess
 
 import pytest
@@ -103,7 +104,8 @@ def test_under_private_data_no_file_that_all_can_read_tells_of_an_account(world,
     run_a_job(world, "-A", "bio")
 
     summary = (world.state_dir / "summary" / "summary.json").read_text()
-    assert not any(word in summary for word in ("bio", "spies", "secret", "777"))
+    # A time may have the amount's digits among its own.
+    assert not re.findall(r"bio|spies|secret|(?<![\d.])777(?!\d)", summary)
     result = ask("budget", "--json").json
     assert [(row["name"], row["spent"], row["state"]) for row in result["budgets"]] == [
         ("bio", None, "ok")

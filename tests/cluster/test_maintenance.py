@@ -187,6 +187,8 @@ def test_a_quiet_pass_costs_one_slurm_call_and_none_without_the_keys(world):
 
     one_node(world)
     announce(world, HOUR)
+    # The first pass over a registered node also writes the VM's id on it.
+    world.sync()
     plain = calls()
     assert not reservations(world)
     keys = {"node_count_static": 1, "node_count_dynamic_max": 0, "zone_policy_allow": [A]}

@@ -213,7 +213,9 @@ def test_large_jobs_and_a_drained_node_do_not_shut_a_small_job_out(world):
     world.start()
     world.scontrol("update", "nodename=c-n-0", "state=DRAIN", "reason=bad disk")
     for nodes in (3, 2):
-        requeued(world, world.submit(f"-N{nodes}"))
+        # The second may be kept in the queue before Slurm has ever placed it.
+        job = world.submit(f"-N{nodes}")
+        world.until(lambda job=job: "slurm-gcp-saved" in world.field(job, "admin_comment"))
     world.until_job(world.submit(), "RUNNING", timeout=60)
 
 
