@@ -345,14 +345,21 @@ class Slurm:
     def lend_addresses(self, nodes: Iterable[Node]) -> None:
         """Keep slurmctld from looking up nodes that never registered, and so have no address.
 
-        Slurm 22.05 calls a node that is forced down. Debian's build retries a failed look-up for
+        Slurm may call a node that is forced down. Debian's build retries a failed look-up for
         ten seconds a node, and answers nobody meanwhile. The power-down takes the address away.
         """
-        if "cloud_reg_addrs" in (self.conf.get("SlurmctldParameters") or "").lower():
-            without = [node.name for node in nodes if not node.has_address]
+        without = [node.name for node in nodes if not node.has_address]
+        if without and self._nodes_report_addresses:
             for some in chunked(without, _NAMES_A_CALL):
                 loopback = ",".join(["127.0.0.1"] * len(some))
                 self._update(f"nodename={hostlist.fold(some)}", f"nodeaddr={loopback}")
+
+    @cached_property
+    def _nodes_report_addresses(self) -> bool:
+        options = self.conf.words("SlurmctldParameters")
+        return "cloud_reg_addrs" in options or (
+            "cloud_dns" not in options and self.version >= (23, 11)
+        )
 
     def _with_health_checks(self, nodes: dict[str, Node]) -> dict[str, Node]:
         for name, node in nodes.items() if self._health_checks else ():
