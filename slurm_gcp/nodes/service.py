@@ -61,8 +61,15 @@ def drain(site: Site, names: Collection[str], reason: str) -> list[str]:
     return _set_state(site, names, "DRAIN", reason)
 
 
-def power_up(site: Site, names: Collection[str], reason: str | None = None) -> list[str]:
-    return _set_state(site, names, "POWER_UP", reason)
+def power_up(site: Site, names: Collection[str], reason: str) -> list[str]:
+    """Skip a node that a job has taken meanwhile: Slurm would resume it a second time."""
+    still_off = [node.name for node in _unmarked(site, names) if not node.booting]
+    site.slurm.set_state(still_off, "POWER_UP", reason)
+    return still_off
+
+
+def resume_again(site: Site, names: Collection[str]) -> list[str]:
+    return _set_state(site, names, "POWER_UP", None)
 
 
 def power_down_when_idle(site: Site, names: Collection[str], reason: str) -> list[str]:

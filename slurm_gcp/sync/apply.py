@@ -91,8 +91,10 @@ def _change_state(site: Site, rule: Rule, some: Sequence[Decision]) -> list[str]
         ]
     if action is Action.RETIRE:
         return service.power_down_when_idle(site, names, reason)
-    # Slurm 24.11 adds its own reason to an old one, which must not be an administrator's.
-    return service.power_up(site, names, reason if action is Action.POWER_UP else None)
+    if action is Action.POWER_UP:
+        # Slurm 24.11 adds its own reason to an old one, which must not be an administrator's.
+        return service.power_up(site, names, reason)
+    return service.resume_again(site, names)
 
 
 def _delete(site: Site, rule: Rule, some: Sequence[Decision]) -> None:

@@ -44,6 +44,7 @@ def test_a_failed_epilog_gets_a_static_node_a_new_vm(world):
     world.submit(script="true")
     world.until_node("c-n-0", "DRAIN", "IDLE")
     assert "failed" in problems(world)
+    world.until(lambda: len(world.cloud.created) > 1, "a new VM", syncing=True)
     world.until_job(world.submit(script="true"), "COMPLETED", syncing=True)
     assert len(world.cloud.created) == 2 and "Epilog error" in world.cli("why", "c-n-0").out
 

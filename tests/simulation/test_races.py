@@ -433,3 +433,19 @@ def test_each_destructive_call_has_one_owner(call, owners):
     sources = (path for path in root.rglob("*.py") if "sandbox" not in path.parts)
     callers = [str(path.relative_to(root)) for path in sources if re.search(call, path.read_text())]
     assert callers and [name for name in callers if not re.fullmatch(rf"{owners}\.py", name)] == []
+
+
+def test_a_static_node_that_a_job_has_just_taken_is_not_resumed_twice(sim):
+    sim.setup(node_count_static=1, node_count_dynamic_max=0)
+    sim.start(sync_every=None)
+    late = []
+
+    def take_it():
+        late.append(sim.submit(script="sleep 3000"))
+        sim.until(lambda: sim.cloud.created)
+        sim.advance(10)
+
+    sim.before("^sinfo", take_it, by="sync")
+    sim.sync()
+    sim.until_job(late[0], "RUNNING")
+    assert len(sim.cloud.created) == 1
