@@ -35,6 +35,7 @@ def plan(
 ) -> Plan:
     """A person's mark is lifted only from nodes that were given `by_name`."""
     result, differing = Plan(), outdated.find(site, snapshot) if only_outdated else {}
+    known = outdated.known(site, snapshot) if only_outdated else {}
     for name in slices.whole(site.config, names):
         node, vm = snapshot.nodes.get(name), snapshot.vm_of(name)
         marked = node is not None and node.marked_by_administrator
@@ -44,7 +45,7 @@ def plan(
             result.skipped[name] = "its VM is held; `slurm-gcp release` ends that"
         elif vm and faulty_hosts.keeps_vm(faulty_hosts.report_of(vm, node, snapshot.now)):
             result.skipped[name] = "sync first reports its host as faulty, and then replaces it"
-        elif only_outdated and name not in outdated.known(site, snapshot):
+        elif only_outdated and name not in known:
             if by_name or name in differing:
                 result.skipped[name] = differing.get(name, "its VM is up to date")
         elif marked and not by_name:

@@ -133,6 +133,14 @@ class World(Lab):
         self._monkeypatch.setenv("SLURM_CONF", str(self.cluster.conf))
         return self.cluster
 
+    def cli_on_login_node(self, *argv, **variables):
+        """Run a command where there are Slurm's commands and no configuration."""
+        bare = {"PATH": self.cluster.bin_dir, "SLURM_CONFIG_YAML": self.folder / "absent.yaml"}
+        with self._monkeypatch.context() as patch:
+            for name, value in (bare | variables).items():
+                patch.setenv(name, str(value))
+            return self.cli(*argv)
+
     def cli(self, *argv, stdin=""):
         """Run `slurm-gcp` in this process."""
         start, out, err = Start(None, self.bin / "slurm-gcp"), io.StringIO(), io.StringIO()

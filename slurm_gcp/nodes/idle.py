@@ -3,13 +3,14 @@
 import math
 from collections.abc import Collection
 
-from slurm_gcp.config.schema import Nodeset
+from slurm_gcp.config.schema import Config
 from slurm_gcp.site import Site
+from slurm_gcp.slurm.conf_file import SlurmConf
 
 
-def suspend_time(site: Site, nodeset: Nodeset) -> float:
+def suspend_time(config: Config, conf: SlurmConf, nodeset: str) -> float:
     """Return the nodeset's SuspendTime: as in Slurm, the longest of its partitions'."""
-    conf, partitions = site.slurm.conf, site.config.partitions_of(nodeset.nodeset_name)
+    partitions = config.partitions_of(nodeset)
     own = (conf.partitions.get(p.partition_name, {}).get("suspendtime") for p in partitions)
     values = [value for value in own if value] or [conf.get("SuspendTime") or ""]
     return max(int(value) if value.isdecimal() else math.inf for value in values)

@@ -20,13 +20,13 @@ from slurm_gcp.model.errors import (
     CloudError,
     OutOfTime,
     Preempted,
-    Throttled,
     Transient,
     Unexplained,
 )
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy import slices
 from slurm_gcp.provision import tpu_workers, vms
+from slurm_gcp.provision.bulk_insert import is_unanswered
 from slurm_gcp.provision.provisioner import CreateResult, combined
 from slurm_gcp.provision.requests import CreateRequest
 from slurm_gcp.provision.tpu_request import tpu_body
@@ -98,7 +98,7 @@ class TpuApi:
         self, request: CreateRequest, error: CloudError | None, *, accepted: bool
     ) -> CreateResult:
         """Ask what exists: a resend meets the TPU that the first request made."""
-        unanswered = isinstance(error, Transient) and not isinstance(error, Throttled)
+        unanswered = is_unanswered(error)
         if not (accepted or unanswered or isinstance(error, AlreadyExists)):
             return CreateResult(error=error)
         try:

@@ -1,5 +1,6 @@
 """What idle time cost, what another SuspendTime would do, and how boots and capacity went."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from slurm_gcp.config.names import managed_nodesets, node_names
 from slurm_gcp.config.schema import Config
 from slurm_gcp.limits.spending import spending
 from slurm_gcp.model.cloud import Json
+from slurm_gcp.nodes.idle import suspend_time
 from slurm_gcp.report.cost import blind_spots
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.state.spend import Period
@@ -164,8 +166,5 @@ def _replayed(
 
 
 def _current(config: Config, conf: SlurmConf, nodeset: str) -> int | None:
-    """As in Slurm, a node has the longest SuspendTime of its partitions."""
-    names = [partition.partition_name for partition in config.partitions_of(nodeset)]
-    own = [conf.partitions.get(name, {}).get("suspendtime") for name in names]
-    values = [value for value in own if value] or [conf.get("SuspendTime") or ""]
-    return max(map(int, values)) if all(value.isdecimal() for value in values) else None
+    seconds = suspend_time(config, conf, nodeset)
+    return None if math.isinf(seconds) else int(seconds)

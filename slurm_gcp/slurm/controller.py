@@ -182,9 +182,14 @@ class Slurm:
         return frozenset(map(int, found))
 
     @cached_property
+    def _first_settings(self) -> dict[str, str]:
+        """One reading serves all that a requeue asks."""
+        return self.settings()
+
+    @cached_property
     def highest_computed_priority(self) -> int:
         """Return the most that Slurm's own formula can give, or 0 if priorities never change."""
-        settings = self.settings()
+        settings = self._first_settings
         if settings.get("prioritytype") == "priority/basic":
             return 0
         weights = (text for key, text in settings.items() if key.startswith("priorityweight"))
@@ -195,7 +200,7 @@ class Slurm:
     @cached_property
     def delays_every_requeue(self) -> bool:
         """Slurm 22.05 does not delay a job that is requeued before any of its nodes is up."""
-        return not self.settings().get("slurm_version", "").startswith("22.")
+        return not self._first_settings.get("slurm_version", "").startswith("22.")
 
     @cached_property
     def requeue_breaks_gres(self) -> bool:
@@ -204,7 +209,7 @@ class Slurm:
         Old releases skip its clean-up unless an EpilogSlurmctld runs, and it keeps the GRES that
         it was given as if it had asked for them.
         """
-        settings = self.settings()
+        settings = self._first_settings
         old = settings.get("slurm_version", "") < "23.11"
         return old and bool(settings.get("grestypes")) and not settings.get("epilogslurmctld")
 

@@ -4,6 +4,7 @@ import os
 import pwd
 import re
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -22,17 +23,9 @@ BUDGETS = {
 
 
 @pytest.fixture
-def ask(world, monkeypatch):
+def ask(world):
     """Run a command as on a login node that shares the summary's folder."""
-
-    def run(*argv):
-        with monkeypatch.context() as patch:
-            patch.setenv("PATH", str(world.cluster.bin_dir))
-            patch.setenv("SLURM_CONFIG_YAML", str(world.folder / "absent.yaml"))
-            patch.setenv("SLURM_GCP_SUMMARY_DIR", str(world.state_dir / "summary"))
-            return world.cli(*argv)
-
-    return run
+    return partial(world.cli_on_login_node, SLURM_GCP_SUMMARY_DIR=world.state_dir / "summary")
 
 
 def run_a_job(world, *options):

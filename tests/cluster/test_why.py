@@ -14,14 +14,11 @@ HOSTILE = "[bold red]x[/] [/nope] \x1b[2J\x1b]0;title\x07 :smile:"
 
 
 @pytest.fixture
-def owner(world, monkeypatch):
+def owner(world):
     """Ask as on a login node, which has Slurm's commands and nothing else."""
 
     def ask(*argv):
-        with monkeypatch.context() as patch:
-            patch.setenv("PATH", str(world.cluster.bin_dir))
-            patch.setenv("SLURM_CONFIG_YAML", str(world.folder / "absent.yaml"))
-            result = world.cli("why", *argv)
+        result = world.cli_on_login_node("why", *argv)
         assert (result.status, result.err) == (0, "")
         return result
 

@@ -80,8 +80,7 @@ def _new_place(
     placed_by_the_site = node.topology and not node.topology.startswith(OUR_PLACE)
     if home is None or switches.ROOT not in home or placed_by_the_site:
         return None
-    live = [vm for vm in snapshot.instances.get(node.name, ()) if not vm.stopped]
-    serving = live[0] if len(live) == 1 and (node.up or node.booting) else None
+    serving = snapshot.vm_of(node.name) if node.up or node.booting else None
     by_host = serving and switches.route_to_host(serving.zone, serving.physical_host or "")
     # Slurm puts a node back when it powers down. Before 25.11.3 it may drop it from the tree.
     if is_in_tree and not by_host:

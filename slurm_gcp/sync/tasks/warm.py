@@ -120,7 +120,7 @@ def _reason_to_let_go(site: Site, nodeset: Nodeset, room: SpareRoom) -> str | No
 
 def _too_brief(site: Site, snapshot: Snapshot, nodeset: Nodeset) -> str | None:
     """Slurm would delete each spare before the next pass, and that pass would make another."""
-    seconds = idle.suspend_time(site, nodeset)
+    seconds = idle.suspend_time(site.config, site.slurm.conf, nodeset.nodeset_name)
     if snapshot.last_pass and seconds < snapshot.now - snapshot.last_pass:
         return f"SuspendTime is {duration(seconds)}, and sync runs less often than that"
     return None
@@ -156,7 +156,7 @@ def _keep_up(site: Site, snapshot: Snapshot, found: Sequence[WarmNodes]) -> None
     in_the_way = lifetimes.ending_too_soon(site, snapshot) if found else set()
     for nodes in found:
         # Often enough that sync can miss a few passes.
-        every = idle.suspend_time(site, nodes.nodeset) / 5
+        every = idle.suspend_time(site.config, site.slurm.conf, nodes.nodeset.nodeset_name) / 5
         for name in nodes.keep:
             if name in known and 0 <= now - known[name] < every:
                 recent[name] = known[name]
