@@ -210,7 +210,7 @@ def _require_history(
         where = (
             f"nor does the history of the last {days} days."
             if evidence.site
-            else "or does not show it to you. Once a job has left the scope, only Slurm's "
+            else "or does not show it to you. Once a job has left the queue, only Slurm's "
             "accounting (slurmdbd) or an administrator can tell about it."
         )
         where = " ".join([where, *evidence.gaps])
