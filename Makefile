@@ -13,7 +13,13 @@ PACKAGING := setup.cfg pyproject.toml $(wildcard scripts/*.py)
 OLDEST_CLIENT := $(shell sed -nE 's/^ +(google-api-python-client|google-auth)>=/\1==/p' setup.cfg)
 # The role's other scenarios take minutes, and are written for Slurm 22.05.
 ONE_INSTALL := -k 'not test_role.py or from_a_wheel'
+# Whole walks through the guides, the sandbox and the role are left to the oldest and newest Slurm.
+NO_WALKS := --ignore=tests/docs --ignore=tests/sandbox/test_commands.py --ignore=tests/ansible
 NO_SLURM := not cluster and not slow
+# The simulation's long stories are about our logic, and one Python is enough for them.
+NO_SIMULATION := --ignore=tests/simulation
+# Or every worker of every run would compile all the tests again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Without worksteal, one worker ends the run alone with a long row of cluster tests.
 PARALLEL = -n $(WORKERS) --dist worksteal
@@ -25,16 +31,16 @@ pytest = PATH="$(CURDIR)/$1/bin:$$PATH" $1/bin/python -m pytest $(PARALLEL) -m '
 define test_on
 @if python=$$(.ci/find-python $1); then \
   $(MAKE) --no-print-directory $2/.dev PYTHON="$$python" PINS='$3' && \
-  $(call pytest,$2,$(NO_SLURM)); \
+  $(call pytest,$2,$(NO_SLURM)) $(NO_SIMULATION); \
 else \
   echo '******** NOT TESTED ON PYTHON $1 ********' >&2; test -z "$$CI"; \
 fi
 endef
 
-# $(call test_slurm_of,DEBIAN_RELEASE)
+# $(call test_slurm_of,DEBIAN_RELEASE,OPTIONS)
 define test_slurm_of
 .venv/bin/python .ci/fetch-slurm $1 .cache/slurm-$1
-SLURM_GCP_SLURM_ROOT="$(CURDIR)/.cache/slurm-$1" $(call pytest,.venv,cluster) $(ONE_INSTALL)
+SLURM_GCP_SLURM_ROOT="$(CURDIR)/.cache/slurm-$1" $(call pytest,.venv,cluster) $2
 endef
 
 .PHONY: help demo test test-full test-rest test-slow test-slurm-24.11 test-slurm-newest
@@ -59,10 +65,10 @@ test-slow: .venv/.dev ## The slow tests
 	$(call pytest,.venv,slow)
 
 test-slurm-24.11: .venv/.dev ## The cluster tests on Slurm 24.11
-	$(call test_slurm_of,trixie)
+	$(call test_slurm_of,trixie,$(NO_WALKS))
 
 test-slurm-newest: .venv/.dev ## The cluster tests on the Slurm of Debian's next release
-	$(call test_slurm_of,forky)
+	$(call test_slurm_of,forky,$(ONE_INSTALL))
 
 test-oldest: ## What needs no Slurm, on the oldest Python and Google client
 	$(call test_on,$(OLDEST_PYTHON),.venv-oldest-$(OLDEST_PYTHON),$(OLDEST_CLIENT))

@@ -74,19 +74,23 @@ slurmd_address() {
 
 # A job on several nodes, or from salloc, may have no process here between its steps.
 read_allocations() {
-    local rows job end batch host
+    local rows job end batch host place
+    local -A found=()
     rows=$(timeout 30 squeue -a -h -w "$NODE" -t configuring,running,suspended \
         -O 'JobID: ,EndTime: ,BatchFlag: ,BatchHost: ') || return 1
-    allocated=()
     while read -r job end batch host; do
         if [[ $batch == 0 ]]; then
-            allocated[$job]=$end
+            found[$job]=$end
         elif [[ $host == "$NODE" ]]; then
             script_here[$job]=1
         elif [[ $job ]]; then
-            allocated[$job]="$end $(slurmd_address "$host")"
+            # The controller may have gone since squeue, and with no address the job never ends.
+            place=$(slurmd_address "$host") || read -r _ place <<<"${allocated[$job]-}"
+            found[$job]="$end $place"
         fi
     done <<<"$rows"
+    allocated=()
+    for job in "${!found[@]}"; do allocated[$job]=${found[$job]}; done
 }
 
 reach_controller() {

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -211,8 +212,16 @@ class World(Lab):
     def until(self, predicate, what="the condition", *, syncing=False, timeout=90):
         """Wait for a condition, running sync between looks if asked."""
 
+        next_sync = 0
+
         def look():
-            return predicate() or (syncing and self.sync() and predicate())
+            nonlocal next_sync
+            if (value := predicate()) or not syncing or time.monotonic() < next_sync:
+                return value
+            self.sync()
+            # Passes with no pause between them would take the CPU from Slurm and the hooks.
+            next_sync = time.monotonic() + 0.6
+            return predicate()
 
         return self.cluster.wait_until(look, what, timeout)
 

@@ -54,6 +54,11 @@ class Node(Struct, frozen=True):
         return "powering_up" in self.state
 
     @property
+    def wanted_up(self) -> bool:
+        """Whether it is up, booting, or will be resumed on Slurm's next power-saving pass."""
+        return self.up or self.booting or self.busy or "power_up" in self.state
+
+    @property
     def going_down(self) -> bool:
         return "powering_down" in self.state
 

@@ -16,7 +16,7 @@ from slurm_gcp.model.cluster import Cooldown, Job, JobsByNode
 from slurm_gcp.model.errors import SlurmError
 from slurm_gcp.model.history import Deferral
 from slurm_gcp.model.launch import Failure, Outcome
-from slurm_gcp.nodes import cooldowns, requeue
+from slurm_gcp.nodes import cooldowns, pauses, requeue
 from slurm_gcp.nodes.take_down import TakenDown, take_down
 from slurm_gcp.policy import after_failure
 from slurm_gcp.policy.deletion import Purpose
@@ -133,6 +133,15 @@ class _Plan:
         if movers := [job for job in back if "," in job.partition and job.id in could_move]:
             self._cool_down(detour=True)
             requeue.start_now(site, movers)
+        # A reopening wakes only the jobs that are in the queue by then.
+        if late := [job for job in back if self._has_reopened(job)]:
+            requeue.start_now(site, late)
+
+    def _has_reopened(self, job: Job) -> bool:
+        site, (why, nodeset) = self._site, self._failure_of(job)
+        if nodeset is None or why.cause not in after_failure.ENDED_BY_REOPEN:
+            return False
+        return nodeset.nodeset_name not in pauses.by_stops(site.config, site.state.stops.all())
 
     def _failure_of(self, job: Job) -> tuple[Failure, Nodeset | None]:
         own = (node for node in job.nodes if node in self._failures)

@@ -7,12 +7,11 @@ from more_itertools import map_reduce
 from slurm_gcp import clock
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.nodes import comments
+from slurm_gcp.policy.after_failure import USUAL_DELAY
 from slurm_gcp.site import Site
 
 # A job with a node that had registered is COMPLETING for about 11 s first.
 _LONGEST_WAIT = 20
-# As Slurm's own. Slurm 22.05 has none for a job that is requeued before any of its nodes is up.
-_USUAL_DELAY = 120
 
 
 def requeue(site: Site, jobs: Collection[Job]) -> None:
@@ -123,8 +122,9 @@ def _set_starts(site: Site, jobs: Sequence[Job], starts: Mapping[int, float | No
     now = clock.now()
 
     def start(job: Job) -> float | None:
+        # Slurm 22.05 has none for a job that is requeued before any of its nodes is up.
         has_delay = job.eligible is not None and job.eligible > now
-        return starts.get(job.id) or (None if has_delay else now + _USUAL_DELAY)
+        return starts.get(job.id) or (None if has_delay else now + USUAL_DELAY)
 
     for moment, alike in map_reduce(jobs, start).items():
         if moment:

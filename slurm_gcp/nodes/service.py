@@ -62,8 +62,8 @@ def drain(site: Site, names: Collection[str], reason: str) -> list[str]:
 
 
 def power_up(site: Site, names: Collection[str], reason: str) -> list[str]:
-    """Skip a node that a job has taken meanwhile: Slurm would resume it a second time."""
-    still_off = [node.name for node in _unmarked(site, names) if not node.booting]
+    """Skip a node that a job or an earlier request has started: Slurm would resume it again."""
+    still_off = [node.name for node in _unmarked(site, names) if not node.wanted_up]
     site.slurm.set_state(still_off, "POWER_UP", reason)
     return still_off
 

@@ -15,6 +15,9 @@ from slurm_gcp.policy.launch_plan import trial_entry
 # Long enough for a scheduler pass to place the job elsewhere.
 DETOUR_SECONDS = 20
 SHORTEST_WAIT = 5
+# How long Slurm keeps a requeued job back.
+USUAL_DELAY = 120
+ENDED_BY_REOPEN = (Cause.PAUSE, Cause.STOPPED)
 # A job that fails this often within one cooldown is getting round whatever should hold it.
 _MOST_FAILURES = 6
 # Nothing was refused, so the next launch may well work.
@@ -152,6 +155,9 @@ def next_start(
     if failure.cause.kind == "limit":
         # Only a fallback was refused, and what ran out before it may be back by then.
         return now + cooldown_seconds(nodeset)
+    if failure.cause in ENDED_BY_REOPEN:
+        # As long as Slurm's delay, but ours, so that a reopening may cut it short.
+        return now + USUAL_DELAY
     if not needs_cooldown(failure):
         return None
     all_closed = failure.scope == "node" or (
@@ -166,7 +172,7 @@ def notice(job: Job, why: Failure, nodeset: Nodeset | None, start: float | None,
         then = slurm_texts.ENDS
     elif why.cause.kind == "limit" or waits_for_room(why):
         then = when_there_is_room(why)
-    elif start is None or nodeset is None:
+    elif start is None or nodeset is None or why.cause in ENDED_BY_REOPEN:
         then = f"{slurm_texts.TRIED_AGAIN} in about two minutes"
     elif why.cause in _RETRIED_AT_ONCE:
         then = f"{slurm_texts.TRIED_AGAIN} at once"

@@ -12,6 +12,14 @@ TOP = {"disable_default_mounts": True, "slurm_control_addr": "127.0.0.1", "contr
 # The watchdog needs two looks, a second apart, after the timeout. Each waits for sinfo.
 LONG_ENOUGH = 8
 QUICK = {"MessageTimeout": 1}
+# As when the controller dies between two of the watchdog's questions.
+SCONTROL_ANSWERS_ONCE = """
+real=$(command -v scontrol) && cp "$real" /run/scontrol
+echo '#!/bin/sh
+[ -e /run/answered ] && touch /run/refused && exit 1
+/run/scontrol "$@" && touch /run/answered' >/run/once
+chmod +x /run/once && mount -n --bind /run/once "$real"
+"""
 
 
 def is_off(machine):
@@ -114,10 +122,12 @@ def test_a_node_with_no_process_stays_up_while_its_jobs_script_runs_elsewhere(wo
     job, machine = joined(world, created, "true")
     world.cluster.run("scancel", str(job))
     world.scontrol("update", "nodename=c-n-1", "AvailableFeatures=head", "ActiveFeatures=head")
+    assert machine.run(SCONTROL_ANSWERS_ONCE) == (0, "")
     job = world.submit("-w", "c-n-[0-1]", "-N2", "--batch=head", "--constraint=head*1")
     world.until_job(job, "RUNNING")
     assert world.field(job, "BatchHost") == "c-n-1"
-    assert stays_up(machine, 3)
+    world.until(lambda: machine.run("[[ -e /run/refused ]]")[0] == 0, "the second question")
+    assert not is_off(machine)
 
     world.cluster.stop_controller()
     assert stays_up(machine)

@@ -222,7 +222,9 @@ def test_nodes_of_generated_text_boot_beside_50000_included_ones(start, tmp_path
         ),
     )
     assert cluster.run("sinfo", "-hp", "far", "-o", "%D %T").split() == ["50000", "idle~"]
-    await_job(cluster, cluster.sbatch("-p", "near", "--wrap", "true"), "COMPLETED")
+    job = cluster.sbatch("-p", "near", "--wrap", "true")
+    # slurmd reads every node as it starts, which on a busy machine takes it a minute.
+    cluster.wait_until(lambda: cluster.job_state(job) == "COMPLETED", "the job ends", timeout=200)
 
 
 def test_clusters_run_side_by_side_but_not_in_one_folder(start):

@@ -19,6 +19,22 @@ def test_reopen_after_a_stockout_gives_vms_at_slurms_next_pass(sim, version):
     sim.until(lambda: len(sim.cloud.names()) == 10, timeout=SCHEDULER_PASS)
 
 
+@pytest.mark.parametrize("meanwhile", [True, False], ids=["during the requeue", "after it"])
+def test_a_job_that_a_pause_turned_away_starts_when_the_nodeset_reopens(sim, version, meanwhile):
+    sim.start(version=version, hooks=False)
+    job = sim.submit()
+    sim.until(lambda: sim.cluster.hook_calls)
+    sim.cli("pause", "n")
+    if meanwhile:
+        sim.before("scontrol requeue", lambda: sim.cli("reopen", "n"), by="resume")
+    sim.launch("resume", "c-n-0", as_script=True, by_slurm=True).wait()
+    if not meanwhile:
+        assert sim.cluster.job_state(job) == "PENDING"
+        sim.cli("reopen", "n")
+    assert sim.cluster.runs_of(job)
+    sim.until_job(job, "CONFIGURING", timeout=SCHEDULER_PASS)
+
+
 @pytest.mark.parametrize(("action", "delete"), [("STOP", 120), ("DELETE", 0)])
 def test_preempted_jobs_run_again_as_soon_as_the_old_vms_are_gone(sim, version, action, delete):
     template = {"spot": True, "scheduling": {"instanceTerminationAction": action}}

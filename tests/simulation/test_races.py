@@ -449,3 +449,14 @@ def test_a_static_node_that_a_job_has_just_taken_is_not_resumed_twice(sim):
     sim.sync()
     sim.until_job(late[0], "RUNNING")
     assert len(sim.cloud.created) == 1
+
+
+def test_a_static_node_that_slurm_has_yet_to_resume_is_not_powered_up_again(sim):
+    sim.setup(node_count_static=1, node_count_dynamic_max=0)
+    sim.start(sync_every=None)
+    sim.sync()
+    assert "POWER_UP" in sim.cluster.node_state("c-n-0")
+    sim.after("^sinfo", lambda: sim.advance(30), by="sync")
+    sim.sync()
+    sim.advance(300)
+    assert len(sim.cloud.created) == 1
