@@ -7,7 +7,6 @@ in doubt it leaves alone. A second one at the same time exits 0.
 
 import argparse
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -65,22 +64,26 @@ def run(context: Context) -> int:
 
 
 def _one_pass(context: Context) -> "Pass":
-    from slurm_gcp.sync.run import sync
+    from slurm_gcp.sync import backup
+    from slurm_gcp.sync.observe import observe
 
     site = context.site
     if context.arguments.forget_old_vms and site.last_good:
         site.last_good.forget(settings.identity for settings in site.former)
-    with ThreadPoolExecutor(1) as pool, output.progress("Comparing Slurm with the cloud"):
-        # It loads while the pass waits for the cloud.
-        metrics = pool.submit(import_module, "slurm_gcp.report.metrics")
-        result = sync(site)
+    with output.progress("Comparing Slurm with the cloud"):
+        backup.repair(site.state)
+        # The metrics import the rest of the pass.
+        snapshot = observe(site, meanwhile=lambda: import_module("slurm_gcp.report.metrics"))
+        from slurm_gcp.report import metrics
+        from slurm_gcp.report.publish import publish
+        from slurm_gcp.sync.run import sync
+
+        result = sync(site, snapshot)
     if context.changes:
         with site.best_effort("publish the summary for job owners"):
-            from slurm_gcp.report.publish import publish
-
             publish(site)
         with site.best_effort("write the metrics"):
-            metrics.result().write(site, result)
+            metrics.write(site, result)
     return result
 
 

@@ -43,8 +43,13 @@ class _Model(JsonModel):  # type: ignore[misc]
     # The client reads a 204 as {}, which is how the API says that a zone has no VMs.
     no_content_response = None
 
+    def __init__(self, shape: Any) -> None:
+        super().__init__()
+        self._shape = shape
+
     def deserialize(self, content: bytes) -> object:
-        return msgspec.json.decode(content)  # Quicker than json, and it shares the keys.
+        # Quicker than json, and it shares the keys.
+        return msgspec.json.decode(content, type=self._shape)
 
 
 def back_off(attempt: int) -> float:
@@ -78,7 +83,7 @@ class Client:
         self._token = token or Token(config, retry_seconds)
         self._threads = threading.local()
         self._lock = threading.Lock()
-        self._built: dict[tuple[str, str], tuple[Any, Any]] = {}
+        self._built: dict[tuple[str, str, Any], tuple[Any, Any]] = {}
 
     @property
     def _answer_timeout(self) -> float:
@@ -91,21 +96,30 @@ class Client:
         return other
 
     def call(
-        self, method: str, *, beta: bool = False, within: float | None = None, **parameters: Any
+        self,
+        method: str,
+        *,
+        beta: bool = False,
+        within: float | None = None,
+        shape: Any = Any,
+        **parameters: Any,
     ) -> Json:
-        """Make one call. A resend carries the same requestId, so it can have no second effect."""
+        """Make one call. A resend carries the same requestId, so it can have no second effect.
+
+        `shape` is a TypedDict into which to read a large answer directly.
+        """
         parameters = self._completed(method, parameters)
-        _, request = self._method(method, beta)
+        _, request = self._method(method, beta, shape)
         return self.send(method, request, parameters, within)
 
     def require_writable(self, method: str) -> None:
         if self._read_only:
             raise ReadOnly(method)
 
-    def service(self, document: Json) -> Any:
+    def service(self, document: Json, shape: Any = Any) -> Any:
         """Return the client of an API. Its requests go through `send`."""
         # Given a connection, the client does not go looking for credentials.
-        return discovery.build_from_document(document, http=httplib2.Http(), model=_Model())
+        return discovery.build_from_document(document, http=httplib2.Http(), model=_Model(shape))
 
     def send(
         self, method: str, request: Any, parameters: Json, within: float | None = None
@@ -232,6 +246,8 @@ class Client:
     def _translated(self) -> Iterator[None]:
         try:
             yield
+        except msgspec.ValidationError as error:
+            raise Transient(f"the answer cannot be read: {error}.") from error
         except (BatchError, UnicodeDecodeError, msgspec.DecodeError) as error:
             raise errors.foreign() from error
         except HttpError as error:
@@ -246,14 +262,15 @@ class Client:
             completed.setdefault("requestId", str(uuid.uuid4()))
         return completed
 
-    def _method(self, method: str, beta: bool) -> tuple[Any, Any]:
+    def _method(self, method: str, beta: bool, shape: Any = Any) -> tuple[Any, Any]:
         version = "beta" if beta or methods.is_beta(method) else self._version
+        key = (method, version, shape)
         with self._lock:
-            if (method, version) not in self._built:
-                service = self.service(methods.document(method, version, self._root))
+            if key not in self._built:
+                service = self.service(methods.document(method, version, self._root), shape)
                 resource, _, name = method.partition(".")
-                self._built[method, version] = service, getattr(getattr(service, resource)(), name)
-            return self._built[method, version]
+                self._built[key] = service, getattr(getattr(service, resource)(), name)
+            return self._built[key]
 
     def _connection(self, timeout: float) -> SignedConnection:
         if not hasattr(self._threads, "connection"):

@@ -6,9 +6,10 @@ import uuid
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from typing import TypedDict
 
 import msgspec
-from more_itertools import chunked, flatten
+from more_itertools import flatten
 
 from slurm_gcp import clock
 from slurm_gcp.gce import operations
@@ -30,8 +31,9 @@ _FIELDS = (
     "scheduling(provisioningModel,preemptible),"
     "resourceStatus(physicalHost,upcomingMaintenance,scheduling/terminationTimestamp)"
 )
+_SILENCES = "items/*/warning(code),unreachables"
 _ZONES_AT_ONCE = 8
-_PAGE = 500
+_SharedLabels = dict[tuple[tuple[str, str], ...], dict[str, str]]
 
 
 class _Window(msgspec.Struct, rename="camel"):
@@ -63,6 +65,11 @@ class _Reply(msgspec.Struct, rename="camel"):
     resource_status: _Status | None = None
 
 
+class _Page(TypedDict, total=False):
+    items: list[_Reply]
+    nextPageToken: str
+
+
 class Instances:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -73,17 +80,19 @@ class Instances:
 
         def in_zone(zone: str) -> list[Instance] | CloudError:
             query = f"labels.{label[0]}={label[1]}" if label else None
-            items = self._client.items("instances.list", _FIELDS, zone=zone, filter=query)
+            pages = self._client.pages(
+                "instances.list", shape=_Page, fields=f"items({_FIELDS})", zone=zone, filter=query
+            )
             # VMs of one launch have equal labels. Sharing them keeps a large listing small.
-            shared: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
+            shared: _SharedLabels = {}
 
-            def parse(page: list[Json]) -> list[Instance]:
-                return [_parse(item, zone, shared) for item in page]
+            def parse(page: Json) -> list[Instance]:
+                return [_instance(reply, zone, shared) for reply in page.pop("items", ())]
 
             try:
                 # One page is read while the next is on its way.
                 with ThreadPoolExecutor(1) as reader:
-                    found = list(flatten(reader.map(parse, chunked(items, _PAGE))))
+                    found = list(flatten(reader.map(parse, pages)))
             except CloudError as error:
                 return error
             return [vm for vm in found if not label or vm.labels.get(label[0]) == label[1]]
@@ -107,19 +116,40 @@ class Instances:
         for (zone, _), answer in self._client.batch("instances.get", calls).items():
             try:
                 if isinstance(answer, dict):
-                    found.append(_parse(answer, zone, {}))
+                    found += _parse([answer], zone)
                 elif not isinstance(answer, NotFound):
                     unreachable[zone] = answer
             except Transient as error:
                 unreachable[zone] = error
         return Listing(found, unreachable)
 
+    def search(self, name: str, zones: Collection[str]) -> list[Instance] | None:
+        """Find these zones' VMs of one name in one call. None if its answer is not the whole."""
+        try:
+            page = self._client.call(
+                "instances.aggregatedList",
+                within=0,
+                filter=f'name="{name}"',
+                fields=f"items/*/instances({_FIELDS}),{_SILENCES},nextPageToken",
+                returnPartialSuccess="true",
+            )
+            scopes = page.get("items", {})
+            found = [
+                vm
+                for zone in zones
+                for vm in _parse(scopes.get(f"zones/{zone}", {}).get("instances", []), zone)
+            ]
+        except CloudError:
+            return None
+        is_whole = not page.get("nextPageToken") and _silent_zones(page).isdisjoint(zones)
+        return [vm for vm in found if vm.name == name] if is_whole else None
+
     def zones_with(self, label: tuple[str, str]) -> tuple[set[str], set[str]]:
         """Return the project's zones in which a VM has this label, and those that were silent."""
         pages = self._client.pages(
             "instances.aggregatedList",
             filter=f"labels.{label[0]}={label[1]}",
-            fields="items/*/instances(name),items/*/warning(code),unreachables",
+            fields=f"items/*/instances(name),{_SILENCES}",
             # Otherwise one silent zone fails the whole listing.
             returnPartialSuccess="true",
         )
@@ -127,12 +157,7 @@ class Instances:
         unreachable: set[str] = set()
         for page in pages:
             scopes = page.get("items", {}).items()
-            silent = page.get("unreachables") or [
-                scope
-                for scope, found in scopes
-                if found.get("warning", {}).get("code") == "UNREACHABLE"
-            ]
-            unreachable.update(map(last_segment, silent))
+            unreachable |= _silent_zones(page)
             zones.update(last_segment(scope) for scope, found in scopes if found.get("instances"))
         return zones, unreachable
 
@@ -265,6 +290,16 @@ class Instances:
         operations.accepted(answer)
 
 
+def _silent_zones(page: Json) -> set[str]:
+    """Read both of the ways in which an aggregated list may say that it left a zone out."""
+    warned = (
+        scope
+        for scope, found in page.get("items", {}).items()
+        if found.get("warning", {}).get("code") == "UNREACHABLE"
+    )
+    return set(map(last_segment, (*page.get("unreachables", ()), *warned)))
+
+
 def _deletion(answer: Json | CloudError) -> Operation | CloudError | None:
     try:
         if isinstance(answer, CloudError):
@@ -276,13 +311,14 @@ def _deletion(answer: Json | CloudError) -> Operation | CloudError | None:
         return error
 
 
-def _parse(
-    item: Json, zone: str, shared: dict[tuple[tuple[str, str], ...], dict[str, str]]
-) -> Instance:
+def _parse(items: list[Json], zone: str) -> list[Instance]:
     try:
-        reply = msgspec.convert(item, _Reply)
+        return [_instance(reply, zone, {}) for reply in msgspec.convert(items, list[_Reply])]
     except msgspec.ValidationError as error:
         raise Transient(f"a VM's description cannot be read: {error}.") from error
+
+
+def _instance(reply: _Reply, zone: str, shared: _SharedLabels) -> Instance:
     status = reply.resource_status
     ends = status.scheduling.termination_timestamp if status and status.scheduling else None
     return Instance(

@@ -42,7 +42,14 @@ def parse(answer: Json) -> Operation:
         user=answer.get("user", ""),
         inserted=answer.get("insertTime", ""),
         status=answer.get("status", ""),
+        ended=end_time(answer),
     )
+
+
+def end_time(answer: Json) -> float | None:
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(answer.get("endTime"), datetime).timestamp()
+    return None
 
 
 def parsed(answer: Json | CloudError) -> Operation | CloudError:

@@ -42,7 +42,7 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
         size = (life.nodeset, vm.machine_type, vm.model, label(labels.FALLBACK))
         reservation, unsigned = label(labels.RESERVATION), label(labels.CONTROLLER) is None
         kind = (size, life.job, life.partition, life.account, vm.zone, reservation, unsigned)
-        if kind not in terms:
+        if (its_terms := terms.get(kind)) is None:
             nodeset = site.config.nodeset.get(life.nodeset)
             partition = life.partition or _standing_partition(site, life.nodeset)
             scope = accounts.scope(site, partition, account_of.get(life.account, life.account))
@@ -51,9 +51,9 @@ def entries(site: Site, instances: Iterable[Instance], usage: Mapping[str, Usage
             if size not in sizes:
                 sizes[size] = _charge(site, vm, nodeset)
             pool = charges.pool_of(reservation or "", vm.zone)
-            terms[kind] = owner_of(life.job, scope), scope, pool, sizes[size]
+            its_terms = terms[kind] = owner_of(life.job, scope), scope, pool, sizes[size]
         name = vm.name if vm.name not in found else f"{vm.name}@{vm.zone}"
-        found[name] = Entry(name, *terms[kind])
+        found[name] = Entry(name, *its_terms)
     return list(found.values())
 
 

@@ -1,6 +1,6 @@
 """Bringing each VM's price and its jobs' shares up to date."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
 from more_itertools import map_reduce
@@ -35,10 +35,21 @@ def update(site: Site, instances: Iterable[Instance]) -> list[Allocation]:
     now = float(int(clock.now()))
     settled = store.settled()
     since = now if settled is None else min(settled, now)
-    meters, opened = store.meters(settled or 0), store.open()
-    jobs = allocations.recent(site.slurm) if meters else []
+    kinds, opened = store.kinds(settled or 0), store.open()
+    jobs = allocations.recent(site.slurm) if kinds or opened else []
+    entries = {vm.id: vm.labels.get(labels.FALLBACK, "") for vm in instances}
+    price = cache(lambda *kind: prices.of_vm(site, *kind).hourly)
+    may_be_repriced = any(
+        _differs(price(*kind, entry), hourly)
+        for entry in {None, *entries.values()}
+        for *kind, hourly in kinds
+    )
+    # A job that is completing no longer names the nodes that it has left.
+    reads_all = may_be_repriced or any(0 < len(job.nodes) < job.node_count for job in jobs)
+    busy_nodes = None if reads_all else {node for job in jobs for node in job.nodes}
+    meters = store.meters(settled or 0, busy_nodes)
     on_node = _by_node(site, meters, opened, jobs, since)
-    current = _prices_now(site, meters, instances)
+    current = _prices_now(meters, entries, price)
     changed = [(vm, current[vm.instance_id]) for vm in meters if vm.instance_id in current]
     first = [(vm, hourly) for vm, hourly in changed if vm.hourly is None]
     with site.state.database.transaction():
@@ -120,26 +131,22 @@ def _by_node(
 
 
 def _prices_now(
-    site: Site, meters: Iterable[Meter], instances: Iterable[Instance]
+    meters: Iterable[Meter], entries: Mapping[str, str], price: Callable[..., float | None]
 ) -> dict[str, float]:
     """Return by instance id the prices that differ from those on record."""
-    entries = {vm.id: vm.labels.get(labels.FALLBACK, "") for vm in instances}
-
-    @cache
-    def price(
-        nodeset: str, machine_type: str, model: str, zone: str, entry: str | None
-    ) -> float | None:
-        return prices.of_vm(site, nodeset, machine_type, model, zone, entry).hourly
-
     found = {}
     for vm in meters:
         running = vm.ready is not None and vm.ended is None and vm.instance_id in entries
         if vm.hourly is None or running:
             entry = entries.get(vm.instance_id)
             hourly = price(vm.nodeset, vm.machine_type, vm.model, vm.zone, entry)
-            if hourly is not None and (vm.hourly is None or abs(hourly - vm.hourly) > 1e-9):
+            if hourly is not None and _differs(hourly, vm.hourly):
                 found[vm.instance_id] = hourly
     return found
+
+
+def _differs(price: float | None, on_record: float | None) -> bool:
+    return price is not None and (on_record is None or abs(price - on_record) > 1e-9)
 
 
 def tidy_history(site: Site) -> None:

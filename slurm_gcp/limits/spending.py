@@ -58,9 +58,18 @@ class Spending:
 
 
 def spending(
-    config: Config, state: State, period: Period, by: Sequence[str], only: Only
+    config: Config,
+    state: State,
+    period: Period,
+    by: Sequence[str],
+    only: Only,
+    *,
+    with_idle: bool = True,
 ) -> Spending:
-    """Group by these of account, user, partition, job and nodeset. Idle time has only the last."""
+    """Group by these of account, user, partition, job and nodeset. Idle time has only the last.
+
+    Without `with_idle`, the idle and warm rows are incomplete, and the caller must drop them.
+    """
     result, (since, until, now) = Spending(), period
     with state.database.snapshot():
         days = {} if "job" in (*by, *only) else state.day_sums.days(since, min(until, now))
@@ -72,7 +81,9 @@ def spending(
         for start, end in zip([since, *days], [*(ends - DAY for ends in days), until], strict=True):
             if start < end:
                 part = Period(start, end, now)
-                _add_records(result, config, state, part, by, only, first=start == since)
+                _add_records(
+                    result, config, state, part, by, only, first=start == since, with_idle=with_idle
+                )
     return result
 
 
@@ -100,6 +111,7 @@ def _add_records(
     only: Only,
     *,
     first: bool,
+    with_idle: bool = True,
 ) -> None:
     """A VM counts in the part of a period in which it was made, or else in the `first`."""
     columns = [key for key in by if key != "nodeset"]
@@ -124,7 +136,7 @@ def _add_records(
         return cost
 
     with state.database.snapshot():
-        for vms in state.spend.of_vms(period, columns, only):
+        for vms in state.spend.of_vms(period, columns, only, with_idle=with_idle):
             booting, up, busy = vms.booting / _HOUR, vms.up / _HOUR, vms.busy / _HOUR
             payer = row(vms.names if vms.for_a_job or not vms.split else (), vms.nodeset)
             payer.vms += vms.vms if first else vms.new_vms

@@ -12,6 +12,8 @@ from slurm_gcp.model.tpu import chips_of
 
 Json = dict[str, Any]
 
+# How the id starts of a VM that the cloud has reported made, and that nobody has read yet.
+PROVISIONAL = "provisional:"
 # A graceful shutdown keeps a VM in PENDING_STOP for up to an hour.
 _STOPPING = frozenset({"PENDING_STOP", "STOPPING", "DEPROVISIONING"})
 _STOPPED = _STOPPING | {"STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED", "PREEMPTED"}
@@ -271,6 +273,7 @@ class Operation(Struct, frozen=True):
     user: str = ""
     inserted: str = ""
     status: str = ""
+    ended: float | None = None
 
 
 class HostReport(Struct, frozen=True):

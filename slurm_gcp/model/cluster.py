@@ -90,7 +90,7 @@ class Node(Struct, frozen=True):
 
     @property
     def out_of_service(self) -> bool:
-        return self.down or self.drained
+        return not self.state.isdisjoint(("down", "drain", "fail"))
 
     @property
     def invalid(self) -> bool:

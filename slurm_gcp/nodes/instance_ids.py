@@ -14,8 +14,11 @@ _IDS_IN_A_LIST = 1000
 _MOST_CALLS = 100
 
 
-def show_on_nodes(site: Site, vms: Sequence[Instance]) -> None:
-    """Do as many as take about a second. Slurm forgets them when the node powers down."""
+def show_on_nodes(site: Site, vms: Sequence[Instance]) -> bool:
+    """Do as many as take about a second, and say whether this Slurm takes them at all.
+
+    Slurm forgets them when the node powers down.
+    """
     if site.slurm.version >= _SINCE:
         size = _IDS_IN_A_LIST if site.slurm.version >= _LISTS_SINCE else 1
         for some in chunked(vms[: size * _MOST_CALLS], size):

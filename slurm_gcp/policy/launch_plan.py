@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from more_itertools import chunked, constrained_batches, map_reduce
@@ -69,7 +70,7 @@ class Group:
 
 
 def nodes_of(parts: Iterable[JobNodes]) -> list[str]:
-    return list(dict.fromkeys(node for part in parts for node in part.nodes))
+    return list(dict.fromkeys(chain.from_iterable(part.nodes for part in parts)))
 
 
 def jobs_of(parts: Iterable[JobNodes]) -> list[Job]:

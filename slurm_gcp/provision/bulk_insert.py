@@ -27,7 +27,7 @@ from slurm_gcp.model.errors import (
 from slurm_gcp.model.history import Attempt
 from slurm_gcp.model.offering import Offering
 from slurm_gcp.policy.launch_plan import MOST_VMS_A_CALL
-from slurm_gcp.provision import requests, vms
+from slurm_gcp.provision import provisional, requests, vms
 from slurm_gcp.provision.provisioner import CreateResult
 from slurm_gcp.provision.requests import CreateRequest
 from slurm_gcp.site import Site
@@ -117,6 +117,8 @@ class BulkInsert:
     ) -> CreateResult:
         if operation and not operation.done:
             return CreateResult(error=error, unsure=True)
+        if operation and (reported := provisional.as_reported(self._site, request, operation)):
+            return CreateResult(reported)
         found, unreachable = self._look(request, operation, error)
         # Only a Spot VM that was preempted as it started can have stopped so soon.
         stopped = [vm for vm in found if vm.stopped and error]

@@ -61,6 +61,7 @@ def delete(
     result = Deletion()
     if not instances:
         return result
+    instances = vms.read_back(site, instances)
     peers = {node for vm in instances for node in vm.slice_nodes}
     is_fresh = seen_at is not None and clock.monotonic() - seen_at <= _FRESH_SECONDS
     if peers or views is None or not is_fresh or any(map(_is_being_reported, views.values())):

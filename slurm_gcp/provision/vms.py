@@ -5,14 +5,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from more_itertools import map_reduce
 
 from slurm_gcp.model import labels
-from slurm_gcp.model.cloud import Instance, Listing
+from slurm_gcp.model.cloud import PROVISIONAL, Instance, Listing
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.policy import ownership
-from slurm_gcp.provision import tpu_workers
+from slurm_gcp.provision import provisional, tpu_workers
+from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.site import Site
 
 # Each look-up counts against the rate quota. Past this many, listing the cluster is cheaper.
 _MOST_LOOKUPS = 200
+# Google rations the filters that pass over more than 10,000 VMs, and not all of them are ours.
+_MOST_TO_SEARCH = 2000
 
 
 def is_ours(site: Site, instance: Instance) -> bool:
@@ -45,7 +48,38 @@ def named(
     """
     workers = tpu_workers.named(site, names, zones)
     others = [name for name in names if not is_tpu_node(site, name)]
-    return _joined(workers, _in_compute_engine(site, others, zones, fail_fast))
+    listing = _in_compute_engine(site, others, zones, fail_fast)
+    provisional.identify(site, listing.instances)
+    return _joined(workers, listing)
+
+
+def leftovers(site: Site, names: Collection[str], zones: Sequence[str]) -> Listing:
+    """Find the VMs that have the names of nodes which are about to be created.
+
+    One search of the project does for a look-up in each zone. A search can lag, so it serves only
+    where no VM is expected.
+    """
+    if len(names) == 1 < len(zones) and not is_tpu_node(site, name := next(iter(names))):
+        usage, launching = site.state.usage, claimed(site.state.attempts.unfinished())
+        if not (usage.has_any_of(names) or name in launching or usage.count() > _MOST_TO_SEARCH):
+            found = site.cloud.fail_fast_instances.search(name, zones)
+            if found is not None:
+                return Listing(found, {})
+    return named(site, names, zones, fail_fast=True)
+
+
+def read_back(site: Site, instances: Collection[Instance]) -> Collection[Instance]:
+    """Return the VMs with their real ids. One that cannot be found keeps its provisional id."""
+    unread = [vm for vm in instances if vm.id.startswith(PROVISIONAL)]
+    if not unread:
+        return instances
+    reported = [(vm.id, vm.name, vm.zone, vm.created) for vm in unread]
+    found = provisional.matches(site, reported, again(site, unread).instances)
+    if missing := [vm for vm in unread if vm.id not in found]:
+        provisional.wait_for_reads(vm.created for vm in missing)
+        found |= provisional.matches(site, reported, again(site, missing).instances)
+    provisional.identify(site, found.values())
+    return [found.get(vm.id, vm) for vm in instances]
 
 
 def _in_compute_engine(

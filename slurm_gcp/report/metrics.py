@@ -2,7 +2,7 @@
 
 import stat
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,6 @@ from prometheus_client import Metric, generate_latest
 from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.model.capacity_request import queued_nodes
-from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.history import EVERYWHERE
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import ownership
@@ -57,16 +56,17 @@ def _would_leak_spend(site: Site) -> bool:
 def render(site: Site, result: Pass) -> str:
     """What could not be read is left out, since a zero would be taken for a fact."""
     snapshot, cluster = result.snapshot, {"slurm_cluster": site.config.slurm_cluster_name}
+    kinds = counts.vms_by_kind(site, snapshot.all_instances())
     remembered = [
         *_of_memory(site, snapshot.now),
-        *_totals(site, snapshot.all_instances()),
+        *_totals(site, kinds),
         *money_metrics.of_prices(site),
         *(() if _would_leak_spend(site) else money_metrics.of_spend(site, clock.now())),
     ]
     families = [
         *_of_pass(site, result),
         *(() if snapshot.slurm_error else _of_slurm(site, result)),
-        *(() if snapshot.unreachable else _of_cloud(site, result)),
+        *(() if snapshot.unreachable else _of_cloud(site, result, kinds)),
         *(() if site.state.database.trouble else remembered),
     ]
     metrics = []
@@ -145,7 +145,7 @@ def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
         yield Family("orphans", "VMs past orphan_grace that no node wants.", _one(orphans))
 
 
-def _of_cloud(site: Site, result: Pass) -> Iterator[Family]:
+def _of_cloud(site: Site, result: Pass, kinds: Mapping[counts.VmKind, int]) -> Iterator[Family]:
     snapshot = result.snapshot
     instances = snapshot.all_instances()
     yield Family(
@@ -153,7 +153,7 @@ def _of_cloud(site: Site, result: Pass) -> Iterator[Family]:
         "Our VMs.",
         [
             Sample(kind._asdict() | {"stopped": str(kind.stopped).lower()}, count)
-            for kind, count in sorted(counts.vms_by_kind(site, instances).items())
+            for kind, count in sorted(kinds.items())
         ],
     )
     held = (vm.name for vm in instances if ownership.held_until(vm, snapshot.now))
@@ -206,7 +206,7 @@ def _of_memory(site: Site, now: float) -> Iterator[Family]:
     )
 
 
-def _totals(site: Site, instances: list[Instance]) -> Iterator[Family]:
+def _totals(site: Site, kinds: Iterable[counts.VmKind]) -> Iterator[Family]:
     """Each series starts at zero, or Prometheus would miss its first rise."""
     counters, names = site.state.counters, _names(site)
 
@@ -230,7 +230,7 @@ def _totals(site: Site, instances: list[Instance]) -> Iterator[Family]:
     )
     keys = ("nodeset", "zone", "machine_type")
     preemptions = stored("preemptions", *keys)
-    for kind in counts.vms_by_kind(site, instances):
+    for kind in kinds:
         if kind.provisioning_model == "SPOT":
             preemptions.setdefault(kind[:3], 0)
     yield Family(

@@ -113,7 +113,9 @@ def _costs(
 ) -> Iterator[tuple[str, CostRow]]:
     for period, (since, until) in periods.items():
         by = ("user", "account", "partition", "nodeset", *["job"] * (period == WEEK))
-        found = spending(site.config, site.state, Period(since, until, now), by, {})
+        found = spending(
+            site.config, site.state, Period(since, until, now), by, {}, with_idle=False
+        )
         for (user, account, partition, nodeset, *job), tally in found.rows.items():
             if user not in (IDLE, WARM):
                 yield (

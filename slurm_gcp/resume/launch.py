@@ -1,7 +1,7 @@
 """A group tries its offerings until each node has a VM, or nothing is left to try."""
 
 import threading
-from collections import ChainMap, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
@@ -358,9 +358,9 @@ class Launch:
         """Return the VMs that the rest of a job's must stay beside."""
         if not job.single_zone:
             return []
-        have = ChainMap(self._outcome.made, self._outcome.kept)
+        made, kept = self._outcome.made, self._outcome.kept
         older = self._existing(job.nodes_already_up)
-        return [have[node] for node in job.nodes if node in have] + [
+        return [vm for node in job.nodes if (vm := made.get(node) or kept.get(node))] + [
             vm for vm in older if not vm.stopped and vms.is_ours(self._site, vm)
         ]
 
@@ -388,7 +388,7 @@ class Launch:
         names = [vm.name for vm in instances]
         self._site.record("rolled_back", names, why, self._group.jobs_by_node.on(names))
         going = delete(self._site, instances, Purpose.ROLLBACK).deleted
-        self._old_ids.update(vm.id for vm in instances)
+        self._old_ids.update(vm.id for vm in (*instances, *going))
         self._dying += going
         self._policies.left_by(going)
         for vm in going:

@@ -71,7 +71,7 @@ def prepare(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> 
             zones = site.region_zones(nodeset.region)
             peers = (node for job in jobs_on(nodes, jobs()) for node in job.nodes)
             names = {*nodes, *(node for node in peers if site.nodeset_name(node) == name)}
-            listing = vms.named(site, names, zones, fail_fast=True)
+            listing = vms.leftovers(site, names, zones)
             requests = capacity_requests(site, [nodeset]) if nodeset.queues_for_capacity else []
             for zone, error in listing.unreachable.items():
                 log.warning("Could not look for leftover VMs in %s: %s", zone, error)

@@ -36,6 +36,7 @@ def nodes(text: str) -> dict[str, Node]:
     """Read `scontrol -o show node`."""
     found: dict[str, Node] = {}
     states: dict[str, frozenset[str]] = {}
+    has_ids, has_places = " InstanceId=" in text, " Topology=" in text
     for name, fields, reason in node_records(text):
         state = value(fields, "State")
         if not state or name in found:
@@ -44,16 +45,9 @@ def nodes(text: str) -> dict[str, Node]:
             states[state] = _flags(state)
         started = _number(value(fields, "SlurmdStartTime"))
         has_address = f" NodeAddr={name} " not in fields
-        vm = value(fields, "InstanceId")
-        found[name] = Node(
-            name,
-            states[state],
-            reason,
-            started,
-            has_address,
-            vm,
-            topology=value(fields, "Topology"),
-        )
+        vm = value(fields, "InstanceId") if has_ids else ""
+        places = value(fields, "Topology") if has_places else ""
+        found[name] = Node(name, states[state], reason, started, has_address, vm, topology=places)
     return found
 
 
@@ -89,12 +83,12 @@ def node_resources(text: str) -> dict[str, NodeResources]:
 
 def node_records(text: str) -> Iterator[tuple[str, str, str]]:
     """Yield each node's name, the fields that Slurm alone writes, and its reason."""
-    in_free_text = False
+    in_free_text, has_free_text = False, " Comment=" in text or " Extra=" in text
     for name, line in _records(text, "NodeName"):
         # A Comment or an Extra keeps its line breaks, and may quote slurm.conf.
         if in_free_text and " CPUAlloc=" not in line:
             continue
-        fields = line.partition(" Comment=")[0].partition(" Extra=")[0]
+        fields = line.partition(" Comment=")[0].partition(" Extra=")[0] if has_free_text else line
         in_free_text = len(fields) < len(line)
         fields, has_reason, _ = fields.partition(" Reason=")
         rest = line[len(fields) + len(has_reason) :]

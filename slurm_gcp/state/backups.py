@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from slurm_gcp import clock
+from slurm_gcp.model.cloud import PROVISIONAL
 from slurm_gcp.model.errors import StateError, UsageError
 from slurm_gcp.state.database import Database
 from slurm_gcp.state.files import Files
@@ -91,6 +92,8 @@ def _merge_table(database: Database, copy: sqlite3.Connection, table: str, merge
     for batch in _batches(copy, table, merged):
         rows = [row for row in batch if _is_sound(row, types, key)]
         merged.is_partial |= len(rows) < len(batch)
+        # These VMs have since been recorded under their real ids, or will be from their labels.
+        rows = [row for row in rows if row.get("gone") or not _is_provisional(row)]
         if not rows:
             continue
         if table == "spare_times":
@@ -108,6 +111,10 @@ def _merge_table(database: Database, copy: sqlite3.Connection, table: str, merge
         if table == "usage":
             merged.vms_added += added
             merged.vms_known += len(rows) - added
+
+
+def _is_provisional(row: Row) -> bool:
+    return str(row.get("instance_id")).startswith(PROVISIONAL)
 
 
 def _settle_ends(db: sqlite3.Connection, vms: Sequence[Row], seen_until: float) -> None:

@@ -46,7 +46,7 @@ class Database:
         self._files = files
         self._lock_timeout = lock_timeout
         self._dry_run = dry_run
-        self._reads_history_only = reads_history_only
+        self.reads_history_only = reads_history_only
         self._turn = threading.RLock()
         self._connection: sqlite3.Connection | None = None
 
@@ -164,7 +164,7 @@ class Database:
                 with closing(self._connect(self.path)) as original:
                     # Read before backup(), which would wait for ever for a lock.
                     (version,) = original.execute("PRAGMA user_version").fetchone()
-                    if self._reads_history_only and version == len(STEPS):
+                    if self.reads_history_only and version == len(STEPS):
                         self._copy_all_but_history(connection)
                         return connection
                     original.backup(connection)

@@ -122,6 +122,8 @@ class Ledger:
             (key, owner): charge(scope, pool, False, *resources.items())
             for key, owner, scope, pool, resources, _ in live
         }
+        if wanted == known:
+            return
         kept = set(keep).difference(key for key, _ in wanted)
         self._tables.write(
             drop=[(key, owner) for key, owner in known.keys() - wanted.keys() if key not in kept],

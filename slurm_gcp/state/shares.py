@@ -1,10 +1,12 @@
 """Each VM's price, the jobs that shared it, and the times when its node had no job."""
 
+import json
 from collections.abc import Collection, Iterable
 
 from slurm_gcp.model.shares import OPEN, Meter, Share
 from slurm_gcp.state.database import Database
 from slurm_gcp.state.memory import Notes, Table
+from slurm_gcp.state.usage import AWAITS_ID
 
 _PRICE = """coalesce((SELECT latest.hourly FROM price_changes latest
     WHERE latest.instance_id = usage.instance_id ORDER BY time DESC LIMIT 1), hourly)"""
@@ -62,14 +64,27 @@ class Shares(Table):
         gaps = self._notes.get(_GAPS) or ()
         return [(start, end) for start, end in gaps if start < until and end > since]
 
-    def meters(self, since: float) -> list[Meter]:
-        """Return the VMs that may have run since then, oldest first."""
+    def meters(self, since: float, busy_nodes: Collection[str] | None) -> list[Meter]:
+        """Return the VMs that may have run since then, oldest first. Their ids are final.
+
+        Given `busy_nodes`, leave out the running VMs that have booted and been idle throughout.
+        """
         query = f"""SELECT json_group_array(json_array({_METER})) FROM usage
             WHERE instance_id IN (
-                SELECT instance_id FROM usage WHERE gone = 0 OR gone = 1 AND ended >= ?
+                SELECT instance_id FROM usage WHERE gone = 1 AND ended >= ?1 OR gone = 0 AND (
+                    ?2 = 'null' OR ready IS NULL OR ended IS NOT NULL
+                    OR node IN (SELECT value FROM json_each(?2)))
                 UNION SELECT instance_id FROM shares WHERE ended = {OPEN}
-            ) AND (split OR ended IS NULL)"""
-        return sorted(self._database.read_as(Meter, query, [since]), key=lambda vm: vm.created)
+            ) AND (split OR ended IS NULL) AND NOT ({AWAITS_ID})"""
+        nodes = json.dumps(busy_nodes if busy_nodes is None else [*busy_nodes])
+        found = self._database.read_as(Meter, query, [since, nodes])
+        return sorted(found, key=lambda vm: vm.created)
+
+    def kinds(self, since: float) -> list[tuple[str, str, str, str, float | None]]:
+        """Return each nodeset, machine type, model, zone and price of those that may have run."""
+        query = f"""SELECT DISTINCT nodeset, machine_type, model, zone, {_PRICE} FROM usage
+            WHERE gone = 0 OR gone = 1 AND ended >= ?"""
+        return self._database.read(query, [since])
 
     def running(self) -> dict[str, tuple[float, int]]:
         """Return by nodeset the hourly price of the running VMs, and how many have none."""

@@ -83,8 +83,11 @@ class SpareTime(NamedTuple):
 class Spend(Table):
     """`by` names columns, and must not come from a user."""
 
-    def of_vms(self, period: Period, by: Sequence[str], only: Only) -> Iterator[VmTime]:
-        during = f"{_END} > :since AND created < :until"
+    def of_vms(
+        self, period: Period, by: Sequence[str], only: Only, *, with_idle: bool = True
+    ) -> Iterator[VmTime]:
+        during = "" if with_idle else "(job != '' OR account != '' OR NOT split) AND "
+        during += f"{_END} > :since AND created < :until"
         if period.now - period.since < _SHORT:
             during += " AND (gone = 0 OR gone = 1 AND ended > :since)"
         names = "".join(f"{column}, " for column in by)

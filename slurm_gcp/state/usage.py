@@ -1,16 +1,22 @@
 """The life of each VM: who started it, when it booted, how long it worked, when it ended."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
-from slurm_gcp.model.cloud import Instance
+from slurm_gcp.model.cloud import PROVISIONAL, Instance
+from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import Usage
 from slurm_gcp.state.memory import Table
 
 MAX_AGE = 400 * 86400
 
 _DYING = "gone = 0 AND ended IS NOT NULL"
+# GLOB, unlike LIKE, reads only that part of the table. The plus keeps SQLite off the other index.
+AWAITS_ID = f"instance_id GLOB '{PROVISIONAL}*' AND +gone = 0"
+_WHOSE = ("job", "user", "account", "partition", "exclusive", "asked", "split")
+_KEEP_WHOSE = ", ".join(f"{column} = excluded.{column}" for column in _WHOSE)
 _COLUMNS = ", ".join(Usage._fields)
 _ROW = ", ".join("?" * len(Usage._fields))
 
@@ -44,6 +50,36 @@ class UsageLog(Table):
         )
         return set(self._database.read_as(str, query, [json.dumps(list(instance_ids))]))
 
+    def count(self) -> int:
+        """Return how many VMs are not yet known to be gone."""
+        return sum(n for (n,) in self._database.read("SELECT count(*) FROM usage WHERE gone = 0"))
+
+    def has_any_of(self, nodes: Collection[str]) -> bool:
+        """Whether one of the nodes has a VM that is not yet known to be gone."""
+        query = "SELECT 1 FROM usage WHERE gone = 0 AND node IN (SELECT value FROM json_each(?))"
+        return bool(self._database.read(f"{query} LIMIT 1", [json.dumps(list(nodes))]))
+
+    def provisional(self) -> list[tuple[str, str, str, float]]:
+        """Return the id, node, zone and creation of each live VM that has a provisional id."""
+        columns = "instance_id, node, zone, created"
+        return self._database.read(f"SELECT {columns} FROM usage WHERE {AWAITS_ID}")
+
+    def identify(self, instances: Mapping[str, Instance]) -> None:
+        """Move records from their provisional ids to the VMs' own, which sync may have met."""
+        if not instances or self._database.reads_history_only:
+            return
+        kept = ", ".join(("node", "nodeset", "zone", "ended", "hourly", *_WHOSE))
+        with suppress(StateError), self._database.transaction() as db:
+            db.executemany(
+                f"INSERT INTO usage (instance_id, created, machine_type, model, {kept},"
+                " boot_failed, busy_seconds, gone)"
+                f" SELECT ?, ?, ?, ?, {kept}, 0, 0, 0 FROM usage WHERE instance_id = ?"
+                f" ON CONFLICT (instance_id) DO UPDATE SET {_KEEP_WHOSE},"
+                " hourly = coalesce(excluded.hourly, hourly)",
+                ((v.id, v.created, v.machine_type, v.model, key) for key, v in instances.items()),
+            )
+            db.executemany("DELETE FROM usage WHERE instance_id = ?", zip(instances))
+
     def dying(self) -> list[Usage]:
         """Return the VMs that have stopped or been told to go, and may still exist."""
         return self._select(_DYING)
@@ -59,10 +95,7 @@ class UsageLog(Table):
         self._database.write(
             f"INSERT INTO usage ({_COLUMNS}, split)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, 0, 0, NULL, 0, ?, 1)"
-            " ON CONFLICT (instance_id) DO UPDATE SET"
-            " job = excluded.job, user = excluded.user, account = excluded.account,"
-            " partition = excluded.partition, exclusive = excluded.exclusive,"
-            " asked = excluded.asked, split = 1",
+            f" ON CONFLICT (instance_id) DO UPDATE SET {_KEEP_WHOSE}",
             (
                 (vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model, vm.created, *whose)
                 for vm in instances

@@ -101,6 +101,10 @@ def _facts(
     just_deleted = {key for key, life in snapshot.usage.items() if (life.ended or 0) > recently}
     marks = {name: pauses.node_reason(why) for name, why in snapshot.closed_reasons.items()}
     slice_of = slice_facts.by_node(config, snapshot)
+    time_to_suspend, old_enough = (
+        min(_LONGEST_TO_CLAIM, config.orphan_grace),
+        now - config.orphan_grace,
+    )
 
     for name in {**snapshot.nodes, **snapshot.instances} if names is None else names:
         parts = split_name(cluster, name)
@@ -111,7 +115,7 @@ def _facts(
         node, namesakes = snapshot.nodes.get(name, UNKNOWN), snapshot.instances.get(name, ())
         if number >= size and not namesakes:
             continue
-        vm, duplicate = _pair(namesakes)
+        vm, duplicate = (namesakes[0], None) if len(namesakes) == 1 else _pair(namesakes)
         life, held = lives.get(name), name in held_nodes
         mark = marks.get(nodeset) if marks and (node.off or node.going_down) else None
         mark = None if name in snapshot.trial_nodes else mark
@@ -142,15 +146,16 @@ def _facts(
             preempted=(vm.id if vm else life and life.instance_id) in snapshot.preempted,
             had_vm=life is not None and life.registered is None and not life.boot_failed,
             duplicate=duplicate,
-            duplicate_is_surplus=not held
-            and _is_surplus(duplicate, node, now - config.orphan_grace),
+            duplicate_is_surplus=(
+                duplicate is not None and not held and _is_surplus(duplicate, node, old_enough)
+            ),
             abandoned=name in orphaned or suspect_for >= time_to_claim,
             may_relaunch=(
                 past.relaunches.get(name, 0) < _MOST_RELAUNCHES
                 and not (node.out_of_service or nodeset in marks)
             ),
             being_suspended=(
-                (node.going_down and suspect_for < min(_LONGEST_TO_CLAIM, config.orphan_grace))
+                (node.going_down and suspect_for < time_to_suspend)
                 or (vm is not None and vm.id in just_deleted)
             ),
             stuck=suspect_for >= _STUCK_AFTER,
@@ -168,14 +173,14 @@ def _facts(
 
 def _pair(namesakes: Sequence[Instance]) -> tuple[Instance | None, Instance | None]:
     """Return the VM that is likeliest to be the node's, and the one that is least likely."""
-    if len(namesakes) < 2:
-        return (namesakes[0] if namesakes else None), None
+    if not namesakes:
+        return None, None
     ranked = sorted(namesakes, key=lambda vm: (vm.stopped, vm.created))
     return ranked[0], ranked[-1]
 
 
-def _is_surplus(duplicate: Instance | None, node: Node, old_enough: float) -> bool:
-    if duplicate is None or duplicate.created > old_enough or duplicate.stopping:
+def _is_surplus(duplicate: Instance, node: Node, old_enough: float) -> bool:
+    if duplicate.created > old_enough or duplicate.stopping:
         return False
     started = node.slurmd_started if node.up else None
     return duplicate.stopped or (started is not None and duplicate.created > started + _CLOCK_SKEW)

@@ -1,7 +1,7 @@
 """One snapshot of Slurm, the cloud and which launches are running. What cannot be read is noted."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -9,13 +9,13 @@ from dataclasses import replace
 from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets, nodeset_of, split_name
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.model.cloud import Listing, region_of
+from slurm_gcp.model.cloud import PROVISIONAL, Listing, region_of
 from slurm_gcp.model.errors import CloudError, SlurmError, StateError
 from slurm_gcp.model.history import Attempt
 from slurm_gcp.model.text import some_of
 from slurm_gcp.nodes import cooldowns, pauses
 from slurm_gcp.policy import slices
-from slurm_gcp.provision import tpu_workers, vms
+from slurm_gcp.provision import provisional, tpu_workers, vms
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
@@ -31,8 +31,11 @@ SWEPT_ZONES = "swept_zones"
 _REQUEST_IN_TRANSIT = 10
 
 
-def observe(site: Site) -> Snapshot:
-    """Read everything. It changes nothing but caches."""
+def observe(site: Site, meanwhile: Callable[[], object] = lambda: None) -> Snapshot:
+    """Read everything, calling `meanwhile` while the cloud is awaited.
+
+    It changes nothing but caches, and the provisional ids in the records.
+    """
     snapshot = Snapshot(clock.now(), site.state.events.last())
     # Launches are read first and last, so that one which ends or starts meanwhile is not missed.
     before = _launches(site, snapshot)
@@ -46,6 +49,7 @@ def observe(site: Site) -> Snapshot:
             pool.submit(site.cloud.catalog.template, site.config.nodeset[name].instance_template)
         known = {life.zone for life in snapshot.usage.values()}
         _policies(site, snapshot, set(map(region_of, known)))
+        meanwhile()
         _absorb(site, snapshot, vms.in_zones(site, (known | swept.result()) - listed.result()))
     for task in tasks:
         task.result()
@@ -57,6 +61,7 @@ def observe(site: Site) -> Snapshot:
         snapshot.maybe_closed.update(site.config.nodeset)
     trials = (site.state.boots.image(stop.nodeset) for stop in stops if stop.kind != "pause")
     snapshot.trial_nodes = set(slices.whole(site.config, (image.trial_node for image in trials)))
+    snapshot.identify(provisional.identify(site, snapshot.all_instances()))
     _tpus(site, snapshot)
     unlisted.find_former(site, snapshot)
     _confirm_missing(site, snapshot)
@@ -192,12 +197,17 @@ def _absorb(site: Site, snapshot: Snapshot, listing: Listing) -> None:
 def _confirm_missing(site: Site, snapshot: Snapshot) -> None:
     """Look up the VMs that should be there and were not listed, since a listing can lag."""
     listed = {vm.id for vm in snapshot.all_instances()}
-    missing = {
-        (life.zone, life.node)
+    missing = [
+        life
         for key, life in snapshot.usage.items()
         if key not in listed and life.ended is None and not snapshot.is_silent(life.zone)
-    }
-    _absorb(site, snapshot, site.cloud.instances.at(missing))
+    ]
+    provisional.wait_for_reads(
+        vm.created for vm in missing if vm.instance_id.startswith(PROVISIONAL)
+    )
+    listing = site.cloud.instances.at({(life.zone, life.node) for life in missing})
+    _absorb(site, snapshot, listing)
+    snapshot.identify(provisional.identify(site, listing.instances))
 
 
 def _policies(site: Site, snapshot: Snapshot, with_vms: set[str]) -> None:

@@ -1,7 +1,6 @@
 """Finding the VMs that differ from those that the configuration would make now."""
 
 import logging
-from functools import partial
 
 from more_itertools import map_reduce
 
@@ -26,7 +25,7 @@ def find(site: Site, snapshot: Snapshot) -> dict[str, str]:
         for name, nodes in map_reduce(snapshot.instances, site.nodeset_name).items():
             try:
                 if nodeset := site.config.nodeset.get(name):
-                    for group, some in map_reduce(nodes, partial(_group, site, nodeset)).items():
+                    for group, some in _by_group(site, nodeset, nodes).items():
                         now = _current(site, nodeset, group)
                         snapshot.outdated |= _differing(site, snapshot, some, now)
             except (CloudError, ConfigError) as error:
@@ -38,10 +37,14 @@ def known(site: Site, snapshot: Snapshot) -> dict[str, str]:
     return {node: why for node, why in find(site, snapshot).items() if why != outdated.UNKNOWN}
 
 
-def _group(site: Site, nodeset: Nodeset, node: str) -> ManagedGroup | None:
-    if nodeset.has_static_groups and (number := node_number(node)) < nodeset.node_count_static:
-        return group_of(site, nodeset, number)
-    return None
+def _by_group(
+    site: Site, nodeset: Nodeset, nodes: list[str]
+) -> dict[ManagedGroup | None, list[str]]:
+    def group(node: str) -> ManagedGroup | None:
+        number = node_number(node)
+        return group_of(site, nodeset, number) if number < nodeset.node_count_static else None
+
+    return map_reduce(nodes, group) if nodeset.has_static_groups else {None: nodes}
 
 
 def _current(site: Site, nodeset: Nodeset, group: ManagedGroup | None) -> outdated.Current:

@@ -101,10 +101,6 @@ class NodeFacts(Struct, frozen=True):
     host_report: Report | None = None
 
     @property
-    def host_report_stage(self) -> Stage | None:
-        return self.host_report.stage if self.host_report else None
-
-    @property
     def failed_gpu_check(self) -> bool:
         return self.gpu_failure is not None and self.node.booting and not (self.lost or self.held)
 
@@ -144,9 +140,10 @@ class Rule(NamedTuple):
 
 
 A = Action
+# Every node meets most of the rows, so each row asks first what is cheapest to tell.
 # fmt: off
 VM_IS_GONE = Rule(
-    lambda c: c.node.going_down and c.vm is None and not (
+    lambda c: c.vm is None and c.node.going_down and not (
         c.mark or c.mark_unknown or c.has_job or c.just_lost),
     A.RESTORE, "its VM is gone, so it need not wait for SuspendTimeout")
 FAULTY = Rule(lambda c: c.faulty, A.RETIRE, "its VM was found faulty")
@@ -155,15 +152,16 @@ RULES = (
          A.NONE, "a launch is under way"),
     Rule(lambda c: c.node is UNKNOWN and (c.configured or not c.slurm_complete),
          A.WAIT, "Slurm did not report this node, or its answer is incomplete"),
-    Rule(lambda c: c.lost and c.vm_unknown and not c.node.off,
+    Rule(lambda c: c.vm_unknown and c.lost and not c.node.off,
          A.WAIT, "its VM was not seen, but may exist"),
 
-    Rule(lambda c: c.configured and faulty_hosts.keeps_vm(c.host_report) and not (
+    Rule(lambda c: c.host_report and c.configured and faulty_hosts.keeps_vm(c.host_report) and not (
         c.node.drained or c.node.marked_by_administrator),
          A.DRAIN, "its host is faulty"),
-    Rule(lambda c: c.host_report_stage is Stage.DUE,
+    Rule(lambda c: c.host_report and c.host_report.stage is Stage.DUE,
          A.WAIT, "its host will be reported as faulty, once it has no job and no hold"),
-    Rule(lambda c: c.host_report_stage is Stage.UNDER_WAY and not (c.lost and c.node.working),
+    Rule(lambda c: c.host_report and c.host_report.stage is Stage.UNDER_WAY and not (
+        c.lost and c.node.working),
          A.WAIT, "its host is being reported as faulty"),
     Rule(lambda c: c.host_report and faulty_hosts.has_lost_reason(c.node),
          A.WAIT, "Slurm has dropped our reason for draining it, which must be put back"),
@@ -175,35 +173,35 @@ RULES = (
     Rule(lambda c: not c.configured,
          A.DELETE, "it has left the configuration"),
 
-    Rule(lambda c: c.unwanted and c.vm and c.vm.stopping,
+    Rule(lambda c: c.vm and c.vm.stopping and c.unwanted,
          A.NONE, "its VM is shutting down"),
-    Rule(lambda c: c.unwanted and c.being_suspended,
+    Rule(lambda c: c.being_suspended and c.unwanted,
          A.NONE, "suspend is deleting its VM"),
-    Rule(lambda c: c.unwanted and (c.young or c.has_job),
+    Rule(lambda c: (c.young or c.has_job) and c.unwanted,
          A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
-    Rule(lambda c: c.unwanted and c.slice.in_use,
+    Rule(lambda c: c.slice.in_use and c.unwanted,
          A.WAIT, "it is powered down, but the rest of its TPU slice is not yet"),
     Rule(lambda c: c.unwanted,
          A.DELETE, "the node is powered down, but still has a VM"),
     Rule(lambda c: c.duplicate_is_surplus,
          A.DELETE, "a second VM has its name"),
 
-    Rule(lambda c: c.node.marked_by_administrator and c.node.working and c.lost and not c.node.down,
+    Rule(lambda c: c.lost and c.node.marked_by_administrator and c.node.working and not c.node.down,
          A.END_JOBS, texts.GONE_WHILE_MARKED),
     Rule(lambda c: c.node.marked_by_administrator,
          A.NONE, "an administrator has taken it out of service"),
 
     Rule(lambda c: c.in_maintenance and c.node.up and not (c.node.busy or c.has_job),
          A.WAIT, "its host is under maintenance"),
-    Rule(lambda c: c.in_service and c.lost and c.preempted,
+    Rule(lambda c: c.preempted and c.lost and c.in_service,
          A.TAKE_DOWN, texts.PREEMPTED),
-    Rule(lambda c: c.in_service and c.vm is None,
+    Rule(lambda c: c.vm is None and c.in_service,
          A.TAKE_DOWN, texts.VANISHED),
-    Rule(lambda c: c.in_service and c.lost and c.node.booting,
+    Rule(lambda c: c.node.booting and c.lost and c.in_service,
          A.FAIL_BOOT, texts.STOPPED_BOOTING),
-    Rule(lambda c: c.in_service and c.lost,
+    Rule(lambda c: c.lost and c.in_service,
          A.TAKE_DOWN, texts.STOPPED),
-    Rule(lambda c: c.failed_gpu_check and c.gpu_failure and c.gpu_failure.is_hardware,
+    Rule(lambda c: c.gpu_failure and c.gpu_failure.is_hardware and c.failed_gpu_check,
          A.FAIL_BOOT, texts.FAULTY_GPU),
     Rule(lambda c: c.failed_gpu_check,
          A.FAIL_BOOT, texts.FAILED_GPU_CHECK),
@@ -222,10 +220,11 @@ RULES = (
     VM_IS_GONE,
     Rule(lambda c: c.node.told_to_go or c.retiring or (c.node.going_down and not c.mark),
          A.NONE, "it is powering down"),
-    Rule(lambda c: c.faulty and (c.node.busy or c.has_job),
+    Rule(lambda c: (c.node.busy or c.has_job) and c.faulty,
          A.WAIT, "its VM was found faulty, and is replaced when its jobs have ended"),
     FAULTY,
-    Rule(lambda c: c.host_report_stage is Stage.OVER and c.node.up and not (c.node.down or c.held),
+    Rule(lambda c: c.host_report and c.host_report.stage is Stage.OVER and c.node.up and not (
+        c.node.down or c.held),
          A.RETIRE, "the report of its faulty host is over"),
     Rule(lambda c: c.duplicate and not (c.duplicate.stopped or c.held),
          A.RETIRE, "two VMs have its name, and either may be running a job"),
@@ -240,18 +239,18 @@ RULES = (
          A.DRAIN, "its nodeset is closed, its VM is held, or its TPU slice lacks a node"),
     Rule(lambda c: c.mark or (c.mark_unknown and c.node.drained),
          A.NONE, "it stays drained"),
-    Rule(lambda c: c.node.off and c.node.down and c.just_lost,
+    Rule(lambda c: c.just_lost and c.node.off and c.node.down,
          A.NONE, "Slurm may still be trying to end its last job"),
-    Rule(lambda c: c.node.off and c.node.down,
+    Rule(lambda c: c.node.down and c.node.off,
          A.RESTORE, "it is down, but its failed VM is gone"),
     Rule(lambda c: c.node.drained and (c.node.marked_by_us or (c.node.off and not c.node.invalid)),
          A.UNDRAIN, "the reason for draining it has ended"),
     Rule(lambda c: c.static and c.node.off and c.slice.all_off and not (c.cooling or c.vm_unknown),
          A.POWER_UP, "it is a static node"),
-    Rule(lambda c: c.node.off and "not_responding" in c.node.state,
+    Rule(lambda c: "not_responding" in c.node.state and c.node.off,
          A.RESTORE, "Slurm would give it no job after a reconfigure, since it does not respond"),
     # Forced down while booting, a node is lost to the backfill scheduler until its state is set.
-    Rule(lambda c: c.node.off and c.node.taken_down_by_us and not c.cooling,
+    Rule(lambda c: c.node.reason and c.node.off and c.node.taken_down_by_us and not c.cooling,
          A.REFRESH, "its last failure is over"),
 )
 # fmt: on
@@ -259,4 +258,7 @@ IN_ORDER = Rule(lambda _: True, A.NONE, "Slurm and the cloud agree")
 
 
 def decide(facts: NodeFacts) -> Rule:
-    return next((rule for rule in RULES if rule.applies(facts)), IN_ORDER)
+    for rule in RULES:
+        if rule.applies(facts):
+            return rule
+    return IN_ORDER

@@ -92,11 +92,10 @@ def recall(site: Site) -> PassMemory:
     return site.state.notes.read(_PASS_MEMORY, PassMemory) or PassMemory()
 
 
-def sync(site: Site) -> Pass:
+def sync(site: Site, snapshot: Snapshot) -> Pass:
     """Make Slurm and the cloud agree. Whatever fails is left in `site.problems`."""
     state, config = site.state, site.config
-    backup.repair(state)
-    past, snapshot = recall(site), observe(site)
+    past = recall(site)
     snapshot.last_pass = state.notes.get(LAST_PASS)
     _note_gaps(site, snapshot)
     decisions = [] if snapshot.slurm_error else decide(config, snapshot, past)

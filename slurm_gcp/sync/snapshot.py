@@ -1,5 +1,6 @@
 """What one pass knows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from slurm_gcp.config.names import nodeset_of
@@ -79,6 +80,12 @@ class Snapshot:
     # Filled in by sync/outdated, when it is first asked.
     outdated: dict[str, str] | None = None
 
+    def identify(self, instances: Mapping[str, Instance]) -> None:
+        """Move records from their provisional ids to the VMs' own."""
+        for key, vm in instances.items():
+            if life := self.usage.pop(key, None):
+                self.usage.setdefault(vm.id, life._replace(instance_id=vm.id, created=vm.created))
+
     def is_silent(self, zone: str) -> bool:
         return zone in self.silent or region_of(zone) in self.silent
 
@@ -93,7 +100,9 @@ class Snapshot:
 
     def vm_of(self, node: str) -> Instance | None:
         """Return the node's running VM. Of two with one name, there is no telling which it is."""
-        running = [vm for vm in self.instances.get(node, ()) if not vm.stopped]
+        running = self.instances.get(node, ())
+        if len(running) != 1 or running[0].stopped:
+            running = [vm for vm in running if not vm.stopped]
         return running[0] if len(running) == 1 else None
 
     def all_instances(self) -> list[Instance]:

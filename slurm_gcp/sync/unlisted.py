@@ -7,7 +7,7 @@ from slurm_gcp.model import tpu
 from slurm_gcp.model.capacity_request import queued_nodes
 from slurm_gcp.model.errors import CloudError, NotFound, SlurmError
 from slurm_gcp.policy import ownership
-from slurm_gcp.provision import tpu_workers, vms
+from slurm_gcp.provision import provisional, tpu_workers, vms
 from slurm_gcp.provision.provisioners import capacity_requests
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
@@ -61,6 +61,7 @@ def _list(old: Site, settings: Settings, snapshot: Snapshot, listed: Collection[
     except CloudError as error:
         former.error = str(error)
     listing = vms.in_zones(old, zones)
+    snapshot.identify(provisional.identify(old, listing.instances))
     tpus = tpu_workers.in_zones(
         old, {zone for n in nodesets if n.is_tpu for zone in n.zone_policy_allow}
     )

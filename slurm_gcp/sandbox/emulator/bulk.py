@@ -1,5 +1,6 @@
 """Carrying out a bulk insert."""
 
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -32,7 +33,7 @@ class Attempt:
 
 
 def insert(cloud: Cloud, request: Request) -> Json:
-    switches = cloud.switches
+    switches, accepted = cloud.switches, time.monotonic()
     names, minimum = bulk_request.names_and_minimum(cloud, request)
     bulk_request.admit(cloud, len(names))
     zones = permitted_zones(cloud, request)
@@ -57,7 +58,7 @@ def insert(cloud: Cloud, request: Request) -> Json:
         attempts, beyond = [], names
     if not switches.skips_names_silently:
         attempts += [Attempt(name, short, shortage) for name in beyond]
-    return BulkInsert(cloud, request, attempts, minimum, shortage).start()
+    return BulkInsert(cloud, request, attempts, minimum, shortage).start(accepted)
 
 
 def _allot(cloud: Cloud, request: Request, names: list[str], spread: Spread) -> list[Attempt]:
@@ -122,7 +123,7 @@ class BulkInsert:
             **{METADATA: self._progress(done=False)},
         )
 
-    def start(self) -> Json:
+    def start(self, accepted: float) -> Json:
         cloud, switches = self._cloud, self._cloud.switches
         cloud.bulk_operations += 1
         cloud.peak_bulk_operations = max(cloud.peak_bulk_operations, cloud.bulk_operations)
@@ -130,7 +131,10 @@ class BulkInsert:
         self._make_vms()
         if not self._succeeds and switches.boots_before_rollback:
             cloud.clock.after(switches.seconds_to_insert / 2, self._boot)
-        cloud.clock.after(switches.seconds_to_insert, self._finish)
+        # The emulator's own work on thousands of VMs is done within the operation's time.
+        spent = time.monotonic() - accepted
+        cloud.clock.after(switches.seconds_to_insert - 2 * spent, self._finish_vms)
+        cloud.clock.after(switches.seconds_to_insert - spent, self._finish)
         return self._operation.first_answer()
 
     def _make_vms(self) -> None:
@@ -156,7 +160,7 @@ class BulkInsert:
             if attempt.vm and not attempt.preempted:
                 lifecycle.boot(self._cloud, attempt.vm)
 
-    def _finish(self) -> None:
+    def _finish_vms(self) -> None:
         cloud = self._cloud
         if self._succeeds:
             self._boot()
@@ -169,6 +173,9 @@ class BulkInsert:
                 elif not self._succeeds:
                     self._roll_back(attempt.vm, attempt.site)
                 lifecycle.end_creation(attempt.vm)
+
+    def _finish(self) -> None:
+        cloud = self._cloud
         cloud.bulk_operations -= 1
         cloud.being_created -= len(self._attempts)
         self._operation.finish(*self._failure(), **{METADATA: self._progress(done=True)})

@@ -50,7 +50,7 @@ def apply_mask(value: Any, mask: Mask) -> Any:
     kept = {}
     for name, inner in mask.items():
         if name in value:
-            kept[name] = apply_mask(value[name], inner)
+            kept[name] = apply_mask(value[name], inner) if inner else value[name]
         elif name in ("*", "zones", "regions"):
             # In an aggregated list, "zones" selects every key of the form "zones/NAME".
             prefix = "" if name == "*" else f"{name}/"

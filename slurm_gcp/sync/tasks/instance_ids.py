@@ -8,9 +8,14 @@ from slurm_gcp.site import Site
 from slurm_gcp.sync.snapshot import Snapshot
 from slurm_gcp.sync.tasks.task import Step, Task
 
+# A note: this Slurm has no place for the ids. An upgrade may bring one.
+_TOO_OLD, _ASKED_EVERY = "slurm_takes_no_ids", 600
+
 
 def plan(site: Site, snapshot: Snapshot) -> list[Step[Instance]]:
-    steps = []
+    steps: list[Step[Instance]] = []
+    if site.state.notes.get(_TOO_OLD, max_age=_ASKED_EVERY):
+        return steps
     for name in snapshot.instances:
         node, vm = snapshot.nodes.get(name), snapshot.vm_of(name)
         if node and node.up and vm and node.instance_id != vm.id:
@@ -19,7 +24,8 @@ def plan(site: Site, snapshot: Snapshot) -> list[Step[Instance]]:
 
 
 def apply(site: Site, snapshot: Snapshot, steps: Sequence[Step[Instance]]) -> None:
-    instance_ids.show_on_nodes(site, [step.subject for step in steps])
+    if not instance_ids.show_on_nodes(site, [step.subject for step in steps]):
+        site.state.notes.put(_TOO_OLD, True)
 
 
 TASK = Task("tell Slurm the ids of the VMs", plan, apply)

@@ -75,7 +75,7 @@ def update_ledger(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> No
             for attempt in state.attempts.unfinished()
             if attempt not in snapshot.ended_attempts
         )
-        keep |= state.usage.nodes_besides([*snapshot.usage, *(vm.id for vm in instances)])
+        keep |= state.usage.nodes_besides({*snapshot.usage, *(vm.id for vm in instances)})
         keep |= _resumed_since(site, snapshot)
         if snapshot.unreachable:
             lives = {life.node: life for life in snapshot.usage.values()}
