@@ -2,8 +2,9 @@
 
 import resource
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 _M_ARENA_MAX = -8
@@ -38,8 +39,10 @@ def as_finished(
     work: Callable[[Item], Result], items: Collection[Item], threads: int
 ) -> Iterator[list[Result]]:
     """Yield all the results that have come in since the last yield, until none is left."""
+    results: deque[Result] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        running = {pool.submit(work, item) for item in items}
-        while running:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
-            yield [future.result() for future in done]
+        running = [pool.submit(lambda item: results.append(work(item)), item) for item in items]
+        for future in as_completed(running):
+            future.result()
+            if results:
+                yield [results.popleft() for _ in range(len(results))]

@@ -19,11 +19,16 @@ def split_name(cluster: str, name: str) -> NodeName | None:
     >>> split_name("my-lab", "my-lab-gpu-12")
     NodeName(nodeset='gpu', number=12)
     """
-    if not name.startswith(f"{cluster}-"):
-        return None
-    nodeset, _, digits = name[len(cluster) + 1 :].rpartition("-")
+    prefix, _, digits = name.rpartition("-")
+    nodeset = _nodeset_in(cluster, prefix)
     canonical = digits.isascii() and digits.isdigit() and (digits == "0" or digits[0] != "0")
     return NodeName(nodeset, int(digits)) if nodeset and canonical and len(digits) < 10 else None
+
+
+@lru_cache(maxsize=1024)
+def _nodeset_in(cluster: str, prefix: str) -> str:
+    """Cached, so that a nodeset's nodes share one copy of its name."""
+    return prefix[len(cluster) + 1 :] if prefix.startswith(f"{cluster}-") else ""
 
 
 def nodeset_of(config: Config, node: str) -> Nodeset | TpuNodeset | None:

@@ -17,7 +17,7 @@ from slurm_gcp.model.errors import CloudError, NotFound, Transient
 
 log = logging.getLogger(__name__)
 
-_OUTCOME_FIELDS = "name,zone,status,error,httpErrorStatusCode,httpErrorMessage"
+_OUTCOME_FIELDS = "name,zone,status,endTime,error,httpErrorStatusCode,httpErrorMessage"
 _POLL_PAUSE = 1.0
 # A new operation may not be found at first. After this many looks, its record has been deleted.
 _LOOKS = 5
@@ -42,11 +42,11 @@ def parse(answer: Json) -> Operation:
         user=answer.get("user", ""),
         inserted=answer.get("insertTime", ""),
         status=answer.get("status", ""),
-        ended=end_time(answer),
+        ended=_end_time(answer),
     )
 
 
-def end_time(answer: Json) -> float | None:
+def _end_time(answer: Json) -> float | None:
     with suppress(msgspec.ValidationError):
         return msgspec.convert(answer.get("endTime"), datetime).timestamp()
     return None

@@ -23,3 +23,4 @@ def show_on_nodes(site: Site, vms: Sequence[Instance]) -> bool:
         size = _IDS_IN_A_LIST if site.slurm.version >= _LISTS_SINCE else 1
         for some in chunked(vms[: size * _MOST_CALLS], size):
             site.slurm.set_instances(some)
+    return site.slurm.version >= _SINCE

@@ -4,7 +4,7 @@ A bulk insert says how many VMs it made, but not their ids. When it has made the
 recorded under provisional ids, and whoever reads them next puts the real ones in the records.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from slurm_gcp import clock
 from slurm_gcp.model.cloud import PROVISIONAL, Instance, Operation
@@ -48,10 +48,10 @@ def matches(
     }
 
 
-def identify(site: Site, instances: Iterable[Instance]) -> dict[str, Instance]:
+def identify(site: Site, instances: Collection[Instance]) -> dict[str, Instance]:
     """Put the ids of these VMs in the records that lack them. Return the VMs by provisional id."""
     usage = site.state.usage
-    if not (reported := usage.provisional()):
+    if not (reported := usage.provisional(vm.name for vm in instances)):
         return {}
     found = matches(site, reported, instances)
     known = usage.of([vm.id for vm in found.values()])

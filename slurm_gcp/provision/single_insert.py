@@ -101,6 +101,7 @@ class SingleInsert(BulkInsert):
             done=all(operation.done for operation in operations),
             zones=request.offering.zones,
             created=sum(operation.done and not operation.error for operation in operations),
+            ended=max(operation.ended or 0 for operation in operations),
         )
         if not whole.done:
             error = Transient("some of the inserts did not finish in time.")

@@ -102,12 +102,13 @@ def again(site: Site, instances: Collection[Instance]) -> Listing:
     """Look up what now has the names of these VMs, and of the rest of their slices, there."""
     places = {(vm.zone, name): vm for vm in instances for name in vm.slice_nodes or [vm.name]}
     workers = tpu_workers.in_zones(site, {vm.zone for vm in instances if vm.tpu})
-    return _joined(
-        Listing(
-            [vm for vm in workers.instances if (vm.zone, vm.name) in places], workers.unreachable
-        ),
-        site.cloud.instances.at(place for place, vm in places.items() if not vm.tpu),
-    )
+    unseen = {place: None for place, vm in places.items() if not vm.tpu}
+    # Thousands of look-ups would take so long that the first were stale before the last.
+    listed = in_zones(site, {zone for zone, _ in unseen} if len(unseen) > _MOST_LOOKUPS else ())
+    found = [vm for vm in (*workers.instances, *listed.instances) if (vm.zone, vm.name) in places]
+    for vm in found:
+        unseen.pop((vm.zone, vm.name), None)
+    return _joined(Listing(found, workers.unreachable), site.cloud.instances.at(unseen))
 
 
 def _joined(first: Listing, second: Listing) -> Listing:

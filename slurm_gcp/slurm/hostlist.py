@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby, product
 from operator import itemgetter
 from typing import NamedTuple
@@ -75,6 +76,12 @@ def compress(names: Iterable[str]) -> str:
     >>> compress(["n3", "n1", "n2", "login"])
     'n[3,1-2],login'
     """
+    return _compress(tuple(names))
+
+
+# A hook writes the same thousands of names in its claim, its records and its log.
+@lru_cache(maxsize=2)
+def _compress(names: tuple[str, ...]) -> str:
     return _write(_split(names))
 
 
@@ -84,9 +91,13 @@ def fold(names: Iterable[str]) -> str:
     >>> fold(["n10", "n9", "login", "n9"])
     'login,n[9-10]'
     """
-    parts = _split(set(names))
-    order = {prefix: _natural_order(prefix) for prefix in {prefix for prefix, _ in parts}}
-    return _write(sorted(parts, key=lambda part: (order[part[0]], len(part[1]), part[1])))
+    # Names of one prefix are in order once they are sorted by length, and then by text.
+    ordered = tuple(sorted(sorted(dict.fromkeys(names)), key=len))
+    parts = _split(ordered)
+    order = {prefix: _natural_order(prefix) for prefix in set(map(itemgetter(0), parts))}
+    if len(order) == 1:
+        return _compress(ordered)
+    return _write(sorted(parts, key=lambda part: order[part[0]]))
 
 
 def _invalid(hostlist: str, why: str) -> UsageError:

@@ -118,8 +118,9 @@ _SPARES = (
     "CREATE INDEX spare_times_by_end ON spare_times (ended)",
     "CREATE INDEX spare_times_open ON spare_times (instance_id) WHERE open",
 )
+_LIVE_NODES = ("CREATE INDEX usage_by_live_node ON usage (node) WHERE gone = 0",)
 
-STEPS = (_MEMORY, _LEDGER, _MONEY, _BOOTS, _SPARES)
+STEPS = (_MEMORY, _LEDGER, _MONEY, _BOOTS, _SPARES, _LIVE_NODES)
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -15,6 +15,8 @@ MAX_AGE = 400 * 86400
 _DYING = "gone = 0 AND ended IS NOT NULL"
 # GLOB, unlike LIKE, reads only that part of the table. The plus keeps SQLite off the other index.
 AWAITS_ID = f"instance_id GLOB '{PROVISIONAL}*' AND +gone = 0"
+_OF_NODES = """usage INDEXED BY usage_by_live_node
+    WHERE gone = 0 AND node IN (SELECT value FROM json_each(?))"""
 _WHOSE = ("job", "user", "account", "partition", "exclusive", "asked", "split")
 _KEEP_WHOSE = ", ".join(f"{column} = excluded.{column}" for column in _WHOSE)
 _COLUMNS = ", ".join(Usage._fields)
@@ -56,13 +58,15 @@ class UsageLog(Table):
 
     def has_any_of(self, nodes: Collection[str]) -> bool:
         """Whether one of the nodes has a VM that is not yet known to be gone."""
-        query = "SELECT 1 FROM usage WHERE gone = 0 AND node IN (SELECT value FROM json_each(?))"
-        return bool(self._database.read(f"{query} LIMIT 1", [json.dumps(list(nodes))]))
+        query = f"SELECT 1 FROM {_OF_NODES} LIMIT 1"
+        return bool(self._database.read(query, [json.dumps(list(nodes))]))
 
-    def provisional(self) -> list[tuple[str, str, str, float]]:
-        """Return the id, node, zone and creation of each live VM that has a provisional id."""
-        columns = "instance_id, node, zone, created"
-        return self._database.read(f"SELECT {columns} FROM usage WHERE {AWAITS_ID}")
+    def provisional(self, nodes: Iterable[str]) -> list[tuple[str, str, str, float]]:
+        """Return the id, node, zone and creation of these nodes' live VMs with provisional ids."""
+        if not self._database.read(f"SELECT 1 FROM usage WHERE {AWAITS_ID} LIMIT 1"):
+            return []
+        query = f"SELECT instance_id, node, zone, created FROM {_OF_NODES} AND {AWAITS_ID}"
+        return self._database.read(query, [json.dumps(list(nodes))])
 
     def identify(self, instances: Mapping[str, Instance]) -> None:
         """Move records from their provisional ids to the VMs' own, which sync may have met."""
@@ -92,14 +96,15 @@ class UsageLog(Table):
         """Record new VMs with their job's own names, even if sync has met them by their labels."""
         *names, exclusive, asked = origin
         whose = (*names, int(exclusive), asked)  # sqlite3 is slow to bind a bool or a None.
+        alike: dict[tuple[object, ...], dict[str, str]] = {}
+        for vm in instances:
+            alike.setdefault((vm.zone, vm.machine_type, vm.model, vm.created), {})[vm.id] = vm.name
         self._database.write(
             f"INSERT INTO usage ({_COLUMNS}, split)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, 0, 0, NULL, 0, ?, 1)"
+            " SELECT key, value, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, 0, 0, NULL, 0, ?, 1"
+            " FROM json_each(?) WHERE true"
             f" ON CONFLICT (instance_id) DO UPDATE SET {_KEEP_WHOSE}",
-            (
-                (vm.id, vm.name, nodeset, vm.zone, vm.machine_type, vm.model, vm.created, *whose)
-                for vm in instances
-            ),
+            ((nodeset, *kind, *whose, json.dumps(nodes)) for kind, nodes in alike.items()),
         )
 
     def registered(self, moments: Iterable[tuple[str, float]]) -> None:

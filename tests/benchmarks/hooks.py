@@ -203,7 +203,22 @@ def at_ten_times(work):
     )
 
 
+def many_nodes_against_one():
+    one, many = WORKLOADS[:2]
+    with prepared(one, 5000) as first, prepared(many, 5000) as second:
+        ones, manys = take_turns(15, (first, one, "ours"), (second, many, "ours"))
+    pairs = zip(manys, ones, strict=True)
+    low, ratio, high = statistics.quantiles(large.wall / small.wall for large, small in pairs)
+    return (
+        f"{many.name} against one: {ratio:.2f} ({low:.2f} to {high:.2f}) of 1.1 "
+        f"{verdict(ratio <= 1.1)}; one takes {median(ones).calls} calls of 4 "
+        f"{verdict(median(ones).calls <= 4)}"
+    )
+
+
 def main(only=""):
+    if only in WORKLOADS[1].name:
+        print(many_nodes_against_one(), flush=True)
     for heading, row in (
         ("Wall s, CPU s, MB, calls (ours | bare client), ratio (quartiles)", against_bare_client),
         ("At ten times the size, on 50,000 nodes: CPU s, MB, and their growth", at_ten_times),
