@@ -139,7 +139,7 @@ def test_a_member_that_a_killed_resume_left_waiting_is_removed(sim):
 )
 def test_an_engine_that_changes_nothing_earns_a_warning_and_still_launches(world, keys, words):
     world.setup(**keys)
-    assert words in world.cli("doctor").out
+    assert words in " ".join(world.cli("doctor").out.split())
     assert world.resume("c-n-0").status == 0
     assert not world.cloud.count("*nstanceGroupManagers.*")
 
