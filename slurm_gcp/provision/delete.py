@@ -61,7 +61,6 @@ def delete(
     result = Deletion()
     if not instances:
         return result
-    instances = vms.read_back(site, instances)
     peers = {node for vm in instances for node in vm.slice_nodes}
     is_fresh = seen_at is not None and clock.monotonic() - seen_at <= _FRESH_SECONDS
     if peers or views is None or not is_fresh or any(map(_is_being_reported, views.values())):
@@ -142,7 +141,7 @@ def _look_again(site: Site, instances: Collection[Instance], result: Deletion) -
 
     The VMs that are gone go into the result.
     """
-    listing = vms.again(site, instances)
+    instances, listing = vms.read_back(site, instances)
     current = {vm.id: vm for vm in listing.instances}
     for vm in instances:
         if vm.id not in current and vm.zone in listing.unreachable:

@@ -14,6 +14,8 @@ from slurm_gcp.site import Site
 
 # Each look-up counts against the rate quota. Past this many, listing the cluster is cheaper.
 _MOST_LOOKUPS = 200
+# More look-ups than this take so long that the first is staler than a listing would be.
+_MOST_FRESH = 5000
 # Google rations the filters that pass over more than 10,000 VMs, and not all of them are ours.
 _MOST_TO_SEARCH = 2000
 
@@ -68,18 +70,17 @@ def leftovers(site: Site, names: Collection[str], zones: Sequence[str]) -> Listi
     return named(site, names, zones, fail_fast=True)
 
 
-def read_back(site: Site, instances: Collection[Instance]) -> Collection[Instance]:
-    """Return the VMs with their real ids. One that cannot be found keeps its provisional id."""
+def read_back(site: Site, instances: Collection[Instance]) -> tuple[list[Instance], Listing]:
+    """Return the VMs, with real ids for those that are found, and what `again` says of them."""
     unread = [vm for vm in instances if vm.id.startswith(PROVISIONAL)]
-    if not unread:
-        return instances
     reported = [(vm.id, vm.name, vm.zone, vm.created) for vm in unread]
-    found = provisional.matches(site, reported, again(site, unread).instances)
-    if missing := [vm for vm in unread if vm.id not in found]:
-        provisional.wait_for_reads(vm.created for vm in missing)
-        found |= provisional.matches(site, reported, again(site, missing).instances)
-    provisional.identify(site, found.values())
-    return [found.get(vm.id, vm) for vm in instances]
+    listing = again(site, instances)
+    if len(provisional.matches(site, reported, listing.instances)) < len(unread):
+        provisional.wait_for_reads(vm.created for vm in unread)
+        listing = again(site, instances)
+    provisional.identify(site, listing.instances)
+    found = provisional.matches(site, reported, listing.instances)
+    return [found.get(vm.id, vm) for vm in instances], listing
 
 
 def _in_compute_engine(
@@ -103,8 +104,7 @@ def again(site: Site, instances: Collection[Instance]) -> Listing:
     places = {(vm.zone, name): vm for vm in instances for name in vm.slice_nodes or [vm.name]}
     workers = tpu_workers.in_zones(site, {vm.zone for vm in instances if vm.tpu})
     unseen = {place: None for place, vm in places.items() if not vm.tpu}
-    # Thousands of look-ups would take so long that the first were stale before the last.
-    listed = in_zones(site, {zone for zone, _ in unseen} if len(unseen) > _MOST_LOOKUPS else ())
+    listed = in_zones(site, {zone for zone, _ in unseen} if len(unseen) > _MOST_FRESH else ())
     found = [vm for vm in (*workers.instances, *listed.instances) if (vm.zone, vm.name) in places]
     for vm in found:
         unseen.pop((vm.zone, vm.name), None)

@@ -1,5 +1,6 @@
 """Copies of the database, and adding the cost history that one holds to this database's."""
 
+import json
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from slurm_gcp.model.cloud import PROVISIONAL
 from slurm_gcp.model.errors import StateError, UsageError
 from slurm_gcp.state.database import Database
 from slurm_gcp.state.files import Files
+from slurm_gcp.state.usage import WHOSE
 
 # Each table of the cost history, and the columns by which two records of one thing are known.
 _TABLES = {
@@ -27,6 +29,8 @@ _FLAGS = ("exclusive", "boot_failed", "gone", "split", "preempted")
 _TYPES = {"TEXT": str, "REAL": float, "INTEGER": int}
 # Hooks wait for the write lock, so it is held for this many rows at a time.
 _ROWS_AT_A_TIME = 2000
+# Between the controller's clock and the cloud's.
+_CLOCK_SKEW = 5
 
 Row = dict[str, Any]
 
@@ -74,6 +78,9 @@ def merge(database: Database, source: Path) -> Merged:
                 raise sqlite3.DatabaseError("it has no record of VMs")
             for table in filter(present.__contains__, _TABLES):
                 _merge_table(database, copy, table, merged)
+        twice = min(_join_provisional(database), merged.vms_added)
+        merged.vms_added -= twice
+        merged.vms_known += twice
     except sqlite3.Error as error:
         raise UsageError(
             f"{source} is not a readable backup: {error}. Give a file from `slurm-gcp backup`."
@@ -92,8 +99,6 @@ def _merge_table(database: Database, copy: sqlite3.Connection, table: str, merge
     for batch in _batches(copy, table, merged):
         rows = [row for row in batch if _is_sound(row, types, key)]
         merged.is_partial |= len(rows) < len(batch)
-        # These VMs have since been recorded under their real ids, or will be from their labels.
-        rows = [row for row in rows if row.get("gone") or not _is_provisional(row)]
         if not rows:
             continue
         if table == "spare_times":
@@ -113,8 +118,30 @@ def _merge_table(database: Database, copy: sqlite3.Connection, table: str, merge
             merged.vms_known += len(rows) - added
 
 
-def _is_provisional(row: Row) -> bool:
-    return str(row.get("instance_id")).startswith(PROVISIONAL)
+def _join_provisional(database: Database) -> int:
+    """Make one record of each VM that one side knew only by a provisional id. Return how many."""
+    columns = ", ".join(WHOSE)
+    with database.transaction() as db:
+        pairs = db.execute(
+            # In this order, the history is read once however many provisional ids there are.
+            f"""SELECT early.instance_id, real.instance_id FROM usage real CROSS JOIN
+                (SELECT * FROM usage WHERE instance_id GLOB '{PROVISIONAL}*' LIMIT -1) early
+            ON real.node = early.node AND real.zone = early.zone
+            WHERE real.instance_id NOT GLOB '{PROVISIONAL}*'
+                AND real.created BETWEEN early.asked - {_CLOCK_SKEW} AND early.created + 1
+                AND coalesce(real.asked, early.asked) = early.asked"""
+        ).fetchall()
+        db.executemany(
+            f"UPDATE usage SET ({columns}) = (SELECT {columns} FROM usage WHERE instance_id = ?1)"
+            " WHERE instance_id = ?2",
+            pairs,
+        )
+        early = [json.dumps([key for key, _ in pairs])]
+        for table in (name for name, key in _TABLES.items() if pairs and "instance_id" in key):
+            db.execute(
+                f"DELETE FROM {table} WHERE instance_id IN (SELECT value FROM json_each(?))", early
+            )
+    return len(pairs)
 
 
 def _settle_ends(db: sqlite3.Connection, vms: Sequence[Row], seen_until: float) -> None:
@@ -127,7 +154,11 @@ def _settle_ends(db: sqlite3.Connection, vms: Sequence[Row], seen_until: float) 
     # Nobody knows how long these went on. Sync revives those that it finds running.
     for vm in vms:
         if not vm.get("gone"):
-            vm.update(gone=1, ended=vm.get("ended") or max(seen_until, vm.get("created") or 0))
+            # A record with a provisional id can be matched to its VM only until it is gone.
+            gone = not vm["instance_id"].startswith(PROVISIONAL)
+            vm.update(
+                gone=int(gone), ended=vm.get("ended") or max(seen_until, vm.get("created") or 0)
+            )
 
 
 def _last_sync(copy: sqlite3.Connection) -> float:

@@ -17,8 +17,9 @@ _DYING = "gone = 0 AND ended IS NOT NULL"
 AWAITS_ID = f"instance_id GLOB '{PROVISIONAL}*' AND +gone = 0"
 _OF_NODES = """usage INDEXED BY usage_by_live_node
     WHERE gone = 0 AND node IN (SELECT value FROM json_each(?))"""
-_WHOSE = ("job", "user", "account", "partition", "exclusive", "asked", "split")
-_KEEP_WHOSE = ", ".join(f"{column} = excluded.{column}" for column in _WHOSE)
+# The columns that only the resume which made a VM can fill.
+WHOSE = ("job", "user", "account", "partition", "exclusive", "asked", "split")
+_KEEP_WHOSE = ", ".join(f"{column} = excluded.{column}" for column in WHOSE)
 _COLUMNS = ", ".join(Usage._fields)
 _ROW = ", ".join("?" * len(Usage._fields))
 
@@ -72,7 +73,7 @@ class UsageLog(Table):
         """Move records from their provisional ids to the VMs' own, which sync may have met."""
         if not instances or self._database.reads_history_only:
             return
-        kept = ", ".join(("node", "nodeset", "zone", "ended", "hourly", *_WHOSE))
+        kept = ", ".join(("node", "nodeset", "zone", "ended", "hourly", *WHOSE))
         with suppress(StateError), self._database.transaction() as db:
             db.executemany(
                 f"INSERT INTO usage (instance_id, created, machine_type, model, {kept},"

@@ -112,12 +112,63 @@ def test_a_backup_with_an_unread_vm_does_not_bill_it_twice(sim):
     assert sim.cli("cost", "--json").json["total"]["vms"] == 1
 
 
-def test_an_unread_vm_is_rolled_back_with_its_job(world):
+@pytest.mark.parametrize("first", ["restore", "sync"])
+def test_a_backup_keeps_the_payer_of_an_unread_vms_boot(sim, first):
+    sim.setup(top=PRICES)
+    sim.start(sync_every=None, SuspendTime=10)
+    sim.until_job(sim.submit("-A", "physics", script="sleep 100"), "RUNNING")
+    sim.cli("backup", sim.folder / "copy.db")
+    sim.lose_database()
+    if first == "sync":
+        sim.sync()
+    sim.cli("restore", sim.folder / "copy.db")
+    sim.sync()
+    sim.until(lambda: not sim.cloud.names())
+    sim.sync()
+    (paid,) = (row for row in rows(sim, "--by", "account") if row["account"] == "physics")
+    assert paid["vms"] == sim.cli("cost", "--json").json["total"]["vms"] == 1
+    assert first == "sync" or paid["estimated_cost"] > 160
+
+
+def test_a_controller_that_never_read_a_vm_takes_the_other_ones_record_of_it(sim):
+    sim.setup(exclusive=True, top=PRICES)
+    sim.start(sync_every=None, SuspendTime=10)
+    sim.until_job(sim.submit(script="sleep 100"), "RUNNING")
+    sim.cli("backup", sim.folder / "primary.db")
+    sim.lose_database()
+    sim.sync()
+    sim.until(lambda: not sim.cloud.names())
+    sim.sync()
+    sim.cli("backup", sim.folder / "second.db")
+    sim.advance(3600)
+    sim.lose_database()
+    (sim.folder / "primary.db").rename(sim.state_dir / "state.db")
+    sim.sync()
+    sim.cli("restore", sim.folder / "second.db")
+    total = sim.cli("cost", "--json").json["total"]
+    assert total["vms"] == 1 and total["estimated_cost"] < 400
+
+
+def test_a_pass_that_outlasts_the_insert_records_the_vm_once(sim):
+    sim.start(sync_every=None)
+    sim.cloud.add_instance("c-n-9", A, labels=OURS, age=3600)
+    sim.before("Operations.wait|/wait", lambda: (sim.launch("sync"), sim.advance(1)), by="resume")
+    sim.before("DELETE|instances.delete", lambda: sim.advance(30), by="sync")
+    sim.until_job(sim.submit(), "RUNNING")
+    assert sim.cli("cost", "--json").json["total"]["vms"] == 2
+
+
+@pytest.mark.parametrize("failures", [0, 1, 2])
+def test_an_unread_vm_is_rolled_back_with_its_job_or_the_log_says_why_not(world, failures):
     nodesets = {
         "n": world.nodeset(zone_policy_allow=[A]),
         "m": world.nodeset(name="m", zone_policy_allow=[B]),
     }
     world.setup(nodesets)
     world.cloud.exhaust(B)
-    assert world.resume("c-n-0,c-m-0", jobs={1: "c-n-0,c-m-0"}).status == 1
-    assert (len(world.cloud.created), world.cloud.names()) == (1, [])
+    refusals = [Fault(403, "forbidden")] * failures
+    world.cloud.on_start = lambda _: world.cloud.inject("instances.get", *refusals)
+    result = world.resume("c-n-0,c-m-0", jobs={1: "c-n-0,c-m-0"})
+    assert (result.status, len(world.cloud.created)) == (1, 1)
+    assert bool(world.cloud.names()) == ("Could not delete" in result.err)
+    assert failures == 2 or not world.cloud.names()

@@ -9,7 +9,7 @@ from slurm_gcp.model.cloud import Instance, Reservation
 from slurm_gcp.model.errors import CloudError
 from slurm_gcp.nodes import boot_failures
 from slurm_gcp.policy import boots, charges
-from slurm_gcp.provision import vms
+from slurm_gcp.provision import provisional, vms
 from slurm_gcp.provision.in_flight import claimed
 from slurm_gcp.site import Site
 from slurm_gcp.slurm import hostlist
@@ -32,6 +32,8 @@ def update_usage(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> Non
     ]
     nodes = [(vm, snapshot.nodes[vm.name]) for vm in instances if vm.name in snapshot.nodes]
     with site.state.database.transaction():
+        # A resume may have ended since these were listed.
+        provisional.identify(site, [vm for vm in instances if vm.id not in usage])
         log.add(new)
         for vm in log.preempted(snapshot.preempted):
             kind = {"nodeset": vm.nodeset, "zone": vm.zone, "machine_type": vm.machine_type}
