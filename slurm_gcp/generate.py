@@ -73,6 +73,8 @@ class Plan:
     files: list[File] = field(default_factory=list)
     # Whether nodes come or go, which takes a restart before Slurm 23.11.
     nodes_changed: bool = False
+    # The keys of slurmctld's own prolog and epilog that are new. They take a restart too.
+    scripts_added: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
     # What the site's own topology.yaml lacks.
     topology_to_add: str = ""
@@ -136,6 +138,8 @@ def plan(site: Site, hooks: Path) -> Plan:
     texts = result.completed
     after = conf_file.read(whole.path, texts)
     includes.refuse_after_localhost(after, path)
+    scripts = ("PrologSlurmctld", "EpilogSlurmctld")
+    result.scripts_added = [key for key in scripts if after.get(key) and not whole.get(key)]
     result.advice += [include.advice for include in result.includes if not include.present]
     result.advice += [*draft.advice, *_placement_advice(around)]
     found = list(hazards.hazards(config, hazards.Files.around(after, texts), around.version))

@@ -87,6 +87,7 @@ def _report(plan: generate.Plan, verdict: Verdict) -> dict[str, object]:
     return {
         "changed": plan.changed,
         "nodes_changed": plan.nodes_changed,
+        "scripts_added": plan.scripts_added,
         "include": {"line": plan.includes[0].line, "present": plan.includes[0].present},
         "includes": [include._asdict() | {"file": str(include.file)} for include in plan.includes],
         "files": [
@@ -125,6 +126,12 @@ def _show(plan: generate.Plan, verdict: Verdict, *, dry_run: bool) -> None:
     waiting = plan.written != plan.completed
     if (plan.changed or waiting) and not dry_run:
         first = "add the Include lines, and then " if waiting else ""
-        restart = " Nodes come or go, so before Slurm 23.11 restart slurmctld and slurmd instead."
-        new_nodes = plan.nodes_changed or not plan.includes[0].present
-        print(f"\nTo apply: {first}scontrol reconfigure.{restart if new_nodes else ''}")
+        print(f"\nTo apply: {first}scontrol reconfigure.{_restart_instead(plan)}")
+
+
+def _restart_instead(plan: generate.Plan) -> str:
+    if plan.nodes_changed or not plan.includes[0].present:
+        return " Nodes come or go, so before Slurm 23.11 restart slurmctld and slurmd instead."
+    if plan.scripts_added:
+        return f" {plan.scripts_added[0]} is new, so before Slurm 23.11 restart slurmctld instead."
+    return ""

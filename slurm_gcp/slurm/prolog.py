@@ -23,13 +23,18 @@ def text(config: Config, site: SlurmConf, *, python: str, slurm_bin: Path) -> st
     words = {
         "site_prolog": config.site_prolog_slurmctld,
         "prefix": f"{config.slurm_cluster_name}-",
-        "folder": Path(config.slurm_state_dir, "prologs"),
+        "folder": pipes_folder(config),
         "conf": site.path,
         "slurm": slurm_bin,
         "python": python,
     }
     quoted = {key: shlex.quote(str(word)) if word else "" for key, word in words.items()}
     return generated.render(generated.PROLOG, longest_wait=min(allowed, _LONGEST_WAIT), **quoted)
+
+
+def pipes_folder(config: Config) -> Path:
+    """The first prolog that has to wait makes it."""
+    return Path(config.slurm_state_dir, "prologs")
 
 
 def setting(config: Config, site: SlurmConf, version: Version) -> dict[str, str]:

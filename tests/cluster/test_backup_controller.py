@@ -23,8 +23,9 @@ def test_pauses_limits_and_waiting_jobs_survive_a_takeover_and_the_hand_back(wor
     world.until(lambda: "stockout" in world.field(put_off, "admin_comment"), "the stockout")
     assert world.cli("pause", "paused").status == world.sync().status == 0
 
-    backup.take_over()
+    # Afterwards, Slurm may at any moment run a suspend there for the node that failed.
     assert not any(backup.state_dir.iterdir())
+    backup.take_over()
     assert backup.cli("sync").status == 0
     assert "DRAIN" in world.cluster.node_state("c-paused-0")
     second, third = (world.submit("-p", "n") for _ in range(2))

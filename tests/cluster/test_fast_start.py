@@ -1,6 +1,7 @@
 """The PrologSlurmctld that `conf` writes for fast_start."""
 
 import subprocess
+import time
 
 import pytest
 
@@ -45,6 +46,38 @@ def test_the_prolog_waits_for_the_boot_and_no_longer(world, slurm_install):
     world.until_job(job, "COMPLETED")
     assert not [*pipes.glob("*_*")] and world.field(job, "RestartCnt") == "0"
     assert sorted(seen.read_text().split()) == [str(job), str(cancelled)]
+
+
+def test_conf_says_that_a_new_prolog_takes_a_restart(world):
+    (world.folder / "slurm.conf").write_text(
+        f"SlurmctldHost=ctl\nInclude {world.folder}/generated/cloud.conf\n"
+    )
+    world.cli("conf")
+    world.setup(top={"fast_start": True})
+    assert world.cli("conf", "--dry-run", "--json").json["scripts_added"] == ["PrologSlurmctld"]
+    assert "PrologSlurmctld is new, so before Slurm 23.11 restart" in world.cli("conf").out
+    assert world.cli("conf", "--json").json["scripts_added"] == []
+
+
+def test_doctor_warns_until_slurmctld_runs_the_prolog(world, slurm_install):
+    def remedy():
+        findings = world.cli("doctor", "--json").json["findings"]
+        return "".join(each["fix"] for each in findings if each["subject"] == "fast_start")
+
+    world.use_slurm_programs(slurm_install)
+    _, script = written_prolog(world)
+    cluster = world.start(PrologSlurmctld=None)
+    assert "slurm-gcp conf" in remedy()
+
+    time.sleep(2)
+    script.touch()
+    cluster.conf.write_text(f"{cluster.conf.read_text()}PrologSlurmctld={script}\n")
+    world.scontrol("reconfigure")
+    assert remedy() == ("Restart slurmctld." if slurm_install.version < (23, 11) else "")
+
+    cluster.stop_controller()
+    cluster.start_controller()
+    assert not remedy()
 
 
 @pytest.mark.parametrize(("own", "status"), [("true", 0), ("exit 3", 3)])

@@ -83,6 +83,7 @@ class Controller:
                 )
                 return
         yield check.ok(f"{answer} answers")
+        yield from power.fast_start(config, conf, running, version)
         if not power.hides_cloud_nodes(conf, version):
             self.held = held
             yield from jobs.saved_places(conf, held.states)

@@ -1,17 +1,20 @@
 """The settings of slurm.conf on which power saving depends."""
 
+import os
 from collections.abc import Iterator, Mapping
 
 from slurm_gcp.config.names import managed_nodesets
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model.text import some_of
 from slurm_gcp.report.doctor.finding import Check, Finding
+from slurm_gcp.slurm import generated, output, prolog
 from slurm_gcp.slurm.conf_file import SlurmConf
 from slurm_gcp.slurm.suspension import suspends
 from slurm_gcp.slurm.version import Version
 
 _SHOWS_POWERED_DOWN_NODES: Version = (23, 2)
 _PASSES_ADDRESSES_ON: Version = (23, 11)
+_RELOADS_PROLOG: Version = (23, 11)
 _OLD_TREE_WIDTH = "50"
 _LEAST_RESUME_TIMEOUT = 120
 
@@ -26,6 +29,29 @@ def power_settings(
     if problems or not version:
         return problems
     return [Check("power-settings", "slurm.conf").ok("they suit this version of Slurm")]
+
+
+def fast_start(
+    config: Config, conf: SlurmConf, running: Mapping[str, str], version: Version
+) -> Iterator[Finding]:
+    """`running` has the settings of the running controller."""
+    if not config.fast_start:
+        return
+    check, script = _setting("fast_start"), generated.folder(config, conf.path) / generated.PROLOG
+    prologs = (value for key, value in running.items() if key.startswith("prologslurmctld"))
+    if not (script.exists() and any(generated.PROLOG in value for value in prologs)):
+        yield check.warning(
+            f"slurmctld does not run {script}, so jobs wait for its 30 s tick.",
+            "Run `slurm-gcp conf`, and apply the files as it says.",
+        )
+        return
+    is_newer = script.stat().st_mtime > output.whole(running.get("boot_time", "")) + 1
+    has_run = os.access(prolog.pipes_folder(config), os.F_OK)
+    if version < _RELOADS_PROLOG and is_newer and not has_run:
+        yield check.warning(
+            "Before 23.11 a new PrologSlurmctld is shown after a reconfigure, but is not run.",
+            "Restart slurmctld.",
+        )
 
 
 def hides_cloud_nodes(conf: SlurmConf, version: Version) -> bool:

@@ -12,7 +12,7 @@
     _slurm_gcp_version: '{{ _slurm_gcp_controller.stdout | regex_findall("SLURM_VERSION *= *([0-9.]+)") | first }}'
     # A reconfigure that meets other nodes would end such a controller, now or in a later run.
     _slurm_gcp_needs_restart: >-
-      {{ _slurm_gcp_running and _slurm_gcp_version is version('23.11', '<') and (_slurm_gcp_nodes_changed
+      {{ _slurm_gcp_running and _slurm_gcp_version is version('23.11', '<') and (_slurm_gcp_large_change
          or _slurm_gcp_marker.stat.mtime | default(0) | int > _slurm_gcp_started | int) }}
     _slurm_gcp_waiting: "{{ _slurm_gcp_needs_restart and not slurm_gcp_allow_restart | bool }}"
   block:
@@ -61,7 +61,7 @@
         path: "{{ _slurm_gcp_restart_marker }}"
         state: "{{ 'touch' if _slurm_gcp_waiting else 'absent' }}"
         mode: "0644"
-      when: _slurm_gcp_nodes_changed or _slurm_gcp_running and not _slurm_gcp_waiting
+      when: _slurm_gcp_large_change or _slurm_gcp_running and not _slurm_gcp_waiting
 
     - name: Say what is left to do
       ansible.builtin.debug:
@@ -73,7 +73,7 @@
                'slurmctld does not answer. It will load the new files when it is next started.' }}
           - >-
             {{ '' if not _slurm_gcp_waiting else
-               'This Slurm takes new or removed nodes only at a restart, which jobs survive. Do not run
+               'This Slurm takes these changes only at a restart, which jobs survive. Do not run
                scontrol reconfigure first. Run systemctl restart ' ~ slurm_gcp_slurmctld_service
                ~ ', or set slurm_gcp_allow_restart.' }}
           - >-

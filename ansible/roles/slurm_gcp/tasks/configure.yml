@@ -101,9 +101,11 @@
 - name: Note what Slurm must load
   ansible.builtin.set_fact:
     _slurm_gcp_slurm_changed: "{{ _slurm_gcp_plan is changed or _slurm_gcp_include is changed }}"
-    _slurm_gcp_nodes_changed: >-
+    # One that takes a restart before Slurm 23.11.
+    _slurm_gcp_large_change: >-
       {{ _slurm_gcp_include is changed
-         or _slurm_gcp_plan is changed and (_slurm_gcp_plan.stdout | from_json).nodes_changed }}
+         or _slurm_gcp_plan is changed and ((_slurm_gcp_plan.stdout | from_json).nodes_changed
+            or (_slurm_gcp_plan.stdout | from_json).scripts_added | default([]) | length > 0) }}
 
 - name: Ask what is left for the site to do
   ansible.builtin.command:

@@ -3,7 +3,7 @@
 - name: Begin with nothing to apply
   ansible.builtin.set_fact:
     _slurm_gcp_slurm_changed: false
-    _slurm_gcp_nodes_changed: false
+    _slurm_gcp_large_change: false
     _slurm_gcp_told_controller: false
     _slurm_gcp_switched: false
 

@@ -57,4 +57,4 @@
 - name: Note what Slurm must load
   ansible.builtin.set_fact:
     _slurm_gcp_slurm_changed: true
-    _slurm_gcp_nodes_changed: true
+    _slurm_gcp_large_change: true
