@@ -133,7 +133,7 @@ class Site:
             jobs.append(Job(int(number[0]), job_id))
         for nodeset, names in map_reduce(nodes, self.nodeset_name).items():
             # They differ only in their numbers, and this sort is far cheaper than Slurm's.
-            hosts = hostlist.compress(sorted(sorted(set(names)), key=len))
+            hosts = hostlist.compress(sorted(sorted(dict.fromkeys(names)), key=len))
             if not self.dry_run:
                 log.log(level, "%s: %s", hosts, message)
             mine = set(names)

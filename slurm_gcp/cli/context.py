@@ -161,7 +161,10 @@ class Context:
     def our_nodes(self, expression: str) -> tuple[list[str], list[str]]:
         """Split a hostlist into the nodes that are ours to power, and the rest."""
         config = self.config
-        short = {name: short_name(name) for name in hostlist.expand(expression)}
+        names = hostlist.expand(expression)
+        short = dict(
+            zip(names, map(short_name, names) if "." in expression else names, strict=True)
+        )
         ours = {name: None for name in short.values() if nodeset_of(config, name)}
         others = [name for name in short if short[name] not in ours]
         if others:

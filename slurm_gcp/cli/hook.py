@@ -20,10 +20,8 @@ log = logging.getLogger(__name__)
 
 
 def run(command: str) -> NoReturn:
-    # Start-up and a pass make many objects and no garbage. A batch of calls leaves much.
+    # Start-up, a pass and a launch make many objects and little garbage. Deletes leave much.
     gc.set_threshold(20_000 if command == "suspend" else 300_000)
-    # A thread whose answer has come should not wait 5 ms, at every read, for one that computes.
-    sys.setswitchinterval(0.001)
     status = _run(command)
     with suppress(OSError):
         sys.stdout.flush()

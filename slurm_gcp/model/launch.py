@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Literal, NamedTuple
 
 from slurm_gcp.model.cause import Cause
@@ -56,6 +57,12 @@ class Outcome:
     replaced: list[Instance] = field(default_factory=list)
     # For a dry run: each group with its requests.
     groups: list[Json] = field(default_factory=list)
+
+    def open_among(self, nodes: Iterable[str]) -> list[str]:
+        """As `is_open`, for thousands of nodes."""
+        for settled in filter(None, (self.made, self.kept, self.queued, self.unsure)):
+            nodes = filterfalse(settled.__contains__, nodes)
+        return list(nodes)
 
     def is_open(self, node: str) -> bool:
         has_vm = node in self.made or node in self.kept

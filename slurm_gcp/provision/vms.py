@@ -49,7 +49,7 @@ def named(
     `fail_fast` gives a silent zone only seconds, so that it does not hold up the others.
     """
     workers = tpu_workers.named(site, names, zones)
-    others = [name for name in names if not is_tpu_node(site, name)]
+    others = [n for n in names if not is_tpu_node(site, n)] if site.config.nodeset_tpu else names
     listing = _in_compute_engine(site, others, zones, fail_fast)
     provisional.identify(site, listing.instances)
     return _joined(workers, listing)

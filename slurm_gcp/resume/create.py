@@ -1,7 +1,7 @@
 """One try at one offering: its calls side by side, and the record of them."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,7 @@ from slurm_gcp.gce.policies import policy_body
 from slurm_gcp.limits.charging import scope_for
 from slurm_gcp.model import labels
 from slurm_gcp.model.cause import Cause
-from slurm_gcp.model.cloud import Json, Placement, Template
+from slurm_gcp.model.cloud import Instance, Json, Placement, Template
 from slurm_gcp.model.cluster import Job
 from slurm_gcp.model.errors import CloudError, Invalid, StateError
 from slurm_gcp.model.offering import Offering
@@ -38,6 +38,10 @@ _CALLS_AT_ONCE = 32
 
 # By node, the job that the ledger has charged.
 Payers = Mapping[str, Job | None]
+
+
+def _by_payer(made: Iterable[Instance], payers: Payers) -> Iterable[list[Instance]]:
+    return map_reduce(made, lambda vm: (job := payers[vm.name]) and job.id).values()
 
 
 @dataclass(frozen=True)
@@ -171,9 +175,7 @@ class Creator:
 
     def _relabel(self, request: CreateRequest, result: CreateResult, payers: Payers) -> None:
         """One call has one set of labels, and a lost ledger is rebuilt from the labels."""
-        for made in map_reduce(
-            result.made, lambda vm: (job := payers[vm.name]) and job.id
-        ).values():
+        for made in _by_payer(result.made if self.site.config.has_limits else (), payers):
             wanted = self._labels_of(payers[made[0].name])
             for vm in made if wanted != request.labels else ():
                 vms.relabel(self.site, vm, {**dict.fromkeys(request.labels), **wanted})
@@ -182,7 +184,7 @@ class Creator:
         site, nodeset = self.site, request.nodeset.nodeset_name
         asked = clock.now() - (clock.monotonic() - self.deadlines.started)
         every = (*result.made, *result.stopped)
-        for made in map_reduce(every, lambda vm: (job := payers[vm.name]) and job.id).values():
+        for made in _by_payer(every, payers):
             job = payers[made[0].name]
             names = (job.handle, job.user, job.account) if job else ("", "", "")
             partition = scope_for(site, nodeset, job)[1]

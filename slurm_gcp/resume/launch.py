@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice, takewhile
+from itertools import filterfalse, islice, takewhile
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import node_number
@@ -85,7 +85,7 @@ class Launch:
         except Exception as error:
             outcome.failures.update(dict.fromkeys(nodes_of(self._open(jobs)), failure_of(error)))
         failures = {node: why for node, why in outcome.failures.items() if outcome.is_open(node)}
-        skipped = set(filter(outcome.is_open, self._group.nodes)) - failures.keys()
+        skipped = set(outcome.open_among(self._group.nodes)) - failures.keys()
         return replace(outcome, failures=failures, skipped=skipped)
 
     def _serve(self, jobs: Sequence[JobNodes]) -> None:
@@ -222,15 +222,16 @@ class Launch:
         result = self._creator.create(attempt, payers, self._old_ids)
         outcome.made.update({vm.name: vm for vm in result.made})
         outcome.queued.update(result.queued)
-        for used, made in offering.sort_out(result.made):
+        by_type = list(offering.sort_out(result.made))
+        for used, made in by_type:
             prices.record(site, used, made)
         self._policies.joined_by(result.made if offering.compact else ())
-        missing, error = list(filter(outcome.is_open, payers)), result.error
+        missing, error = outcome.open_among(payers), result.error
         if result.unsure:
             outcome.unsure.update(dict.fromkeys(missing, str(error)))
         elif error is None:
             state.served_by = offering.of_type(result.made[-1].machine_type if result.made else "")
-            for used, made in offering.sort_out(result.made):
+            for used, made in by_type:
                 shortages.forget_disproved(site, used, made)
         elif isinstance(error, AlreadyExists) and self._clear_namesakes(missing, offering.zones):
             state.tried.discard(attempt.key)
@@ -360,12 +361,14 @@ class Launch:
             return []
         made, kept = self._outcome.made, self._outcome.kept
         older = self._existing(job.nodes_already_up)
-        return [vm for node in job.nodes if (vm := made.get(node) or kept.get(node))] + [
+        have = job.nodes if made or kept else ()
+        return [vm for node in have if (vm := made.get(node) or kept.get(node))] + [
             vm for vm in older if not vm.stopped and vms.is_ours(self._site, vm)
         ]
 
     def _existing(self, nodes: Sequence[str]) -> list[Instance]:
-        return [vm for node in nodes for vm in self._prepared.existing.get(node, ())]
+        existing = self._prepared.existing
+        return [vm for node in filter(existing.__contains__, nodes) for vm in existing[node]]
 
     def _clear(self, instances: Sequence[Instance]) -> None:
         cleared = leftovers.clear(self._site, instances, self._caller)
@@ -398,7 +401,7 @@ class Launch:
 def _without(jobs: Iterable[JobNodes], taken: set[str], outcome: Outcome) -> list[JobNodes]:
     found = []
     for job in jobs:
-        nodes = tuple(node for node in job.nodes if node not in taken and outcome.is_open(node))
+        nodes = tuple(outcome.open_among(filterfalse(taken.__contains__, job.nodes)))
         if nodes and not (job.all_or_nothing and not taken.isdisjoint(job.nodes)):
             found.append(replace(job, nodes=nodes))
     return found

@@ -69,7 +69,7 @@ def prepare(site: Site, nodes: Sequence[str], jobs: Callable[[], list[Job]]) -> 
         with ThreadPoolExecutor(1) as pool:
             offerings = pool.submit(_offerings, site, nodeset)
             zones = site.region_zones(nodeset.region)
-            peers = (node for job in jobs_on(nodes, jobs()) for node in job.nodes)
+            peers = set().union(*(job.nodes for job in jobs_on(nodes, jobs()))).difference(nodes)
             names = {*nodes, *(node for node in peers if site.nodeset_name(node) == name)}
             listing = vms.leftovers(site, names, zones)
             requests = capacity_requests(site, [nodeset]) if nodeset.queues_for_capacity else []

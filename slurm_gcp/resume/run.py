@@ -74,7 +74,7 @@ class _Round:
         site = self.site
         # Nodes that have left the configuration are in no nodeset, and fail together.
         nodes_by_nodeset = map_reduce(
-            nodes, lambda node: site.nodeset_name(node) if nodeset_of(site.config, node) else ""
+            nodes, lambda node: its.nodeset_name if (its := nodeset_of(site.config, node)) else ""
         )
         with ThreadPoolExecutor(len(nodes_by_nodeset) + 1) as pool:
             asking = pool.submit(waiting_jobs, site, nodes, self.listed)

@@ -83,10 +83,9 @@ class Tables:
     def owned_entries(self, keys: Collection[str] | None = None) -> dict[EntryId, Charge]:
         """Return the entries that are not foreign: those with these keys, or else all."""
         named = "WHERE key IN (SELECT value FROM json_each(?))"
-        found = (
-            self._select("", ()) if keys is None else self._select(named, (json.dumps([*keys]),))
-        )
-        return {entry: charge for entry, charge in found.items() if entry[1] != NOBODY}
+        if keys is None:
+            return self._select("WHERE owner != ?", (NOBODY,))
+        return self._select(f"{named} AND owner != ?", (json.dumps([*keys]), NOBODY))
 
     def write(
         self, *, drop: Iterable[EntryId] = (), put: Mapping[EntryId, Charge] | None = None

@@ -23,6 +23,7 @@ BARE_METHODS = [
     "regionOperations.wait",
 ]
 MOST_MEGABYTES = 75
+ROUNDS = 31
 
 
 class Workload(NamedTuple):
@@ -176,7 +177,7 @@ def median(runs):
 
 def against_bare_client(work):
     with prepared(work, 5000) as world:
-        bare, ours = take_turns(15, (world, work, "bare"), (world, work, "ours"))
+        bare, ours = take_turns(ROUNDS, (world, work, "bare"), (world, work, "ours"))
     ratios = [mine.wall / theirs.wall for mine, theirs in zip(ours, bare, strict=True)]
     low, ratio, high = statistics.quantiles(ratios)
     figures = " | ".join(
@@ -206,7 +207,7 @@ def at_ten_times(work):
 def many_nodes_against_one():
     one, many = WORKLOADS[:2]
     with prepared(one, 5000) as first, prepared(many, 5000) as second:
-        ones, manys = take_turns(15, (first, one, "ours"), (second, many, "ours"))
+        ones, manys = take_turns(ROUNDS, (first, one, "ours"), (second, many, "ours"))
     pairs = zip(manys, ones, strict=True)
     low, ratio, high = statistics.quantiles(large.wall / small.wall for large, small in pairs)
     return (

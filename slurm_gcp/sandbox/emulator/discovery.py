@@ -130,14 +130,17 @@ class Document:
 
     def known_part(self, value: Any, schema: Json) -> Any:
         """Drop the fields that this version lacks."""
-        if isinstance(value, list):
-            return [self.known_part(element, schema) for element in value]
-        if not isinstance(value, dict):
+        if not (value and isinstance(value, list | dict)):
             return value
+        schema = self.resolve(schema)
+        if isinstance(value, list):
+            element_schema = self.resolve(schema.get("items", schema))
+            return [self.known_part(element, element_schema) for element in value]
+        members, any_other = schema.get("properties", {}), schema.get("additionalProperties")
         return {
-            key: content if isinstance(content, str) else self.known_part(content, member)
+            key: content if type(content) is str else self.known_part(content, member)
             for key, content in value.items()
-            if (member := self.member(schema, key))
+            if (member := members.get(key, any_other))
         }
 
 
