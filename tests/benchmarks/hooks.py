@@ -23,6 +23,7 @@ BARE_METHODS = [
     "regionOperations.wait",
 ]
 MOST_MEGABYTES = 75
+# For the two ratios that lie close to their goals.
 ROUNDS = 31
 
 
@@ -177,7 +178,8 @@ def median(runs):
 
 def against_bare_client(work):
     with prepared(work, 5000) as world:
-        bare, ours = take_turns(ROUNDS, (world, work, "bare"), (world, work, "ours"))
+        rounds = ROUNDS if work.action == "sync" else 15
+        bare, ours = take_turns(rounds, (world, work, "bare"), (world, work, "ours"))
     ratios = [mine.wall / theirs.wall for mine, theirs in zip(ours, bare, strict=True)]
     low, ratio, high = statistics.quantiles(ratios)
     figures = " | ".join(
