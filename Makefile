@@ -13,8 +13,8 @@ PACKAGING := setup.cfg pyproject.toml $(wildcard scripts/*.py)
 OLDEST_CLIENT := $(shell sed -nE 's/^ +(google-api-python-client|google-auth)>=/\1==/p' setup.cfg)
 # The role's other scenarios take minutes, and are written for Slurm 22.05.
 ONE_INSTALL := -k 'not test_role.py or from_a_wheel'
-# Whole walks through the guides, the sandbox and the role are left to the oldest and newest Slurm.
-NO_WALKS := --ignore=tests/docs --ignore=tests/sandbox/test_commands.py --ignore=tests/ansible
+# The oldest and the newest Slurm run every slow test. Between them, those about releases will do.
+ABOUT_RELEASES := -k 'not slow or test_contract.py or test_newer_slurm.py or test_sites.py'
 NO_SLURM := not cluster and not slow
 # The simulation's long stories are about our logic, and one Python is enough for them.
 NO_SIMULATION := --ignore=tests/simulation
@@ -64,8 +64,8 @@ test-rest: test-slow test-slurm-24.11 test-slurm-newest test-oldest test-newest 
 test-slow: .venv/.dev ## The slow tests
 	$(call pytest,.venv,slow)
 
-test-slurm-24.11: .venv/.dev ## The cluster tests on Slurm 24.11
-	$(call test_slurm_of,trixie,$(NO_WALKS))
+test-slurm-24.11: .venv/.dev ## Most cluster tests on Slurm 24.11
+	$(call test_slurm_of,trixie,$(ABOUT_RELEASES))
 
 test-slurm-newest: .venv/.dev ## The cluster tests on the Slurm of Debian's next release
 	$(call test_slurm_of,forky,$(ONE_INSTALL))
