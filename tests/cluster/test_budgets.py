@@ -38,7 +38,9 @@ def test_a_spent_budget_keeps_a_sub_account_off_a_node_that_is_up(world, start):
     world.sync()
     assert world.cluster.job_state(running) == "RUNNING"
     world.cluster.run("scancel", str(running))
-    world.until_job(world.submit("-A", "chem", script="sleep 3"), "COMPLETED", syncing=True)
+    # Left to choose, it would take a new node while this one is still completing.
+    other = world.submit("-A", "chem", "-w", "c-n-0", script="sleep 3")
+    world.until_job(other, "COMPLETED", syncing=True)
     world.until(lambda: told(world, follower, "budget bio is spent"), syncing=True)
     assert len(world.cloud.created) == 1
     (finding,) = [
