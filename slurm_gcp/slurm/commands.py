@@ -75,20 +75,14 @@ class Commands:
             raise SlurmMissing(f"{program} is not in {self._path}. Set slurm_bin_dir.")
         log.debug("Running %.500s", shlex.join([program, *arguments]))
         try:
-            # A pipe would hand a large answer over in thousands of pieces, and double it in memory.
-            with os.fdopen(os.memfd_create(program), "w+b", buffering=0) as answer:
-                done = subprocess.run(
-                    [executable, *arguments],
-                    stdin=subprocess.DEVNULL,
-                    stdout=answer,
-                    stderr=subprocess.PIPE,
-                    env=self._environment | ({"SLURM_CONF": str(conf)} if conf else {}),
-                    timeout=self.timeout,
-                    check=False,
-                )
-                answer.seek(0)
-                done.stdout = answer.read()
-            return done
+            return subprocess.run(
+                [executable, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=self._environment | ({"SLURM_CONF": str(conf)} if conf else {}),
+                timeout=self.timeout,
+                check=False,
+            )
         except subprocess.TimeoutExpired:
             raise SlurmError(f"{program} gave no answer in {self.timeout:g} s.") from None
         except OSError as error:
