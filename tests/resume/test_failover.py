@@ -207,9 +207,10 @@ def test_a_broken_database_does_not_stop_a_launch(world, damage):
 
 def test_all_our_processes_share_the_cap_on_inserts(world):
     world.setup(top={"max_concurrent_inserts": 2}, exclusive=True)
-    world.cloud.switches.operation_seconds = 0.4
+    world.cloud.switches.operation_seconds = 2
     others = [world.spawn("resume.py", f"c-n-{i}") for i in (8, 9)]
-    world.resume("c-n-[0-7]", jobs={i + 1: f"c-n-{i}" for i in range(8)})
+    # With more jobs than the cap, these would be single inserts.
+    world.resume("c-n-[0-7]", jobs={1: "c-n-[0-3]", 2: "c-n-[4-7]"})
     for process in others:
         process.communicate(timeout=60)
     assert (len(world.cloud.names()), world.cloud.peak_bulk_operations) == (10, 2)
