@@ -21,7 +21,7 @@ def replay(
     site: Site, ledger: Ledger, live: list[Entry], keep: Collection[str], *, complete: bool = True
 ) -> None:
     """Record the live VMs. Names in `keep` may have a launch under way, whose entry stands."""
-    admitted = {entry.key for entry in ledger.entries() if entry.key in keep} if keep else set()
+    admitted = ledger.known_keys(keep)
     ledger.replay((entry for entry in live if entry.key not in admitted), keep)
     if complete and not site.state.notes.get(LEDGER_REPLAYED):
         site.state.notes.put(LEDGER_REPLAYED, True)

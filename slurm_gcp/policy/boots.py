@@ -49,9 +49,8 @@ def registration(node: Node, vm: Instance, now: float) -> float | None:
 
 def may_have_failed(node: Node, vm: Instance) -> bool:
     """A quick test, which spares reading the record of every healthy VM."""
-    if HOST_REPORT in vm.labels:
-        return False
-    return bool(node.out_of_service or node.invalid or node.fault or (node.booting and vm.stopped))
+    is_marked = node.out_of_service or node.invalid or (node.reason and node.fault)
+    return bool(is_marked or (node.booting and vm.stopped)) and HOST_REPORT not in vm.labels
 
 
 def failure_of(node: Node, vm: Instance, life: Usage) -> BootFailure | None:

@@ -47,11 +47,10 @@ class UsageLog(Table):
 
     def nodes_besides(self, instance_ids: Collection[str]) -> set[str]:
         """Return the nodes of the live VMs that are not among these."""
-        query = (
-            "SELECT json_group_array(node) FROM usage"
-            " WHERE gone = 0 AND instance_id NOT IN (SELECT value FROM json_each(?))"
-        )
-        return set(self._database.read_as(str, query, [json.dumps(list(instance_ids))]))
+        query = """SELECT json_group_array(json_array(instance_id, node))
+            FROM usage INDEXED BY usage_by_live_node WHERE gone = 0"""
+        live = self._database.read_as(tuple[str, str], query, ())
+        return {node for instance_id, node in live if instance_id not in instance_ids}
 
     def count(self) -> int:
         """Return how many VMs are not yet known to be gone."""

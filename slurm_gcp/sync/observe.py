@@ -41,8 +41,11 @@ def observe(site: Site, meanwhile: Callable[[], object] = lambda: None) -> Snaps
     before = _launches(site, snapshot)
     with ThreadPoolExecutor(8) as pool:
         tasks = [pool.submit(read, site, snapshot) for read in (_slurm, _closed_windows)]
-        listed = pool.submit(_usual_zones, site, snapshot)
         swept = pool.submit(_sweep, site, snapshot)
+        usual = _usual_zones(site, snapshot)
+        # Before the VMs, so that a request which has just been filled shows its VMs.
+        _requests(site, snapshot)
+        listing = pool.submit(vms.in_zones, site, usual)
         snapshot.usage = site.state.usage.live()
         for name in {life.nodeset for life in snapshot.usage.values()} & site.config.nodeset.keys():
             # The tasks need these later. The catalogue remembers each answer, or its error.
@@ -50,7 +53,8 @@ def observe(site: Site, meanwhile: Callable[[], object] = lambda: None) -> Snaps
         known = {life.zone for life in snapshot.usage.values()}
         _policies(site, snapshot, set(map(region_of, known)))
         meanwhile()
-        _absorb(site, snapshot, vms.in_zones(site, (known | swept.result()) - listed.result()))
+        _absorb(site, snapshot, vms.in_zones(site, (known | swept.result()) - usual))
+        _absorb(site, snapshot, listing.result())
     for task in tasks:
         task.result()
     if not snapshot.slurm_error:
@@ -123,16 +127,19 @@ def _slurm(site: Site, snapshot: Snapshot) -> None:
 
 
 def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
-    """List the queued requests and the VMs in the nodesets' regions, and return the zones."""
-    nodesets = managed_nodesets(site.config)
+    """Return the zones of the nodesets' regions."""
     zones: set[str] = set()
-    for region in {nodeset.region for nodeset in nodesets}:
+    for region in {nodeset.region for nodeset in managed_nodesets(site.config)}:
         try:
             zones.update(site.region_zones(region))
         except CloudError as error:
             snapshot.unreachable[region] = str(error)
+    return zones
+
+
+def _requests(site: Site, snapshot: Snapshot) -> None:
+    nodesets = managed_nodesets(site.config)
     try:
-        # Before the VMs, so that a request which has just been filled shows its VMs.
         snapshot.requests = capacity_requests(site, nodesets)
     except CloudError as error:
         snapshot.unreachable |= {
@@ -141,8 +148,6 @@ def _usual_zones(site: Site, snapshot: Snapshot) -> set[str]:
         if any(nodeset.has_slice_groups or nodeset.has_static_groups for nodeset in nodesets):
             snapshot.gaps.append(f"the instance groups: {error}")
     snapshot.silent.update(snapshot.unreachable)
-    _absorb(site, snapshot, vms.in_zones(site, zones))
-    return zones
 
 
 def _tpus(site: Site, snapshot: Snapshot) -> None:
@@ -237,17 +242,16 @@ def _closed_windows(site: Site, snapshot: Snapshot) -> None:
 
 def _preemptions(site: Site, snapshot: Snapshot) -> None:
     """Ask about preemption only in zones where a Spot VM has just been lost."""
-    alive = {vm.id for vm in snapshot.all_instances() if not vm.stopped}
+    spot = [vm for vm in snapshot.all_instances() if vm.model == "SPOT"]
+    alive = {vm.id for vm in spot if not vm.stopped}
     lost = [
-        (life.node, life.zone, life.model)
+        (life.node, life.zone)
         for key, life in snapshot.usage.items()
-        if key not in alive
+        if life.model == "SPOT" and key not in alive
     ]
-    lost += [(vm.name, vm.zone, vm.model) for vm in snapshot.all_instances() if vm.stopped]
-    in_service = {
-        name for name, *_ in lost if (n := snapshot.nodes.get(name)) and (n.up or n.booting)
-    }
-    for zone in {zone for name, zone, model in lost if model == "SPOT" and name in in_service}:
+    lost += [(vm.name, vm.zone) for vm in spot if vm.stopped]
+    nodes = snapshot.nodes
+    for zone in {zone for name, zone in lost if (n := nodes.get(name)) and (n.up or n.booting)}:
         with suppress(CloudError):  # The job is requeued all the same, in vaguer words.
             snapshot.preempted |= site.cloud.operations.preempted(zone)
 

@@ -104,6 +104,9 @@ class NodeFacts(Struct, frozen=True):
     def failed_gpu_check(self) -> bool:
         return self.gpu_failure is not None and self.node.booting and not (self.lost or self.held)
 
+    def report_is(self, stage: Stage) -> bool:
+        return self.host_report is not None and self.host_report.stage is stage
+
     @property
     def lost(self) -> bool:
         return self.vm is None or self.vm.stopped
@@ -139,6 +142,17 @@ class Rule(NamedTuple):
         return texts.cause_of_loss(self.reason)
 
 
+class Section(NamedTuple):
+    """Rules that share a condition. If none of them matches, the table goes on."""
+
+    applies: Callable[[NodeFacts], object]
+    rules: tuple[Rule, ...]
+
+
+def _always(_: NodeFacts) -> bool:
+    return True
+
+
 A = Action
 # Every node meets most of the rows, so each row asks first what is cheapest to tell.
 # fmt: off
@@ -146,8 +160,8 @@ VM_IS_GONE = Rule(
     lambda c: c.vm is None and c.node.going_down and not (
         c.mark or c.mark_unknown or c.has_job or c.just_lost),
     A.RESTORE, "its VM is gone, so it need not wait for SuspendTimeout")
-FAULTY = Rule(lambda c: c.faulty, A.RETIRE, "its VM was found faulty")
-RULES = (
+FAULTY = Rule(_always, A.RETIRE, "its VM was found faulty")
+TABLE: tuple[Rule | Section, ...] = (
     Rule(lambda c: c.launching,
          A.NONE, "a launch is under way"),
     Rule(lambda c: c.node is UNKNOWN and (c.configured or not c.slurm_complete),
@@ -155,75 +169,92 @@ RULES = (
     Rule(lambda c: c.vm_unknown and c.lost and not c.node.off,
          A.WAIT, "its VM was not seen, but may exist"),
 
-    Rule(lambda c: c.host_report and c.configured and faulty_hosts.keeps_vm(c.host_report) and not (
-        c.node.drained or c.node.marked_by_administrator),
-         A.DRAIN, "its host is faulty"),
-    Rule(lambda c: c.host_report and c.host_report.stage is Stage.DUE,
-         A.WAIT, "its host will be reported as faulty, once it has no job and no hold"),
-    Rule(lambda c: c.host_report and c.host_report.stage is Stage.UNDER_WAY and not (
-        c.lost and c.node.working),
-         A.WAIT, "its host is being reported as faulty"),
-    Rule(lambda c: c.host_report and faulty_hosts.has_lost_reason(c.node),
-         A.WAIT, "Slurm has dropped our reason for draining it, which must be put back"),
+    Section(lambda c: c.host_report, (
+        Rule(lambda c: c.configured and faulty_hosts.keeps_vm(c.host_report) and not (
+            c.node.drained or c.node.marked_by_administrator),
+             A.DRAIN, "its host is faulty"),
+        Rule(lambda c: c.report_is(Stage.DUE),
+             A.WAIT, "its host will be reported as faulty, once it has no job and no hold"),
+        Rule(lambda c: c.report_is(Stage.UNDER_WAY) and not (c.lost and c.node.working),
+             A.WAIT, "its host is being reported as faulty"),
+        Rule(lambda c: faulty_hosts.has_lost_reason(c.node),
+             A.WAIT, "Slurm has dropped our reason for draining it, which must be put back"),
+    )),
 
-    Rule(lambda c: not c.configured and (c.has_job or c.node.busy or c.node.booting),
-         A.WAIT, "it has left the configuration, but still has a job"),
-    Rule(lambda c: not c.configured and (c.held or c.young or c.vm is None),
-         A.WAIT, "it has left the configuration, but its VM is held or within orphan_grace"),
-    Rule(lambda c: not c.configured,
-         A.DELETE, "it has left the configuration"),
+    Section(lambda c: not c.configured, (
+        Rule(lambda c: c.has_job or c.node.busy or c.node.booting,
+             A.WAIT, "it has left the configuration, but still has a job"),
+        Rule(lambda c: c.held or c.young or c.vm is None,
+             A.WAIT, "it has left the configuration, but its VM is held or within orphan_grace"),
+        Rule(_always,
+             A.DELETE, "it has left the configuration"),
+    )),
 
-    Rule(lambda c: c.vm and c.vm.stopping and c.unwanted,
-         A.NONE, "its VM is shutting down"),
-    Rule(lambda c: c.being_suspended and c.unwanted,
-         A.NONE, "suspend is deleting its VM"),
-    Rule(lambda c: (c.young or c.has_job) and c.unwanted,
-         A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
-    Rule(lambda c: c.slice.in_use and c.unwanted,
-         A.WAIT, "it is powered down, but the rest of its TPU slice is not yet"),
-    Rule(lambda c: c.unwanted,
-         A.DELETE, "the node is powered down, but still has a VM"),
+    Section(lambda c: c.unwanted, (
+        Rule(lambda c: c.vm and c.vm.stopping,
+             A.NONE, "its VM is shutting down"),
+        Rule(lambda c: c.being_suspended,
+             A.NONE, "suspend is deleting its VM"),
+        Rule(lambda c: c.young or c.has_job,
+             A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
+        Rule(lambda c: c.slice.in_use,
+             A.WAIT, "it is powered down, but the rest of its TPU slice is not yet"),
+        Rule(_always,
+             A.DELETE, "the node is powered down, but still has a VM"),
+    )),
     Rule(lambda c: c.duplicate_is_surplus,
          A.DELETE, "a second VM has its name"),
 
-    Rule(lambda c: c.lost and c.node.marked_by_administrator and c.node.working and not c.node.down,
-         A.END_JOBS, texts.GONE_WHILE_MARKED),
-    Rule(lambda c: c.node.marked_by_administrator,
-         A.NONE, "an administrator has taken it out of service"),
+    Section(lambda c: c.node.out_of_service and c.node.marked_by_administrator, (
+        Rule(lambda c: c.lost and c.node.working and not c.node.down,
+             A.END_JOBS, texts.GONE_WHILE_MARKED),
+        Rule(_always,
+             A.NONE, "an administrator has taken it out of service"),
+    )),
 
     Rule(lambda c: c.in_maintenance and c.node.up and not (c.node.busy or c.has_job),
          A.WAIT, "its host is under maintenance"),
-    Rule(lambda c: c.preempted and c.lost and c.in_service,
-         A.TAKE_DOWN, texts.PREEMPTED),
-    Rule(lambda c: c.vm is None and c.in_service,
-         A.TAKE_DOWN, texts.VANISHED),
-    Rule(lambda c: c.node.booting and c.lost and c.in_service,
-         A.FAIL_BOOT, texts.STOPPED_BOOTING),
-    Rule(lambda c: c.lost and c.in_service,
-         A.TAKE_DOWN, texts.STOPPED),
-    Rule(lambda c: c.gpu_failure and c.gpu_failure.is_hardware and c.failed_gpu_check,
-         A.FAIL_BOOT, texts.FAULTY_GPU),
-    Rule(lambda c: c.failed_gpu_check,
-         A.FAIL_BOOT, texts.FAILED_GPU_CHECK),
-    Rule(lambda c: c.node.invalid and (c.node.working or c.has_job),
-         A.WAIT, "Slurm finds it invalid, but it has a job"),
-    Rule(lambda c: c.node.invalid and not c.held and not (c.node.off or c.node.going_down),
-         A.FAIL_BOOT, texts.INVALID_REGISTRATION),
+    Section(lambda c: c.lost and c.in_service, (
+        Rule(lambda c: c.preempted,
+             A.TAKE_DOWN, texts.PREEMPTED),
+        Rule(lambda c: c.vm is None,
+             A.TAKE_DOWN, texts.VANISHED),
+        Rule(lambda c: c.node.booting,
+             A.FAIL_BOOT, texts.STOPPED_BOOTING),
+        Rule(_always,
+             A.TAKE_DOWN, texts.STOPPED),
+    )),
+    Section(lambda c: c.gpu_failure and c.failed_gpu_check, (
+        Rule(lambda c: c.gpu_failure and c.gpu_failure.is_hardware,
+             A.FAIL_BOOT, texts.FAULTY_GPU),
+        Rule(_always,
+             A.FAIL_BOOT, texts.FAILED_GPU_CHECK),
+    )),
+    Section(lambda c: c.node.invalid, (
+        Rule(lambda c: c.node.working or c.has_job,
+             A.WAIT, "Slurm finds it invalid, but it has a job"),
+        Rule(lambda c: not (c.held or c.node.off or c.node.going_down),
+             A.FAIL_BOOT, texts.INVALID_REGISTRATION),
+    )),
 
-    Rule(lambda c: c.node.booting and c.lost and not (c.abandoned or c.node.marked_by_us),
-         A.WAIT, "it is powering up, and its resume has not been seen yet"),
-    Rule(lambda c: c.node.booting and c.lost and c.may_relaunch and c.node.busy,
-         A.RELAUNCH, texts.RESUME_DIED),
-    Rule(lambda c: c.node.booting and c.lost,
-         A.RELEASE, f"{texts.RESUME_DIED}, or was refused"),
+    Section(lambda c: c.node.booting and c.lost, (
+        Rule(lambda c: not (c.abandoned or c.node.marked_by_us),
+             A.WAIT, "it is powering up, and its resume has not been seen yet"),
+        Rule(lambda c: c.may_relaunch and c.node.busy,
+             A.RELAUNCH, texts.RESUME_DIED),
+        Rule(_always,
+             A.RELEASE, f"{texts.RESUME_DIED}, or was refused"),
+    )),
 
     VM_IS_GONE,
     Rule(lambda c: c.node.told_to_go or c.retiring or (c.node.going_down and not c.mark),
          A.NONE, "it is powering down"),
-    Rule(lambda c: (c.node.busy or c.has_job) and c.faulty,
-         A.WAIT, "its VM was found faulty, and is replaced when its jobs have ended"),
-    FAULTY,
-    Rule(lambda c: c.host_report and c.host_report.stage is Stage.OVER and c.node.up and not (
+    Section(lambda c: c.node.reason and c.faulty, (
+        Rule(lambda c: c.node.busy or c.has_job,
+             A.WAIT, "its VM was found faulty, and is replaced when its jobs have ended"),
+        FAULTY,
+    )),
+    Rule(lambda c: c.host_report and c.report_is(Stage.OVER) and c.node.up and not (
         c.node.down or c.held),
          A.RETIRE, "the report of its faulty host is over"),
     Rule(lambda c: c.duplicate and not (c.duplicate.stopped or c.held),
@@ -239,26 +270,35 @@ RULES = (
          A.DRAIN, "its nodeset is closed, its VM is held, or its TPU slice lacks a node"),
     Rule(lambda c: c.mark or (c.mark_unknown and c.node.drained),
          A.NONE, "it stays drained"),
-    Rule(lambda c: c.just_lost and c.node.off and c.node.down,
-         A.NONE, "Slurm may still be trying to end its last job"),
-    Rule(lambda c: c.node.down and c.node.off,
-         A.RESTORE, "it is down, but its failed VM is gone"),
-    Rule(lambda c: c.node.drained and (c.node.marked_by_us or (c.node.off and not c.node.invalid)),
-         A.UNDRAIN, "the reason for draining it has ended"),
-    Rule(lambda c: c.static and c.node.off and c.slice.all_off and not (c.cooling or c.vm_unknown),
-         A.POWER_UP, "it is a static node"),
-    Rule(lambda c: "not_responding" in c.node.state and c.node.off,
-         A.RESTORE, "Slurm would give it no job after a reconfigure, since it does not respond"),
-    # Forced down while booting, a node is lost to the backfill scheduler until its state is set.
-    Rule(lambda c: c.node.reason and c.node.off and c.node.taken_down_by_us and not c.cooling,
-         A.REFRESH, "its last failure is over"),
+    Section(lambda c: c.node.out_of_service, (
+        Rule(lambda c: c.just_lost and c.node.off and c.node.down,
+             A.NONE, "Slurm may still be trying to end its last job"),
+        Rule(lambda c: c.node.down and c.node.off,
+             A.RESTORE, "it is down, but its failed VM is gone"),
+        Rule(lambda c: c.node.drained and (
+            c.node.marked_by_us or (c.node.off and not c.node.invalid)),
+             A.UNDRAIN, "the reason for draining it has ended"),
+    )),
+    Section(lambda c: c.node.off, (
+        Rule(lambda c: c.static and c.slice.all_off and not (c.cooling or c.vm_unknown),
+             A.POWER_UP, "it is a static node"),
+        Rule(lambda c: "not_responding" in c.node.state,
+             A.RESTORE, "Slurm would give it no job after a reconfigure, since it does not respond"),
+        # Forced down while booting, it is lost to the backfill scheduler until its state is set.
+        Rule(lambda c: c.node.reason and c.node.taken_down_by_us and not c.cooling,
+             A.REFRESH, "its last failure is over"),
+    )),
 )
 # fmt: on
-IN_ORDER = Rule(lambda _: True, A.NONE, "Slurm and the cloud agree")
+IN_ORDER = Rule(_always, A.NONE, "Slurm and the cloud agree")
 
 
 def decide(facts: NodeFacts) -> Rule:
-    for rule in RULES:
-        if rule.applies(facts):
-            return rule
+    for row in TABLE:
+        if row.applies(facts):
+            if isinstance(row, Rule):
+                return row
+            for rule in row.rules:
+                if rule.applies(facts):
+                    return rule
     return IN_ORDER

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Config, Nodeset
@@ -106,4 +107,4 @@ class Snapshot:
         return running[0] if len(running) == 1 else None
 
     def all_instances(self) -> list[Instance]:
-        return [vm for namesakes in self.instances.values() for vm in namesakes]
+        return list(chain.from_iterable(self.instances.values()))

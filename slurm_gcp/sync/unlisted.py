@@ -22,7 +22,7 @@ _DOUBTED = "doubted_nodes"
 
 def find_former(site: Site, snapshot: Snapshot) -> None:
     """Look for the VMs that were made before the project, cluster or controller was changed."""
-    listed = {vm.id for vm in snapshot.all_instances()}
+    listed = {vm.id for vm in snapshot.all_instances()} if site.former else set()
     for settings in site.former:
         former = _list(site.as_before(settings), settings, snapshot, listed)
         snapshot.former.append(former)
@@ -101,7 +101,7 @@ def doubt_mass_loss(site: Site, snapshot: Snapshot) -> None:
     vanished = {
         name
         for name, node in snapshot.nodes.items()
-        if node.up and name not in elsewhere and nodeset_of(site.config, name)
+        if name not in elsewhere and node.up and nodeset_of(site.config, name)
         if not (node.down or node.told_to_go or "not_responding" in node.state)
         if name not in lives or not _is_explained(snapshot, lives[name].instance_id)
     }

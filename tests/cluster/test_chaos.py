@@ -6,6 +6,17 @@ from tests.cluster import chaos
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
 
+def table_without(words):
+    def kept(rows):
+        return tuple(
+            row._replace(rules=kept(row.rules)) if isinstance(row, rules.Section) else row
+            for row in rows
+            if isinstance(row, rules.Section) or words not in row.reason
+        )
+
+    return kept(rules.TABLE)
+
+
 @pytest.mark.slow
 def test_after_a_storm_every_job_has_run_and_nothing_is_left(world):
     storm = chaos.Chaos(world, seed=1)
@@ -15,11 +26,7 @@ def test_after_a_storm_every_job_has_run_and_nothing_is_left(world):
 
 @pytest.mark.slow
 def test_the_storm_notices_when_orphans_are_not_deleted(world, monkeypatch):
-    monkeypatch.setattr(
-        rules,
-        "RULES",
-        [e for e in rules.RULES if e.reason != "the node is powered down, but still has a VM"],
-    )
+    monkeypatch.setattr(rules, "TABLE", table_without("powered down, but still has a VM"))
     storm = chaos.Chaos(world, seed=1)
     world.cloud.inject("instances.delete", *["operation_error"] * 3)
     storm.submit()
@@ -29,7 +36,7 @@ def test_the_storm_notices_when_orphans_are_not_deleted(world, monkeypatch):
 
 @pytest.mark.slow
 def test_the_storm_notices_when_doubt_does_not_mean_no(world, monkeypatch):
-    monkeypatch.setattr(rules, "RULES", [e for e in rules.RULES if "may exist" not in e.reason])
+    monkeypatch.setattr(rules, "TABLE", table_without("may exist"))
     monkeypatch.setattr(chaos, "PAYLOAD", chaos.PAYLOAD.replace("sleep 4", "sleep 30"))
     storm = chaos.Chaos(world, seed=1)
     storm.submit()

@@ -10,8 +10,18 @@ from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.cluster import Node
 from slurm_gcp.policy.faulty_hosts import Report, Stage, keeps_vm
 from slurm_gcp.policy.gpu_check import GpuFailure
-from slurm_gcp.sync.rules import IN_ORDER, RULES, UNKNOWN, Action, NodeFacts, SliceFacts, decide
+from slurm_gcp.sync.rules import (
+    IN_ORDER,
+    TABLE,
+    UNKNOWN,
+    Action,
+    NodeFacts,
+    Section,
+    SliceFacts,
+    decide,
+)
 
+RULES = [rule for row in TABLE for rule in (row.rules if isinstance(row, Section) else [row])]
 VM = Instance("c-n-0", "1", "us-central1-a", "RUNNING", 0, {})
 GOING = ("PENDING_STOP", "STOPPING")
 STATUSES = ("STAGING", "RUNNING", "REPAIRING", *GOING, "TERMINATED", "SOMETHING_NEW")
