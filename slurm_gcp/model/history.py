@@ -1,8 +1,9 @@
 """What we remember between runs. Times are seconds since the epoch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from slurm_gcp.model import slurm_texts
 from slurm_gcp.model.cluster import Job
@@ -10,8 +11,7 @@ from slurm_gcp.model.cluster import Job
 EVERYWHERE = "*"
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(Struct, frozen=True):
     time: float
     invocation: str
     kind: str
@@ -19,7 +19,7 @@ class Event:
     # A hostlist.
     nodes: str
     message: str
-    detail: Mapping[str, Any] = field(default_factory=dict)
+    detail: Mapping[str, Any] = {}
 
 
 class Attempt(NamedTuple):
@@ -74,7 +74,7 @@ class Deferral(NamedTuple):
         return job.eligible is not None and abs(job.eligible - self.until) <= 2
 
 
-class Usage(NamedTuple):
+class Usage(Struct, frozen=True, array_like=True):
     """The life of one VM. The names are those of the job that it was started for."""
 
     instance_id: str

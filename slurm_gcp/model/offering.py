@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from more_itertools import map_reduce
+from msgspec import Struct
 
 from slurm_gcp.model.cloud import Instance, MachineType, Reservation, Template, family_of
 from slurm_gcp.model.text import vm_kind
@@ -80,8 +81,7 @@ class Offering:
         return f"{self.kind}{others} in {', '.join(self.zones)}"
 
 
-@dataclass(frozen=True, slots=True)
-class Shortage:
+class Shortage(Struct, frozen=True):
     """A request for `size` VMs failed. That says nothing about a smaller one."""
 
     stock: Stock

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from slurm_gcp.config.names import short_name
 from slurm_gcp.model.errors import SlurmError
@@ -83,8 +84,7 @@ class ControllerHost(NamedTuple):
     source: Setting
 
 
-@dataclass(frozen=True)
-class SlurmConf:
+class SlurmConf(Struct, frozen=True, dict=True):
     path: Path
     # In the order in which Slurm meets them.
     settings: tuple[Setting, ...]

@@ -5,9 +5,10 @@ import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from slurm_gcp import clock
 from slurm_gcp.model.cloud import PROVISIONAL
@@ -35,8 +36,7 @@ _CLOCK_SKEW = 5
 Row = dict[str, Any]
 
 
-@dataclass(slots=True)
-class Merged:
+class Merged(Struct):
     vms_added: int = 0
     vms_known: int = 0
     # Whether some of the copy could not be read.

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from slurm_gcp.model.cloud import PROVISIONAL, Instance
 from slurm_gcp.model.errors import StateError
 from slurm_gcp.model.history import Usage
@@ -20,8 +22,8 @@ _OF_NODES = """usage INDEXED BY usage_by_live_node
 # The columns that only the resume which made a VM can fill.
 WHOSE = ("job", "user", "account", "partition", "exclusive", "asked", "split")
 _KEEP_WHOSE = ", ".join(f"{column} = excluded.{column}" for column in WHOSE)
-_COLUMNS = ", ".join(Usage._fields)
-_ROW = ", ".join("?" * len(Usage._fields))
+_COLUMNS = ", ".join(Usage.__struct_fields__)
+_ROW = ", ".join("?" * len(Usage.__struct_fields__))
 
 
 class Origin(NamedTuple):
@@ -90,7 +92,8 @@ class UsageLog(Table):
 
     def add(self, usages: Iterable[Usage]) -> None:
         """Record VMs that are new to us."""
-        self._database.write(f"INSERT OR IGNORE INTO usage ({_COLUMNS}) VALUES ({_ROW})", usages)
+        statement = f"INSERT OR IGNORE INTO usage ({_COLUMNS}) VALUES ({_ROW})"
+        self._database.write(statement, map(astuple, usages))
 
     def attribute(self, instances: Iterable[Instance], nodeset: str, origin: Origin) -> None:
         """Record new VMs with their job's own names, even if sync has met them by their labels."""

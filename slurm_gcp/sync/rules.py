@@ -283,7 +283,8 @@ TABLE: tuple[Rule | Section, ...] = (
         Rule(lambda c: c.static and c.slice.all_off and not (c.cooling or c.vm_unknown),
              A.POWER_UP, "it is a static node"),
         Rule(lambda c: "not_responding" in c.node.state,
-             A.RESTORE, "Slurm would give it no job after a reconfigure, since it does not respond"),
+             A.RESTORE,
+             "Slurm would give it no job after a reconfigure, since it does not respond"),
         # Forced down while booting, it is lost to the backfill scheduler until its state is set.
         Rule(lambda c: c.node.reason and c.node.taken_down_by_us and not c.cooling,
              A.REFRESH, "its last failure is over"),

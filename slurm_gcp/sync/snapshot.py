@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from slurm_gcp.config.names import nodeset_of
 from slurm_gcp.config.schema import Config, Nodeset
 from slurm_gcp.model.capacity_request import CapacityRequest
@@ -16,15 +19,14 @@ from slurm_gcp.state.last_good import Settings
 from slurm_gcp.state.locks import Claim
 
 
-@dataclass
-class FormerVms:
+class FormerVms(Struct):
     """What is left of an earlier project, cluster name or controller name."""
 
     settings: Settings
-    instances: list[Instance] = field(default_factory=list)
-    requests: list[CapacityRequest] = field(default_factory=list)
+    instances: list[Instance] = []
+    requests: list[CapacityRequest] = []
     # VMs of an earlier controller name that have not registered with this controller.
-    unproven: list[Instance] = field(default_factory=list)
+    unproven: list[Instance] = []
     # Why they could not all be listed, and whether our records have VMs that this may hide.
     error: str | None = None
     may_have_more: bool = False
@@ -85,7 +87,7 @@ class Snapshot:
         """Move records from their provisional ids to the VMs' own."""
         for key, vm in instances.items():
             if life := self.usage.pop(key, None):
-                self.usage.setdefault(vm.id, life._replace(instance_id=vm.id, created=vm.created))
+                self.usage.setdefault(vm.id, replace(life, instance_id=vm.id, created=vm.created))
 
     def is_silent(self, zone: str) -> bool:
         return zone in self.silent or region_of(zone) in self.silent
