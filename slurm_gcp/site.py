@@ -5,13 +5,13 @@ import re
 import socket
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 
 from more_itertools import map_reduce
-from msgspec import structs
+from msgspec import Struct, field
+from msgspec.structs import asdict, replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import short_name, split_name
@@ -35,8 +35,7 @@ _DAY = 86400
 _RETRY_SECONDS_BEFORE = 4
 
 
-@dataclass
-class Site:
+class Site(Struct, dict=True):
     config: Config
     cloud: Cloud
     slurm: Slurm
@@ -45,7 +44,7 @@ class Site:
     invocation: str
     dry_run: bool = False
     # Steps that failed without stopping the rest.
-    problems: list[str] = field(default_factory=list)
+    problems: list[str] = []
     listings: SharedReads = field(default_factory=SharedReads)
     last_good: LastGood | None = None
     # Set while `config` is the last good copy of a file that does not load.
@@ -73,18 +72,17 @@ class Site:
     def as_before(self, settings: Settings) -> "Site":
         """Return the site through which the VMs of those settings are found and deleted."""
         old, config, cloud = settings.config, self.config, self.cloud
-        config = structs.replace(
+        config = replace(
             config,
             slurm_cluster_name=old.slurm_cluster_name,
             nodeset=old.nodeset,
             nodeset_tpu={
-                name: structs.replace(tpus, preserve_tpu=False)
-                for name, tpus in old.nodeset_tpu.items()
+                name: replace(tpus, preserve_tpu=False) for name, tpus in old.nodeset_tpu.items()
             },
         )
         if old.project != config.project:
             key_file = old.google_app_cred_path
-            config = structs.replace(config, project=old.project, google_app_cred_path=key_file)
+            config = replace(config, project=old.project, google_app_cred_path=key_file)
             cloud = Cloud(config, retry_seconds=_RETRY_SECONDS_BEFORE, read_only=self.dry_run)
         renamed = None if settings.controller == self.controller else settings.controller
         return replace(
@@ -189,7 +187,7 @@ class Site:
         if known and known.keys() == set(MachineType.__struct_fields__):
             return MachineType(**known)
         machine = self.cloud.catalog.machine_type_in_any(list(zones), name)
-        self.state.notes.put(key, structs.asdict(machine))
+        self.state.notes.put(key, asdict(machine))
         return machine
 
     def resume_timeout(self, nodeset: Nodeset) -> int:

@@ -2,10 +2,10 @@
 
 import argparse
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import yaml
+from msgspec.structs import replace
 
 from slurm_gcp.cli.context import Context
 from slurm_gcp.cli.start import Start

@@ -87,15 +87,18 @@ class Instances:
             shared: _SharedLabels = {}
 
             def parse(page: Json) -> list[Instance]:
-                return [_instance(reply, zone, shared) for reply in page.pop("items", ())]
+                return [
+                    _instance(reply, zone, shared)
+                    for reply in page.pop("items", ())
+                    if not label or reply.labels.get(label[0]) == label[1]
+                ]
 
             try:
                 # One page is read while the next is on its way.
                 with ThreadPoolExecutor(1) as reader:
-                    found = list(flatten(reader.map(parse, pages)))
+                    return list(flatten(reader.map(parse, pages)))
             except CloudError as error:
                 return error
-            return [vm for vm in found if not label or vm.labels.get(label[0]) == label[1]]
 
         zones = sorted(zones)
         with ThreadPoolExecutor(_ZONES_AT_ONCE) as pool:

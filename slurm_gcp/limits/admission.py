@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset, price_key

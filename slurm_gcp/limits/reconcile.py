@@ -22,7 +22,7 @@ def replay(
 ) -> None:
     """Record the live VMs. Names in `keep` may have a launch under way, whose entry stands."""
     admitted = ledger.known_keys(keep)
-    ledger.replay((entry for entry in live if entry.key not in admitted), keep)
+    ledger.replay([entry for entry in live if entry.key not in admitted], keep)
     if complete and not site.state.notes.get(LEDGER_REPLAYED):
         site.state.notes.put(LEDGER_REPLAYED, True)
 

@@ -1,4 +1,4 @@
 """Frozen values and error types that every layer shares.
 
-Those that a hook makes by the thousand are structs, which are quicker than frozen dataclasses.
+Those that a hook needs are structs, which are quicker than dataclasses to define and to make.
 """

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import filterfalse
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.cloud import Instance, Json
@@ -22,8 +23,7 @@ log = logging.getLogger(__name__)
 Scope = Literal["nodeset", "job", "node"]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Failure:
+class Failure(Struct, frozen=True, eq=False):
     cause: Cause
     message: str
     scope: Scope = "nodeset"
@@ -35,28 +35,27 @@ class Failure:
     pinned: bool = False
     never_fits: bool = False
     # If only quotas that it can never fit stood in its way: their limits, by metric.
-    quotas: Mapping[str, float] = field(default_factory=dict)
+    quotas: Mapping[str, float] = {}
     # Whether it befell a job of `doctor --launch`, which no other job must be held up for.
     trial: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    made: dict[str, Instance] = field(default_factory=dict)
-    failures: dict[str, Failure] = field(default_factory=dict)
+class Outcome(Struct, frozen=True):
+    made: dict[str, Instance] = {}
+    failures: dict[str, Failure] = {}
     # Failures that another round may yet put right.
-    delayed: dict[str, Failure] = field(default_factory=dict)
+    delayed: dict[str, Failure] = {}
     # Nodes whose request waits for flex-start capacity.
-    queued: set[str] = field(default_factory=set)
+    queued: set[str] = set()
     # Nodes that were not tried, because their job had lost another.
-    skipped: set[str] = field(default_factory=set)
+    skipped: set[str] = set()
     # Nodes that had a VM, which is or may be at work.
-    kept: dict[str, Instance] = field(default_factory=dict)
+    kept: dict[str, Instance] = {}
     # Nodes whose VM may or may not exist, with why we cannot tell. Sync settles them.
-    unsure: dict[str, str] = field(default_factory=dict)
-    replaced: list[Instance] = field(default_factory=list)
+    unsure: dict[str, str] = {}
+    replaced: list[Instance] = []
     # For a dry run: each group with its requests.
-    groups: list[Json] = field(default_factory=list)
+    groups: list[Json] = []
 
     def open_among(self, nodes: Iterable[str]) -> list[str]:
         """As `is_open`, for thousands of nodes."""

@@ -1,11 +1,11 @@
 """Ways to get a VM for a node, and what we remember when one runs out."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from more_itertools import map_reduce
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slurm_gcp.model.cloud import Instance, MachineType, Reservation, Template, family_of
 from slurm_gcp.model.text import vm_kind
@@ -22,8 +22,7 @@ class Stock(NamedTuple):
     compact: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Offering:
+class Offering(Struct, frozen=True):
     template: Template
     # The template as the nodeset's raw properties leave it.
     configured: Template

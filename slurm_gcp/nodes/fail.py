@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from more_itertools import map_reduce
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import node_names, node_number

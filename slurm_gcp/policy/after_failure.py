@@ -1,8 +1,9 @@
 """What follows a failed launch, for the jobs, their other nodes and the nodeset. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from slurm_gcp.config.names import node_number, nodeset_of
 from slurm_gcp.config.schema import Config, Nodeset

@@ -1,8 +1,10 @@
 """What a launch tries next, and what a failed try rules out. Pure."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from slurm_gcp.model.cloud import Instance
 from slurm_gcp.model.errors import (

@@ -1,9 +1,9 @@
 """From the tries of a failover that found nothing, to the failure of its nodes. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from more_itertools import map_reduce
+from msgspec.structs import replace
 
 from slurm_gcp.model.cause import Cause
 from slurm_gcp.model.errors import OutOfTime, QuotaExceeded

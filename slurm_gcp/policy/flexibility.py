@@ -4,8 +4,9 @@ Such a call has one set of properties, so its offerings may differ in nothing bu
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import dropwhile, islice, takewhile
+
+from msgspec.structs import replace
 
 from slurm_gcp.model.offering import Offering
 

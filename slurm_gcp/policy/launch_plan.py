@@ -1,12 +1,13 @@
 """From nodes and jobs to the groups that are launched. Pure."""
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import TypeVar
 
 from more_itertools import chunked, constrained_batches, map_reduce
+from msgspec import Struct
+from msgspec.structs import replace
 
 from slurm_gcp.config.names import node_number
 from slurm_gcp.config.schema import Config, Nodeset
@@ -22,8 +23,7 @@ _MOST_SINGLY = 20
 Part = TypeVar("Part")
 
 
-@dataclass(frozen=True, slots=True)
-class JobNodes:
+class JobNodes(Struct, frozen=True):
     """One job's nodes in a nodeset, or with no job the nodes that none asked for."""
 
     job: Job | None
@@ -39,8 +39,7 @@ class JobNodes:
         return self.all_or_nothing or self.single_zone
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Struct, frozen=True, dict=True):
     """Nodes that have the same labels, and so can go in one call."""
 
     nodeset: Nodeset
@@ -48,13 +47,13 @@ class Group:
     labels: Mapping[str, str]
     # The nodeset's fallback entries that these jobs may use, by number from 1.
     entries: tuple[int, ...] = ()
-    placements: Mapping[str, Placement] = field(default_factory=dict)
+    placements: Mapping[str, Placement] = {}
     # For a job of `doctor --launch`, the only entry to try. The nodeset as configured is 0.
     trial_entry: int | None = None
     # Whether it need not wait for a turn among the bulk inserts.
     single_inserts: bool = False
     # By node, labels in place of `labels`, where several jobs' groups were made one.
-    own_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    own_labels: Mapping[str, Mapping[str, str]] = {}
 
     @property
     def nodes(self) -> list[str]:

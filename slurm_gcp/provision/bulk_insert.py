@@ -5,8 +5,9 @@ import logging
 import uuid
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from typing import ClassVar
+
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Nodeset

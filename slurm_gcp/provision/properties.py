@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import addict
+from msgspec import Struct
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
@@ -15,15 +15,14 @@ from slurm_gcp.model.tpu import chips_of
 from slurm_gcp.policy.outdated import Origin
 
 
-@dataclass(frozen=True, slots=True)
-class Identity:
+class Identity(Struct, frozen=True):
     """What makes a VM a node of this cluster."""
 
     cluster: str
     controller: str
     universe_domain: str = "googleapis.com"
     # Boot scripts and their settings, where the template's own do not stand.
-    metadata: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, str] = {}
     origin: Origin | None = None
 
     @property

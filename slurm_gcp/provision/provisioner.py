@@ -1,8 +1,9 @@
 """What every way of getting VMs must be able to do. `provisioners` lists the ways."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
+
+from msgspec import Struct
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.gce.errors import most_urgent
@@ -13,9 +14,8 @@ from slurm_gcp.model.offering import Offering
 from slurm_gcp.provision.requests import CreateRequest
 
 
-@dataclass(frozen=True, slots=True)
-class CreateResult:
-    made: list[Instance] = field(default_factory=list)
+class CreateResult(Struct, frozen=True):
+    made: list[Instance] = []
     # Why the rest do not exist.
     error: CloudError | None = None
     # Whether the rest may exist after all, and whether they may yet come to.
@@ -23,7 +23,7 @@ class CreateResult:
     may_follow: bool = False
     queued: tuple[str, ...] = ()
     # VMs that were made but have stopped already, and that still hold their names.
-    stopped: list[Instance] = field(default_factory=list)
+    stopped: list[Instance] = []
     operation: str = ""
 
 

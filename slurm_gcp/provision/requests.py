@@ -1,9 +1,10 @@
 """The bodies of the requests that create VMs. Pure."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
 
 import addict
+from msgspec import Struct
+from msgspec.structs import replace
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model import labels as label
@@ -22,8 +23,7 @@ from slurm_gcp.provision.properties import (
 _LONGEST_BASE_NAME = 58
 
 
-@dataclass(frozen=True, slots=True)
-class CreateRequest:
+class CreateRequest(Struct, frozen=True):
     """One call's worth of VMs."""
 
     identity: Identity
@@ -40,7 +40,7 @@ class CreateRequest:
     old_ids: Collection[str]
     deadlines: Deadlines
     # By node, labels in place of `labels`. Only single inserts can give those.
-    own_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    own_labels: Mapping[str, Mapping[str, str]] = {}
 
     @property
     def location(self) -> str:

@@ -8,10 +8,10 @@ import threading
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import ClassVar
 
 from more_itertools import chunked
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.fan_out import side_by_side

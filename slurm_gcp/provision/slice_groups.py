@@ -3,10 +3,10 @@
 import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from typing import ClassVar
 
 from more_itertools import map_reduce
+from msgspec.structs import replace
 
 from slurm_gcp.config.names import node_number
 from slurm_gcp.config.schema import Nodeset

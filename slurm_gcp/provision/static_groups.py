@@ -5,10 +5,10 @@ The groups are never ours to make or delete. We add and remove their members.
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import ClassVar
 
 from more_itertools import chunked, map_reduce
+from msgspec.structs import replace
 
 from slurm_gcp.config.names import node_names, node_number
 from slurm_gcp.config.schema import Nodeset

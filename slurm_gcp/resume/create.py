@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from more_itertools import chunked, map_reduce
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.fan_out import side_by_side

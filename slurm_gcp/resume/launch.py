@@ -3,8 +3,10 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import filterfalse, islice, takewhile
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import node_number
@@ -31,8 +33,7 @@ from slurm_gcp.slurm import hostlist
 _LONGEST_POLL = 3
 
 
-@dataclass
-class _Failover:
+class _Failover(Struct):
     """One batch of jobs, on its way through the offerings."""
 
     batch: Sequence[JobNodes]
@@ -41,11 +42,11 @@ class _Failover:
     tried_last_round: frozenset[TryKey]
     # If it is set, no other offering is tried.
     only: Offering | None = None
-    tried: set[TryKey] = field(default_factory=set)
+    tried: set[TryKey] = set()
     served_by: Offering | None = None
     # By node, the first refusal by a limit.
-    refusals: dict[str, Failure] = field(default_factory=dict)
-    full_reservations: list[FailedTry] = field(default_factory=list)
+    refusals: dict[str, Failure] = {}
+    full_reservations: list[FailedTry] = []
     out_of_time: bool = False
 
 

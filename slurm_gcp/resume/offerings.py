@@ -4,9 +4,8 @@ import logging
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.schema import Fallback, Nodeset
@@ -186,7 +185,7 @@ class Offerings:
             if why := pauses.by_window(future, clock.now()):
                 raise Closed(why)
             reservation = catalog.reservation(future.reservation or "", zone)
-            return structs.replace(reservation, calendar=reservation.calendar or future.calendar)
+            return replace(reservation, calendar=reservation.calendar or future.calendar)
         return (
             catalog.reservation(nodeset.reservation_name, zone)
             if nodeset.reservation_name

@@ -5,10 +5,11 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 
 from more_itertools import map_reduce
+from msgspec import Struct
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import nodeset_of
@@ -59,8 +60,7 @@ def resume(
     return outcome
 
 
-@dataclass(frozen=True)
-class _Round:
+class _Round(Struct, frozen=True):
     """One go at some nodes. Rounds after the first are for jobs that cannot be requeued."""
 
     site: Site

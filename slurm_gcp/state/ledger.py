@@ -9,7 +9,11 @@ import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from slurm_gcp.model.errors import ConfigError, StateError
 from slurm_gcp.model.limit_scopes import LimitScope, ancestors
@@ -24,7 +28,7 @@ from slurm_gcp.state.ledger_tables import (
 )
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     key: str
     owner: str
     scope: LimitScope
@@ -102,11 +106,7 @@ class Ledger:
 
     def add_placeholders(self, entries: Iterable[Entry]) -> None:
         """Take room for VMs that have yet to be asked for. Admitting a key replaces its own."""
-        held = {
-            (key, owner): _charge(scope, pool, True, *resources.items())
-            for key, owner, scope, pool, resources, _ in entries
-        }
-        if held:
+        if held := _charges(entries, placeholder=True):
             self._tables.write(put=held)
 
     def remove_placeholders(self, keys: Collection[str]) -> None:
@@ -116,12 +116,7 @@ class Ledger:
 
     def replay(self, live: Iterable[Entry], keep: Collection[str] = ()) -> None:
         """Make our entries equal the live ones. Any other stays only if its key is in `keep`."""
-        known = self._tables.owned_entries()
-        charge = cache(_charge)  # Thousands of entries share a few charges.
-        wanted: dict[EntryId, Charge] = {
-            (key, owner): charge(scope, pool, False, *resources.items())
-            for key, owner, scope, pool, resources, _ in live
-        }
+        known, wanted = self._tables.owned_entries(), _charges(live, placeholder=False)
         if wanted == known:
             return
         kept = set(keep).difference(key for key, _ in wanted)
@@ -177,6 +172,15 @@ class Ledger:
 def _amounts(resources: Iterable[tuple[str, int]]) -> tuple[tuple[str, int], ...]:
     """Spell equal resources alike: a zero is the same as a missing type."""
     return tuple(sorted([item for item in resources if item[1]]))
+
+
+def _charges(entries: Iterable[Entry], *, placeholder: bool) -> dict[EntryId, Charge]:
+    charge = cache(_charge)  # Thousands of entries share a few charges.
+    found: dict[EntryId, Charge] = {}
+    for (scope, pool, resources), run in groupby(entries, attrgetter("scope", "pool", "resources")):
+        shared = charge(scope, pool, placeholder, *resources.items())
+        found |= dict.fromkeys(map(attrgetter("key", "owner"), run), shared)
+    return found
 
 
 def _charge(scope: LimitScope, pool: str, placeholder: bool, *resources: tuple[str, int]) -> Charge:

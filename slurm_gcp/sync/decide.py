@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from slurm_gcp.config.names import managed_nodesets, split_name
 from slurm_gcp.config.schema import Config
 from slurm_gcp.model import slurm_texts
@@ -125,23 +127,39 @@ def _facts(
         mark = (report and report.drain_reason) or (slurm_texts.HELD if held else mark)
         suspect_for = now - past.suspect_since.get(name, now)
         in_doubt = bool(snapshot.silent) and snapshot.may_hide_vm(config, name, life)
-        yield NodeFacts(
+        # Python is far slower over one call with all of these keywords than over two.
+        of_node = NodeFacts(
             name,
             node,
             vm,
             configured=number < size,
             static=number < static_count,
             has_job=name in with_job,
+            slurm_complete=snapshot.slurm_complete,
+            abandoned=name in orphaned or suspect_for >= time_to_claim,
+            may_relaunch=(
+                past.relaunches.get(name, 0) < _MOST_RELAUNCHES
+                and not (nodeset in marks or node.out_of_service)
+            ),
+            stuck=suspect_for >= _STUCK_AFTER,
+            cooling=name in cooling,
+            just_lost=name in just_lost,
+            mark=mark,
+            mark_unknown=nodeset in snapshot.maybe_closed,
+            slice=its_slice,
+            window_closed=nodeset in snapshot.closed_windows,
+        )
+        yield replace(
+            of_node,
             launching=(
                 name in queued
                 or (node.booting if snapshot.launching is None else name in snapshot.launching)
             ),
             vm_unknown=(
-                not (vm and life and vm.id == life.instance_id)
-                and (name in snapshot.foreign_vms or name in snapshot.unlisted or in_doubt)
+                (name in snapshot.foreign_vms or name in snapshot.unlisted or in_doubt)
+                and not (vm and life and vm.id == life.instance_id)
             ),
-            slurm_complete=snapshot.slurm_complete,
-            young=vm is not None and now - vm.created < config.orphan_grace,
+            young=vm is not None and vm.created > old_enough,
             held=held,
             preempted=(vm.id if vm else life and life.instance_id) in snapshot.preempted,
             had_vm=life is not None and life.registered is None and not life.boot_failed,
@@ -149,23 +167,11 @@ def _facts(
             duplicate_is_surplus=(
                 duplicate is not None and not held and _is_surplus(duplicate, node, old_enough)
             ),
-            abandoned=name in orphaned or suspect_for >= time_to_claim,
-            may_relaunch=(
-                past.relaunches.get(name, 0) < _MOST_RELAUNCHES
-                and not (node.out_of_service or nodeset in marks)
-            ),
             being_suspended=(
                 (node.going_down and suspect_for < time_to_suspend)
                 or (vm is not None and vm.id in just_deleted)
             ),
-            stuck=suspect_for >= _STUCK_AFTER,
-            cooling=name in cooling,
-            just_lost=name in just_lost,
-            mark=mark,
-            mark_unknown=nodeset in snapshot.maybe_closed,
             in_maintenance=bool(vm and vm.maintenance and vm.maintenance.ongoing),
-            slice=its_slice,
-            window_closed=nodeset in snapshot.closed_windows,
             gpu_failure=snapshot.gpu_failures.get(vm.id) if vm else None,
             host_report=report,
         )

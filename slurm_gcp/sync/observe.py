@@ -4,7 +4,8 @@ import logging
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from slurm_gcp import clock
 from slurm_gcp.config.names import managed_nodesets, nodeset_of, split_name

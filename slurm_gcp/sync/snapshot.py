@@ -1,7 +1,6 @@
 """What one pass knows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from itertools import chain
 
 from msgspec import Struct
@@ -32,8 +31,7 @@ class FormerVms(Struct):
     may_have_more: bool = False
 
 
-@dataclass
-class Snapshot:
+class Snapshot(Struct):
     now: float
     # The last event that was recorded before anything was read.
     last_event: int = 0
@@ -41,43 +39,43 @@ class Snapshot:
     last_pass: float | None = None
     # Why Slurm's side is missing, if it is.
     slurm_error: str | None = None
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: dict[str, Node] = {}
     # Whether they include every configured node.
     slurm_complete: bool = False
-    jobs: list[Job] = field(default_factory=list)
-    reservations: list[SlurmReservation] = field(default_factory=list)
-    cooldowns: list[Cooldown] = field(default_factory=list)
+    jobs: list[Job] = []
+    reservations: list[SlurmReservation] = []
+    cooldowns: list[Cooldown] = []
     has_expired_cooldowns: bool = False
 
     # Our VMs by name, and VMs with our label or a node's name that are somebody else's.
-    instances: dict[str, list[Instance]] = field(default_factory=dict)
-    foreign_vms: dict[str, Instance] = field(default_factory=dict)
-    former: list[FormerVms] = field(default_factory=list)
+    instances: dict[str, list[Instance]] = {}
+    foreign_vms: dict[str, Instance] = {}
+    former: list[FormerVms] = []
     # Nodes that have a VM, or may have, which is not among `instances`.
-    unlisted: set[str] = field(default_factory=set)
+    unlisted: set[str] = set()
     # By region, why a VM that was not listed there may exist all the same.
-    unreachable: dict[str, str] = field(default_factory=dict)
+    unreachable: dict[str, str] = {}
     # The zones at fault, or the region's name if the doubt covers all of it.
-    silent: set[str] = field(default_factory=set)
-    policies: list[Policy] = field(default_factory=list)
-    requests: list[CapacityRequest] = field(default_factory=list)
-    preempted: set[str] = field(default_factory=set)
+    silent: set[str] = set()
+    policies: list[Policy] = []
+    requests: list[CapacityRequest] = []
+    preempted: set[str] = set()
     # By instance id, of VMs that are booting.
-    gpu_failures: dict[str, GpuFailure] = field(default_factory=dict)
+    gpu_failures: dict[str, GpuFailure] = {}
 
     # Nodes that a live resume or a request still at work may be creating; None if unknown.
     launching: set[str] | None = None
-    dead_claims: list[Claim] = field(default_factory=list)
-    ended_attempts: list[Attempt] = field(default_factory=list)
-    usage: dict[str, Usage] = field(default_factory=dict)
+    dead_claims: list[Claim] = []
+    ended_attempts: list[Attempt] = []
+    usage: dict[str, Usage] = {}
     # By nodeset: why it is closed. A closed window concerns nodes that are up, too.
-    closed_reasons: dict[str, str] = field(default_factory=dict)
-    closed_windows: set[str] = field(default_factory=set)
+    closed_reasons: dict[str, str] = {}
+    closed_windows: set[str] = set()
     # Nodes that stay open in a stopped nodeset, to try a VM.
-    trial_nodes: set[str] = field(default_factory=set)
-    maybe_closed: set[str] = field(default_factory=set)
+    trial_nodes: set[str] = set()
+    maybe_closed: set[str] = set()
     # Lesser things that could not be read.
-    gaps: list[str] = field(default_factory=list)
+    gaps: list[str] = []
     # Why regions that no nodeset uses could not be searched, if they could not.
     unswept: str | None = None
     # Filled in by sync/outdated, when it is first asked.

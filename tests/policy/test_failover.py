@@ -1,10 +1,10 @@
 """What to try next, and what follows a failure."""
 
 import math
-from dataclasses import replace
 
 import pytest
 from msgspec import convert
+from msgspec.structs import replace
 
 from slurm_gcp.config.schema import Nodeset
 from slurm_gcp.model.cause import Cause

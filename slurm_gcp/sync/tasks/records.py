@@ -23,7 +23,8 @@ _LONGEST_SAMPLE = 300
 def update_usage(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> None:
     log, now, usage = site.state.usage, snapshot.now, snapshot.usage
     instances = snapshot.all_instances()
-    new = [boot_failures.usage_from_labels(site, vm) for vm in instances if vm.id not in usage]
+    unknown = [vm for vm in instances if vm.id not in usage]
+    new = [boot_failures.usage_from_labels(site, vm) for vm in unknown]
     listed = {vm.id for vm in instances}
     gone = [
         key
@@ -33,14 +34,14 @@ def update_usage(site: Site, snapshot: Snapshot, _: Sequence[Step[None]]) -> Non
     nodes = [(vm, snapshot.nodes[vm.name]) for vm in instances if vm.name in snapshot.nodes]
     with site.state.database.transaction():
         # A resume may have ended since these were listed.
-        provisional.identify(site, [vm for vm in instances if vm.id not in usage])
+        provisional.identify(site, unknown)
         log.add(new)
         for vm in log.preempted(snapshot.preempted):
             kind = {"nodeset": vm.nodeset, "zone": vm.zone, "machine_type": vm.machine_type}
             site.state.counters.add("preemptions", 1, **kind)
         usage = usage | log.of([life.instance_id for life in new])
-        log.revived(vm.id for vm in instances if not vm.stopped and usage[vm.id].gone)
-        log.revived(vm.id for vm, n in nodes if n.up and not vm.stopped and usage[vm.id].ended)
+        log.revived(vm.id for vm in instances if usage[vm.id].gone and not vm.stopped)
+        log.revived(vm.id for vm, n in nodes if usage[vm.id].ended and n.up and not vm.stopped)
         # Without Slurm nothing was done about a lost VM, so the next pass must meet it too.
         if not snapshot.slurm_error:
             log.ended((vm.id for vm in instances if vm.stopped and usage[vm.id].ended is None), now)
