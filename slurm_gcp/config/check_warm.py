@@ -1,10 +1,8 @@
 """The schedules of a nodeset's spares."""
 
-from zoneinfo import ZoneInfo
-
 from slurm_gcp.config.problem import Problem, quoted
 from slurm_gcp.config.schema import Nodeset
-from slurm_gcp.model import schedule
+from slurm_gcp.model.schedule import minutes, time_zone, weekdays
 
 
 def check_warm(nodeset: Nodeset, warnings: list[Problem]) -> None:
@@ -12,9 +10,9 @@ def check_warm(nodeset: Nodeset, warnings: list[Problem]) -> None:
         here = ("nodeset", nodeset.nodeset_name, "warm", index)
         zones = (entry.timezone,) if entry.timezone else ()
         for key, texts, read, form in (
-            ("days", entry.days, schedule.weekdays, "a day or a range of days, such as mon-fri"),
-            ("hours", entry.hours, schedule.minutes, "a range of hours, such as 08:00-18:00"),
-            ("timezone", zones, ZoneInfo, "a time zone that this host knows, such as Europe/Oslo"),
+            ("days", entry.days, weekdays, "a day or a range of days, such as mon-fri"),
+            ("hours", entry.hours, minutes, "a range of hours, such as 08:00-18:00"),
+            ("timezone", zones, time_zone, "a time zone that this host knows, such as Europe/Oslo"),
         ):
             for text in texts:
                 try:

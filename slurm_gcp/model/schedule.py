@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _GROUPS = {"weekdays": "mon-fri", "weekends": "sat-sun", "weekend": "sat-sun", "daily": "mon-sun"}
 _DASH = re.compile("[-\N{EN DASH}]")
 _MINUTES_A_DAY = 24 * 60
+
+
+def time_zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo  # Slow to import, and every hook loads this module.
+
+    return ZoneInfo(name)
 
 
 def weekdays(text: str) -> set[int]:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from slurm_gcp.config.schema import Warm
 from slurm_gcp.model import schedule
@@ -39,7 +38,7 @@ def spares_at(entries: Iterable[Warm], now: float) -> int:
     """Of the entries that apply, the largest counts."""
 
     def applies(entry: Warm) -> bool:
-        zone = ZoneInfo(entry.timezone) if entry.timezone else None
+        zone = schedule.time_zone(entry.timezone) if entry.timezone else None
         return schedule.covers(entry.days, entry.hours, datetime.fromtimestamp(now, zone))
 
     return max((entry.spare for entry in entries if applies(entry)), default=0)

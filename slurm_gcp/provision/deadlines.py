@@ -1,7 +1,6 @@
 """How long a launch may take, given how long the cloud's inserts have been taking."""
 
 import math
-import statistics
 from typing import NamedTuple
 
 from slurm_gcp import clock
@@ -39,7 +38,8 @@ class InsertTimes:
             self._notes.put(self._key, [*self._recent(), round(seconds, 1)][-_INSERTS_REMEMBERED:])
 
     def expected(self) -> float:
-        return max(self._longest, statistics.median(self._recent() or [0]))
+        recent = sorted(self._recent()) or [0]
+        return max(self._longest, recent[len(recent) // 2])
 
     def _recent(self) -> list[float]:
         return list(self._notes.get(self._key, max_age=_REMEMBERED_FOR) or ())

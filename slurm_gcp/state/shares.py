@@ -82,8 +82,8 @@ class Shares(Table):
 
     def kinds(self, since: float) -> list[tuple[str, str, str, str, float | None]]:
         """Return each nodeset, machine type, model, zone and price of those that may have run."""
-        query = f"""SELECT DISTINCT nodeset, machine_type, model, zone, {_PRICE} FROM usage
-            WHERE gone = 0 OR gone = 1 AND ended >= ?"""
+        kinds = f"SELECT nodeset, machine_type, model, zone, {_PRICE} FROM usage"
+        query = f"{kinds} WHERE gone = 0 UNION {kinds} WHERE gone = 1 AND ended >= ?"
         return self._database.read(query, [since])
 
     def running(self) -> dict[str, tuple[float, int]]:

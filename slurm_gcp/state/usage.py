@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from more_itertools import first
 from msgspec.structs import astuple
 
 from slurm_gcp.model.cloud import PROVISIONAL, Instance
@@ -49,10 +50,10 @@ class UsageLog(Table):
 
     def nodes_besides(self, instance_ids: Collection[str]) -> set[str]:
         """Return the nodes of the live VMs that are not among these."""
-        query = """SELECT json_group_array(json_array(instance_id, node))
+        query = """SELECT json_array(json_group_object(instance_id, node))
             FROM usage INDEXED BY usage_by_live_node WHERE gone = 0"""
-        live = self._database.read_as(tuple[str, str], query, ())
-        return {node for instance_id, node in live if instance_id not in instance_ids}
+        live = first(self._database.read_as(dict[str, str], query, ()), {})
+        return {node for instance_id, node in live.items() if instance_id not in instance_ids}
 
     def count(self) -> int:
         """Return how many VMs are not yet known to be gone."""

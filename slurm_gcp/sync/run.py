@@ -152,8 +152,11 @@ def _note_gaps(site: Site, snapshot: Snapshot) -> None:
 def _act(site: Site, snapshot: Snapshot, decisions: Sequence[Decision]) -> None:
     with site.best_effort("note the VMs that have failed"):
         launching = snapshot.launching or ()
-        settled = (vm for vm in snapshot.all_instances() if vm.name not in launching)
-        seen = ((vm, node) for vm in settled if (node := snapshot.nodes.get(vm.name)))
+        seen = (
+            (vm, node)
+            for vm in snapshot.all_instances()
+            if vm.name not in launching and (node := snapshot.nodes.get(vm.name))
+        )
         boot_failures.note_failures(site, seen, snapshot.gpu_failures)
     apply(site, snapshot, [d for d in decisions if d.rule.action is not Action.WAIT])
     waiting = (d for d in decisions if d.rule.action is Action.WAIT)
