@@ -1,12 +1,13 @@
 """Node names: `<cluster>-<nodeset>-<index>`, resolved against the configuration."""
 
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from slurm_gcp.config.schema import Config, Nodeset, TpuNodeset
 
 
-class NodeName(NamedTuple):
+class NodeName(Struct, frozen=True):
     nodeset: str
     number: int
 

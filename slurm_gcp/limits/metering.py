@@ -1,6 +1,7 @@
 """Bringing each VM's price and its jobs' shares up to date."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from more_itertools import map_reduce
@@ -35,9 +36,13 @@ def update(site: Site, instances: Iterable[Instance]) -> list[Allocation]:
     now = float(int(clock.now()))
     settled = store.settled()
     since = now if settled is None else min(settled, now)
-    kinds, opened = store.kinds(settled or 0), store.open()
-    jobs = allocations.recent(site.slurm) if kinds or opened else []
-    entries = {vm.id: vm.labels.get(labels.FALLBACK, "") for vm in instances}
+    opened = store.open()
+    with ThreadPoolExecutor(1) as pool:
+        has_vms = opened or store.has_vms(settled or 0)
+        asking = pool.submit(allocations.recent, site.slurm) if has_vms else None
+        kinds = store.kinds(settled or 0)
+        entries = {vm.id: vm.labels.get(labels.FALLBACK, "") for vm in instances}
+    jobs = asking.result() if asking else []
     price = cache(lambda *kind: prices.of_vm(site, *kind).hourly)
     may_be_repriced = any(
         _differs(price(*kind, entry), hourly)

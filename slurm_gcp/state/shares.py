@@ -80,6 +80,11 @@ class Shares(Table):
         found = self._database.read_as(Meter, query, [since, nodes])
         return sorted(found, key=lambda vm: vm.created)
 
+    def has_vms(self, since: float) -> bool:
+        """Whether any may have run since then."""
+        query = "SELECT 1 FROM usage WHERE gone = 0 OR gone = 1 AND ended >= ? LIMIT 1"
+        return bool(self._database.read(query, [since]))
+
     def kinds(self, since: float) -> list[tuple[str, str, str, str, float | None]]:
         """Return each nodeset, machine type, model, zone and price of those that may have run."""
         kinds = f"SELECT nodeset, machine_type, model, zone, {_PRICE} FROM usage"

@@ -112,7 +112,7 @@ def _facts(
         parts = split_name(cluster, name)
         if parts is None:
             continue
-        nodeset, number = parts
+        nodeset, number = parts.nodeset, parts.number
         static_count, size = sizes.get(nodeset, (0, 0))
         node, namesakes = snapshot.nodes.get(name, UNKNOWN), snapshot.instances.get(name, ())
         if number >= size and not namesakes:

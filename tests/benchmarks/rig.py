@@ -1,5 +1,6 @@
 """What the benchmarks share: a world outside pytest, and a way to measure a whole process."""
 
+import gc
 import json
 import os
 import subprocess
@@ -44,7 +45,13 @@ def new_world():
 def measure(world, *argv, **environment):
     before = len(world.cloud.calls)
     command = [sys.executable, "-S", "-c", _MEASURE, *map(str, argv)]
-    status, *figures = json.loads(subprocess.check_output(command, env=os.environ | environment))
+    # The emulator is in this process, and a collection would silence it for a quarter of a second.
+    gc.disable()
+    try:
+        answer = subprocess.check_output(command, env=os.environ | environment)
+    finally:
+        gc.enable()
+    status, *figures = json.loads(answer)
     if status:
         raise SystemExit(
             f"{argv} failed:\n{world.log('resume')[-2000:]}{world.log('slurmsync')[-2000:]}"
