@@ -51,7 +51,7 @@ def matches(
 def identify(site: Site, instances: Collection[Instance]) -> dict[str, Instance]:
     """Put the ids of these VMs in the records that lack them. Return the VMs by provisional id."""
     usage = site.state.usage
-    if not (reported := usage.provisional(vm.name for vm in instances)):
+    if not (reported := instances and usage.provisional(vm.name for vm in instances)):
         return {}
     found = matches(site, reported, instances)
     known = usage.of([vm.id for vm in found.values()])

@@ -16,10 +16,10 @@ from slurm_gcp.state.memory import Table
 MAX_AGE = 400 * 86400
 
 _DYING = "gone = 0 AND ended IS NOT NULL"
-# GLOB, unlike LIKE, reads only that part of the table. The plus keeps SQLite off the other index.
-AWAITS_ID = f"instance_id GLOB '{PROVISIONAL}*' AND +gone = 0"
-_OF_NODES = """usage INDEXED BY usage_by_live_node
-    WHERE gone = 0 AND node IN (SELECT value FROM json_each(?))"""
+AWAITS_ID = f"instance_id GLOB '{PROVISIONAL}*' AND gone = 0"
+# Left to itself, SQLite may choose a way that goes through the history.
+_LIVE = "usage INDEXED BY usage_by_live_node WHERE gone = 0"
+_OF_NODES = f"{_LIVE} AND node IN (SELECT value FROM json_each(?))"
 # The columns that only the resume which made a VM can fill.
 WHOSE = ("job", "user", "account", "partition", "exclusive", "asked", "split")
 _KEEP_WHOSE = ", ".join(f"{column} = excluded.{column}" for column in WHOSE)
@@ -50,8 +50,7 @@ class UsageLog(Table):
 
     def nodes_besides(self, instance_ids: Collection[str]) -> set[str]:
         """Return the nodes of the live VMs that are not among these."""
-        query = """SELECT json_array(json_group_object(instance_id, node))
-            FROM usage INDEXED BY usage_by_live_node WHERE gone = 0"""
+        query = f"SELECT json_array(json_group_object(instance_id, node)) FROM {_LIVE}"
         live = first(self._database.read_as(dict[str, str], query, ()), {})
         return {node for instance_id, node in live.items() if instance_id not in instance_ids}
 
@@ -61,12 +60,13 @@ class UsageLog(Table):
 
     def has_any_of(self, nodes: Collection[str]) -> bool:
         """Whether one of the nodes has a VM that is not yet known to be gone."""
-        query = f"SELECT 1 FROM {_OF_NODES} LIMIT 1"
+        query = """SELECT 1 FROM json_each(?) CROSS JOIN usage INDEXED BY usage_by_live_node
+            ON node = value AND gone = 0 LIMIT 1"""
         return bool(self._database.read(query, [json.dumps(list(nodes))]))
 
     def provisional(self, nodes: Iterable[str]) -> list[tuple[str, str, str, float]]:
         """Return the id, node, zone and creation of these nodes' live VMs with provisional ids."""
-        if not self._database.read(f"SELECT 1 FROM usage WHERE {AWAITS_ID} LIMIT 1"):
+        if not self._database.read(f"SELECT 1 FROM {_LIVE} AND {AWAITS_ID} LIMIT 1"):
             return []
         query = f"SELECT instance_id, node, zone, created FROM {_OF_NODES} AND {AWAITS_ID}"
         return self._database.read(query, [json.dumps(list(nodes))])
