@@ -24,10 +24,11 @@ from slurm_gcp.slurm.conf_file import Texts
 from slurm_gcp.slurm.trial_jobs import TrialJob
 
 _COMPLAINT = re.compile(r"\b(error|fatal): (.*)")
-# What a controller says on every first start, or with no node that answers.
+# What a controller says on every first start, with no node that answers, on a busy host, or of
+# our own attempts to connect.
 _ROUTINE = re.compile(
     r"(?i)state (save )?file|_state|may be lost|mpi|pmix|default partition not set|not responding"
-    r"|switches lack access|no switch can reach"
+    r"|switches lack access|no switch can reach|high latency|missing socket|zero bytes were"
 )
 
 
