@@ -1,4 +1,4 @@
-"""Print the CPU time of demand planning and of ledger admission, the best of several runs.
+"""Print the CPU time of demand planning and of ledger admission.
 
 python tests/benchmarks/capacity.py
 """
@@ -7,6 +7,7 @@ import random
 import sqlite3
 import time
 from functools import partial
+from statistics import median
 
 from slurm_gcp.model.limit_scopes import EVERY_PARTITION
 from slurm_gcp.policy.forecast.demand import forecast
@@ -102,8 +103,19 @@ def unmanaged_nodes(count):
 
 
 def time_demand(workload, count, runs):
-    """Time from building the jobs to the result."""
-    return best_of(runs, lambda: forecast(workload(count)))
+    """Return the mean time from building the jobs to the result."""
+    start = time.process_time()
+    for _ in range(runs):
+        forecast(workload(count))
+    return (time.process_time() - start) / runs
+
+
+def growth_of_demand(workload):
+    """Ten small runs take turns with one large, so that both sizes meet the same noise."""
+    rounds = [
+        (time_demand(workload, 10_000, 10), time_demand(workload, 100_000, 1)) for _ in range(3)
+    ]
+    return *map(median, zip(*rounds, strict=True)), median(large / small for small, large in rounds)
 
 
 def filled_ledger(count):
@@ -139,12 +151,11 @@ def main():
     print(f"{'Demand, CPU seconds':<22}{'10,000 jobs':>14}{'100,000 jobs':>14}{'ratio':>7}")
     workloads = one_cpu_jobs, scatter_jobs, distinct_constraints, partly_full_nodes, unmanaged_nodes
     for workload in workloads:
-        runs = 5 if workload is one_cpu_jobs else 1
-        small, large = time_demand(workload, 10_000, runs), time_demand(workload, 100_000, runs)
+        small, large, growth = growth_of_demand(workload)
         name = workload.__name__.replace("_", " ")
-        print(f"{name:<22}{small:>14.3f}{large:>14.3f}{large / small:>7.1f}", flush=True)
+        print(f"{name:<22}{small:>14.3f}{large:>14.3f}{growth:>7.1f}", flush=True)
 
-    print("\nLedger in memory, CPU milliseconds")
+    print("\nLedger in memory, CPU milliseconds, the best of several runs")
     few, many = time_admission(500, 4, 200), time_admission(50_000, 4, 200)
     print(f"admit 4 nodes, 500 live      {few * 1e3:7.2f}")
     print(f"admit 4 nodes, 50,000 live   {many * 1e3:7.2f}  ratio {many / few:.2f}")
