@@ -58,14 +58,13 @@ class Outcome(Struct, frozen=True):
     groups: list[Json] = []
 
     def open_among(self, nodes: Iterable[str]) -> list[str]:
-        """As `is_open`, for thousands of nodes."""
+        """Return those of the nodes that have no VM, and none that is queued or in doubt."""
         for settled in filter(None, (self.made, self.kept, self.queued, self.unsure)):
             nodes = filterfalse(settled.__contains__, nodes)
         return list(nodes)
 
     def is_open(self, node: str) -> bool:
-        has_vm = node in self.made or node in self.kept
-        return not (has_vm or node in self.queued or node in self.unsure)
+        return bool(self.open_among([node]))
 
 
 class Kept(NamedTuple):

@@ -118,9 +118,12 @@ _SPARES = (
     "CREATE INDEX spare_times_by_end ON spare_times (ended)",
     "CREATE INDEX spare_times_open ON spare_times (instance_id) WHERE open",
 )
-_LIVE_NODES = ("CREATE INDEX usage_by_live_node ON usage (node) WHERE gone = 0",)
+_INDEXES = (
+    "CREATE INDEX usage_by_live_node ON usage (node) WHERE gone = 0",
+    "DROP INDEX ledger_entries_by_owner",
+)
 
-STEPS = (_MEMORY, _LEDGER, _MONEY, _BOOTS, _SPARES, _LIVE_NODES)
+STEPS = (_MEMORY, _LEDGER, _MONEY, _BOOTS, _SPARES, _INDEXES)
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -93,9 +93,11 @@ class LedgerMachine(RuleBasedStateMachine):
         self.twice(lambda: self.ledger.replay(entries, keep))
         owned = [e for e in self.ledger.entries() if e.owner]
         assert {e.key for e in owned} == kept | live.keys()
-        assert sorted((*e[:4], e.resources["vcpus"]) for e in owned if e.key in live) == sorted(
-            (*e[:4], e.resources["vcpus"]) for e in entries
-        )
+
+        def terms(entry):
+            return entry.key, entry.owner, entry.scope, entry.pool, entry.resources["vcpus"]
+
+        assert sorted(terms(e) for e in owned if e.key in live) == sorted(map(terms, entries))
 
     @rule(names=st.sets(keys))
     def remove_keys(self, names):
