@@ -38,8 +38,9 @@ class InsertTimes:
             self._notes.put(self._key, [*self._recent(), round(seconds, 1)][-_INSERTS_REMEMBERED:])
 
     def expected(self) -> float:
-        recent = sorted(self._recent()) or [0]
-        return max(self._longest, recent[len(recent) // 2])
+        from statistics import median  # Slow to import, and sync loads this module too.
+
+        return max(self._longest, median(self._recent() or [0]))
 
     def _recent(self) -> list[float]:
         return list(self._notes.get(self._key, max_age=_REMEMBERED_FOR) or ())

@@ -41,12 +41,13 @@ def observe(site: Site, meanwhile: Callable[[], object] = lambda: None) -> Snaps
     # Launches are read first and last, so that one which ends or starts meanwhile is not missed.
     before = _launches(site, snapshot)
     with ThreadPoolExecutor(8) as pool:
-        tasks = [pool.submit(read, site, snapshot) for read in (_slurm, _closed_windows)]
         swept = pool.submit(_sweep, site, snapshot)
         usual = _usual_zones(site, snapshot)
         # Before the VMs, so that a request which has just been filled shows its VMs.
         _requests(site, snapshot)
+        # The VMs, Slurm and our records are read together, since they will be compared.
         listing = pool.submit(vms.in_zones, site, usual)
+        tasks = [pool.submit(read, site, snapshot) for read in (_slurm, _closed_windows)]
         snapshot.usage = site.state.usage.live()
         for name in {life.nodeset for life in snapshot.usage.values()} & site.config.nodeset.keys():
             # The tasks need these later. The catalogue remembers each answer, or its error.
@@ -54,8 +55,10 @@ def observe(site: Site, meanwhile: Callable[[], object] = lambda: None) -> Snaps
         known = {life.zone for life in snapshot.usage.values()}
         _policies(site, snapshot, set(map(region_of, known)))
         meanwhile()
-        _absorb(site, snapshot, vms.in_zones(site, (known | swept.result()) - usual))
+        elsewhere = vms.in_zones(site, (known | swept.result()) - usual)
+        # Of two VMs with one name, the ledger takes the first for the node's.
         _absorb(site, snapshot, listing.result())
+        _absorb(site, snapshot, elsewhere)
     for task in tasks:
         task.result()
     if not snapshot.slurm_error:
