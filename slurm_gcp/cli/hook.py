@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 def run(command: str) -> NoReturn:
     # Start-up, a pass and a launch make many objects and little garbage. Deletes leave much.
     gc.set_threshold(20_000 if command == "suspend" else 300_000)
+    if command == "sync":
+        # Or a thread that has its answer from the cloud or SQLite waits 5 ms for one that computes.
+        sys.setswitchinterval(0.0002)
     status = _run(command)
     with suppress(OSError):
         sys.stdout.flush()

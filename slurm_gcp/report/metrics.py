@@ -3,6 +3,7 @@
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,17 +57,18 @@ def _would_leak_spend(site: Site) -> bool:
 def render(site: Site, result: Pass) -> str:
     """What could not be read is left out, since a zero would be taken for a fact."""
     snapshot, cluster = result.snapshot, {"slurm_cluster": site.config.slurm_cluster_name}
-    kinds = counts.vms_by_kind(site, snapshot.all_instances())
-    remembered = [
-        *_of_memory(site, snapshot.now),
-        *_totals(site, kinds),
-        *money_metrics.of_prices(site),
-        *(() if _would_leak_spend(site) else money_metrics.of_spend(site, clock.now())),
-    ]
+    # The snapshot is counted while SQLite, on another core, sums the spend.
+    with ThreadPoolExecutor(1) as pool:
+        kinds = pool.submit(counts.vms_by_kind, site, snapshot.all_instances())
+        seen = pool.submit(lambda: list(_of_snapshot(site, result, kinds.result())))
+        money = [
+            *money_metrics.of_prices(site),
+            *(() if _would_leak_spend(site) else money_metrics.of_spend(site, clock.now())),
+        ]
+    remembered = [*_of_memory(site, snapshot.now), *_totals(site, kinds.result()), *money]
     families = [
         *_of_pass(site, result),
-        *(() if snapshot.slurm_error else _of_slurm(site, result)),
-        *(() if snapshot.unreachable else _of_cloud(site, result, kinds)),
+        *seen.result(),
         *(() if site.state.database.trouble else remembered),
     ]
     metrics = []
@@ -101,6 +103,13 @@ def _of_pass(site: Site, result: Pass) -> Iterator[Family]:
         "Whether the last pass could read this source in full.",
         [Sample({"source": source}, not why) for source, why in trouble.items()],
     )
+
+
+def _of_snapshot(site: Site, result: Pass, kinds: Mapping[counts.VmKind, int]) -> Iterator[Family]:
+    if not result.snapshot.slurm_error:
+        yield from _of_slurm(site, result)
+    if not result.snapshot.unreachable:
+        yield from _of_cloud(site, result, kinds)
 
 
 def _of_slurm(site: Site, result: Pass) -> Iterator[Family]:
