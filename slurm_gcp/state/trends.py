@@ -80,6 +80,7 @@ class Trends(Table):
         """Return those that began in the period, on any node but these."""
         rank = " ".join(f"WHEN length < {bound:d} THEN {n}" for n, bound in enumerate(bounds))
         vm_ended = "SELECT ended FROM usage WHERE instance_id = lulls.instance_id"
+        # LIMIT keeps SQLite from working out an inner column again for each use.
         query = f"""
             SELECT nodeset, CASE {rank} ELSE {len(bounds)} END, over, count(*), total(hourly),
                 total(length * hourly) / 3600, total(idle * hourly) / 3600,
@@ -89,7 +90,7 @@ class Trends(Table):
                         - started) idle,
                     vm_ended IS NOT NULL booted
                 FROM lulls WHERE ended >= :since AND started >= :since AND started < :until
-                    AND node NOT IN (SELECT value FROM json_each(:without)))
+                    AND node NOT IN (SELECT value FROM json_each(:without)) LIMIT -1)
             GROUP BY 1, 2, 3"""
         parameters = period.parameters | {"without": json.dumps(list(without))}
         return [Lulls(*row) for row in self._database.read(query, parameters)]
