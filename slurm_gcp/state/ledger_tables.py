@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 import msgspec
+from more_itertools import map_reduce
 
 from slurm_gcp.model.limit_scopes import LimitScope, ancestors
 
@@ -92,9 +93,7 @@ class Tables:
         """Drop some entries, add or replace others, and bring the totals up to date."""
         self._db.executemany("DELETE FROM ledger_entries WHERE key = ? AND owner = ?", drop)
         if put:
-            alike: dict[tuple[str, Charge], list[str]] = {}
-            for (key, owner), charge in put.items():
-                alike.setdefault((owner, charge), []).append(key)
+            alike = map_reduce(put, lambda entry: (entry[1], put[entry]), lambda entry: entry[0])
             ids = {charge: self._charge_id(charge) for charge in {charge for _, charge in alike}}
             self._db.executemany(
                 "INSERT INTO ledger_entries SELECT value, ?, ? FROM json_each(?) WHERE true"

@@ -60,6 +60,7 @@ class UsageLog(Table):
 
     def has_any_of(self, nodes: Collection[str]) -> bool:
         """Whether one of the nodes has a VM that is not yet known to be gone."""
+        # Unlike the IN of _OF_NODES, a join does not first make an index of thousands of names.
         query = """SELECT 1 FROM json_each(?) CROSS JOIN usage INDEXED BY usage_by_live_node
             ON node = value AND gone = 0 LIMIT 1"""
         return bool(self._database.read(query, [json.dumps(list(nodes))]))

@@ -149,7 +149,7 @@ class Section(NamedTuple):
     rules: tuple[Rule, ...]
 
 
-def _always(_: NodeFacts) -> bool:
+def always(_: NodeFacts) -> bool:
     return True
 
 
@@ -160,7 +160,7 @@ VM_IS_GONE = Rule(
     lambda c: c.vm is None and c.node.going_down and not (
         c.mark or c.mark_unknown or c.has_job or c.just_lost),
     A.RESTORE, "its VM is gone, so it need not wait for SuspendTimeout")
-FAULTY = Rule(_always, A.RETIRE, "its VM was found faulty")
+FAULTY = Rule(always, A.RETIRE, "its VM was found faulty")
 TABLE: tuple[Rule | Section, ...] = (
     Rule(lambda c: c.launching,
          A.NONE, "a launch is under way"),
@@ -186,7 +186,7 @@ TABLE: tuple[Rule | Section, ...] = (
              A.WAIT, "it has left the configuration, but still has a job"),
         Rule(lambda c: c.held or c.young or c.vm is None,
              A.WAIT, "it has left the configuration, but its VM is held or within orphan_grace"),
-        Rule(_always,
+        Rule(always,
              A.DELETE, "it has left the configuration"),
     )),
 
@@ -199,7 +199,7 @@ TABLE: tuple[Rule | Section, ...] = (
              A.WAIT, "it is powered down, but its VM is within orphan_grace or a job is ending"),
         Rule(lambda c: c.slice.in_use,
              A.WAIT, "it is powered down, but the rest of its TPU slice is not yet"),
-        Rule(_always,
+        Rule(always,
              A.DELETE, "the node is powered down, but still has a VM"),
     )),
     Rule(lambda c: c.duplicate_is_surplus,
@@ -208,7 +208,7 @@ TABLE: tuple[Rule | Section, ...] = (
     Section(lambda c: c.node.out_of_service and c.node.marked_by_administrator, (
         Rule(lambda c: c.lost and c.node.working and not c.node.down,
              A.END_JOBS, texts.GONE_WHILE_MARKED),
-        Rule(_always,
+        Rule(always,
              A.NONE, "an administrator has taken it out of service"),
     )),
 
@@ -221,13 +221,13 @@ TABLE: tuple[Rule | Section, ...] = (
              A.TAKE_DOWN, texts.VANISHED),
         Rule(lambda c: c.node.booting,
              A.FAIL_BOOT, texts.STOPPED_BOOTING),
-        Rule(_always,
+        Rule(always,
              A.TAKE_DOWN, texts.STOPPED),
     )),
     Section(lambda c: c.gpu_failure and c.failed_gpu_check, (
         Rule(lambda c: c.gpu_failure and c.gpu_failure.is_hardware,
              A.FAIL_BOOT, texts.FAULTY_GPU),
-        Rule(_always,
+        Rule(always,
              A.FAIL_BOOT, texts.FAILED_GPU_CHECK),
     )),
     Section(lambda c: c.node.invalid, (
@@ -242,7 +242,7 @@ TABLE: tuple[Rule | Section, ...] = (
              A.WAIT, "it is powering up, and its resume has not been seen yet"),
         Rule(lambda c: c.may_relaunch and c.node.busy,
              A.RELAUNCH, texts.RESUME_DIED),
-        Rule(_always,
+        Rule(always,
              A.RELEASE, f"{texts.RESUME_DIED}, or was refused"),
     )),
 
@@ -291,7 +291,7 @@ TABLE: tuple[Rule | Section, ...] = (
     )),
 )
 # fmt: on
-IN_ORDER = Rule(_always, A.NONE, "Slurm and the cloud agree")
+IN_ORDER = Rule(always, A.NONE, "Slurm and the cloud agree")
 
 
 def decide(facts: NodeFacts) -> Rule:

@@ -5,11 +5,11 @@ import random
 from slurm_gcp.site import Site
 from slurm_gcp.sync.decide import Decision, PassMemory, decide
 from slurm_gcp.sync.observe import look_again
-from slurm_gcp.sync.rules import Action, Rule
+from slurm_gcp.sync.rules import Action, Rule, always
 from slurm_gcp.sync.snapshot import Snapshot
 
-_OVER_THE_CAP = Rule(lambda _: True, Action.WAIT, "max_deletions_per_sync has been reached")
-_CHANGED = Rule(lambda _: True, Action.WAIT, "a second look did not confirm the first")
+_OVER_THE_CAP = Rule(always, Action.WAIT, "max_deletions_per_sync has been reached")
+_CHANGED = Rule(always, Action.WAIT, "a second look did not confirm the first")
 
 
 def capped(most: int, decisions: list[Decision], seed: float | None) -> list[Decision]:
